@@ -1,0 +1,61 @@
+"""The `model` section of an input."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SerializeAsAny, field_validator, model_validator
+
+from .descriptors import DESCRIPTORS
+from .descriptors.base import DescriptorConfig, TypePairs, check_types
+from .heads import HEADS, HeadConfig
+from .schema import Section, by_type
+
+
+class ModelConfig(Section):
+    IGNORED: ClassVar[Collection[str]] = (
+        *("data_bias_nsample", "srtab_add_bias", "bridging_r_inner", "bridging_r_outer"),
+        *("info", "finetune_head", "model_branch_alias", "smin_alpha", "sw_rmin", "sw_rmax"),
+    )
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        **dict.fromkeys(("spin", "use_srtab", "modifier", "type_embedding", "model_dict", "shared_dict"), (None,)),
+        "bridging_method": (None, "None", "none"),
+        "hessian_mode": (None, False),
+    }
+
+    type: Literal["standard"] = "standard"
+    type_map: list[str] = Field(min_length=1, description="Element names; the position is the type")
+    descriptor: SerializeAsAny[DescriptorConfig]
+    fitting_net: SerializeAsAny[HeadConfig] = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    pair_exclude_types: TypePairs = Field([], description="Pairs of types whose edges are deleted")
+    atom_exclude_types: list[NonNegativeInt] = Field([], description="Types whose output is zero")
+    preset_out_bias: dict[str, list[float | list[float] | None]] | None = Field(
+        None, description="Offsets to keep, by type, as in {'energy': [null, -13.6]}"
+    )
+    data_stat_nbatch: PositiveInt = Field(10, description="Batches of each system that statistics are taken from")
+    data_stat_protect: PositiveFloat = Field(0.01, description="Floor of the deviations of fparam and aparam")
+    use_compile: bool = Field(False, description="Compile the training step")
+    enable_tf32: bool = Field(False, description="Let float32 products use TF32 while training on a GPU")
+
+    @field_validator("descriptor", mode="before")
+    @classmethod
+    def _descriptor(cls, section: Any) -> DescriptorConfig:
+        return by_type(section, {name: kind.Config for name, kind in DESCRIPTORS.items()})
+
+    @field_validator("fitting_net", mode="before")
+    @classmethod
+    def _head(cls, section: Any) -> HeadConfig:
+        return by_type(section, {name: kind.Config for name, kind in HEADS.items()}, "ener")
+
+    @model_validator(mode="after")
+    def _fits_type_map(self) -> Self:
+        n_types = len(self.type_map)
+        if repeated := {name for name in self.type_map if self.type_map.count(name) > 1}:
+            raise ValueError(f"type_map lists {', '.join(sorted(repeated))} more than once")
+        self.descriptor.check(n_types)
+        self.fitting_net.check(n_types)
+        check_types("pair_exclude_types", self.pair_exclude_types, n_types)
+        check_types("atom_exclude_types", self.atom_exclude_types, n_types)
+        for name, values in (self.preset_out_bias or {}).items():
+            if len(values) != n_types:
+                raise ValueError(f"preset_out_bias.{name} has {len(values)} entries for {n_types} types")
+        return self

@@ -1,0 +1,61 @@
+"""Builds a model from the contents of a DeePMD-kit checkpoint or frozen file."""
+
+import json
+from typing import Any
+
+from .config import ModelConfig
+from .descriptors import DESCRIPTORS
+from .foreign import ForeignState
+from .model import Model
+from .schema import parse
+
+# Left in the configs of old files by DeePMD-kit's own bookkeeping.
+_STALE_KEYS = ("ntypes", "resuming", "mixed_types", "dim_descrpt", "embedding_width", "compress")
+
+
+def heads_of(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The config of each head of a checkpoint."""
+    parameters = state["_extra_state"]["model_params"]
+    return parameters.get("model_dict") or {"Default": parameters}
+
+
+def from_checkpoint(state: dict[str, Any], head: str | None) -> Model:
+    heads = heads_of(state)
+    wanted = head or "Default"
+    aliased = [name for name, section in heads.items() if wanted in section.get("model_branch_alias", ())]
+    name = wanted if wanted in heads else next(iter(aliased), None)
+    if name is None:
+        problem = f"it has no head '{head}'" if head else "it is a multi-task model"
+        raise ValueError(f"{problem}; choose one of its heads with --head: {', '.join(heads)}")
+    if any(key.endswith(".w") for key in state):
+        raise ValueError("it comes from DeePMD-kit's pt-expt backend; convert it to .pth with `dp convert-backend`")
+    return _build(heads[name], ForeignState(state, f"model.{name}."))
+
+
+def from_frozen(entries: dict[str, Any]) -> Model:
+    if not isinstance(entries.get("model_def_script"), str):
+        raise ValueError("it is a TorchScript file, but not a DeePMD-kit model")
+    return _build(json.loads(entries["model_def_script"]), ForeignState(entries))
+
+
+def _fresh(section: dict[str, Any], *stale: str) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key not in (*_STALE_KEYS, *stale)}
+
+
+def _build(section: dict[str, Any], root: ForeignState) -> Model:
+    state = root.within("atomic_model")
+    section = _fresh(section)
+    descriptor = _fresh(section.get("descriptor") or {}, "type_map")
+    if kind := DESCRIPTORS.get(descriptor.get("type", "")):
+        descriptor = kind.import_config(descriptor, state.within("descriptor"))
+    head = _fresh(section.get("fitting_net") or {}, "type_map", "exclude_types")
+    head = {"neuron": [128, 128, 128], **head, **state.within("fitting_net").settings("neuron", "resnet_dt")}
+    config = parse(ModelConfig, {**section, "descriptor": descriptor, "fitting_net": head}, "its config", "model")
+
+    distance = root.get("min_nbor_dist")
+    model = Model(config, capped=True, min_distance=float(distance) if distance is not None and distance > 0 else None)
+    model.descriptor.import_weights(state.within("descriptor"))
+    model.head.import_weights(state)
+    if leftovers := state.leftovers():
+        raise ValueError(f"it has weights that dpaot would not use, such as {leftovers[0]}")
+    return model

@@ -1,0 +1,102 @@
+"""What the rest of dpaot asks of a descriptor."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Self
+
+import torch
+from pydantic import AfterValidator, Field, NonNegativeInt
+from torch import Tensor, nn
+
+from ..foreign import ForeignState
+from ..graph import Graph
+from ..schema import Precision, Section
+
+TypePairs = list[tuple[NonNegativeInt, NonNegativeInt]]
+NeighborCounts = Callable[[float], tuple[list[int], int]]  # cutoff -> the most neighbours, by type and in total
+
+
+def _check_auto(rule: str) -> str:
+    if not re.fullmatch(r"auto(:\d+\.?\d*)?", rule):
+        raise ValueError(f"'{rule}' is not a sel; give numbers, 'auto' or 'auto:FACTOR'")
+    return rule
+
+
+AutoSel = Annotated[str, AfterValidator(_check_auto)]
+
+
+def auto_sel(rule: str, count: int) -> int:
+    return 4 * math.ceil(int(float(rule.partition(":")[2] or 1.1) * count) / 4)
+
+
+def check_types(key: str, values: Sequence[Any], n_types: int) -> None:
+    """`values` holds types, or pairs of them."""
+    if values and (largest := int(torch.tensor(values).max())) >= n_types:
+        raise ValueError(f"{key} names type {largest}, but type_map has only types 0 to {n_types - 1}")
+
+
+def renumber_pairs(pairs: TypePairs, kept: list[int]) -> TypePairs:
+    return [(kept.index(a), kept.index(b)) for a, b in pairs if a in kept and b in kept]
+
+
+class DescriptorConfig(Section):
+    type: str
+    exclude_types: TypePairs = Field([], description="Pairs of types that do not see each other")
+    env_protection: float = Field(0.0, ge=0, description="Added to r in the environment row, in Angstrom")
+    precision: Precision = "float64"
+    trainable: bool = True
+    seed: int | list[int] | None = None
+
+    @property
+    def cutoff(self) -> float:
+        raise NotImplementedError
+
+    def check(self, n_types: int) -> None:
+        """Raises if the section does not fit a type_map of this length."""
+        check_types("descriptor.exclude_types", self.exclude_types, n_types)
+
+    def with_sel(self, counts: NeighborCounts) -> Self:
+        """With every `auto` resolved. `counts` reads the training data, so call it only if needed."""
+        raise NotImplementedError
+
+
+class Descriptor(nn.Module):
+    """forward(graph) gives the features [N, n_features] and the rotating matrix [N, n_axes, 3] of each centre."""
+
+    Config: ClassVar[type[DescriptorConfig]]
+    NAME: ClassVar[str]
+    NET_PER_TYPE: ClassVar[bool] = False  # whether each type needs its own fitting net
+
+    n_features: int
+    n_axes: int
+
+    def __init__(self, config: Any, type_map: list[str]) -> None:
+        super().__init__()
+
+    def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    @property
+    def cap(self) -> list[int]:
+        """DeePMD-kit's limit on the neighbours of a centre: one number, or one for each type."""
+        raise NotImplementedError
+
+    def indexer(self, capped: bool) -> nn.Module:
+        """This descriptor's part of `Prepare`."""
+        raise NotImplementedError
+
+    def fit_statistics(self, graphs: Sequence[Graph]) -> None:
+        raise NotImplementedError
+
+    def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
+        """The config and weights of the same function on these types alone, in this order."""
+        raise NotImplementedError
+
+    @classmethod
+    def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
+        """The section of a DeePMD-kit file, with what old files leave out filled in."""
+        return section
+
+    def import_weights(self, state: ForeignState) -> None:
+        raise NotImplementedError

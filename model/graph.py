@@ -1,0 +1,118 @@
+"""What a model is given, and `prepare`, which makes it from a list of edges."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .indexing import group_by_net, rank_by_distance
+
+
+class Groups(NamedTuple):
+    """See `group_by_net`."""
+
+    rows: Tensor
+    net: Tensor
+    place: Tensor
+
+
+class Graph:
+    """A atoms, of which the first N are centres, and E edges sorted by centre."""
+
+    def __init__(self, inputs: dict[str, Tensor]) -> None:
+        self.inputs = inputs
+        self.types = inputs["types"]  # [A]
+        self.center = inputs["center"]  # [E]
+        self.neighbor = inputs["neighbor"]  # [E]
+        self.vec = inputs["vec"]  # [E, 3] float64, neighbour minus centre
+        self.parameters = inputs["parameters"]  # [N, numb_fparam + numb_aparam] float64
+        self.center_types = inputs["center_types"]  # [N]
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.inputs[name]
+
+    def groups(self, name: str) -> Groups | None:
+        """None where one net serves all items."""
+        return Groups(*(self[f"{name}.{part}"] for part in Groups._fields)) if f"{name}.net" in self.inputs else None
+
+    def in_slots(self, values: Tensor, name: str = "slots") -> Tensor:
+        """[E, ...] -> [N, K, ...]. Spare slots hold arbitrary finite values: mask them with `name.filled`."""
+        return take(values, self[f"{name}.edge"])
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """values[index], whose gradient is a plain index_add: faster than that of indexing, and reproducible."""
+    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
+
+
+def pair_table(pairs: list[tuple[int, int]], n_types: int) -> Tensor:
+    """[T, T], true for the listed pairs of types, either way round."""
+    table = torch.zeros(n_types, n_types, dtype=torch.bool)
+    for a, b in pairs:
+        table[a, b] = table[b, a] = True
+    return table
+
+
+class Prepare(nn.Module):
+    """Prunes the edges and builds a model's index arrays. It is scripted into artefacts, and all shapes that
+    depend on the data arise here.
+
+    cap:     empty, or DeePMD-kit's limit on neighbours: one number, or one for each type.
+    indexer: the descriptor's module, (types, center, neighbor, vec, N) -> (index arrays, warning).
+    """
+
+    deleted: Tensor
+    limits: Tensor
+
+    def __init__(self, deleted: Tensor, cap: list[int], n_fitting_nets: int, indexer: nn.Module) -> None:
+        super().__init__()
+        self.register_buffer("deleted", deleted, persistent=False)
+        self.register_buffer("limits", torch.tensor(cap, dtype=torch.int64), persistent=False)
+        self.deletes_pairs = bool(deleted.any())
+        self.n_fitting_nets = n_fitting_nets
+        self.indexer = indexer
+
+    def forward(
+        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, parameters: Tensor
+    ) -> tuple[dict[str, Tensor], str]:
+        n_centers = parameters.size(0)
+        warning = ""
+        if self.limits.numel() > 0 and center.numel() > 0:  # before exclusion: excluded neighbours compete for slots
+            center, neighbor, vec, warning = self.apply_cap(types, center, neighbor, vec, n_centers)
+        if self.deletes_pairs:
+            keep = ~self.deleted[types[center], types[neighbor]]
+            center, neighbor, vec = center[keep], neighbor[keep], vec[keep]
+
+        # Drivers in C++ find center, neighbor and vec by their positions.
+        inputs = {"types": types, "center": center, "neighbor": neighbor, "vec": vec, "parameters": parameters}
+        inputs["center_types"] = types[:n_centers].clone()
+        if self.n_fitting_nets > 1:
+            inputs.update(group_by_net("fitting", types[:n_centers], self.n_fitting_nets))
+        indices, own_warning = self.indexer(types, center, neighbor, vec, n_centers)
+        inputs.update(indices)
+        return inputs, warning if warning != "" else own_warning
+
+    def apply_cap(
+        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
+    ) -> tuple[Tensor, Tensor, Tensor, str]:
+        """Keeps the nearest sum(sel) neighbours, and of those the nearest sel[u] of each type."""
+        n_pools = self.limits.numel()
+        pool = types[neighbor] if n_pools > 1 else torch.zeros_like(center)
+        keys = center * n_pools + pool
+        needed = torch.bincount(keys, minlength=n_centers * n_pools).view(n_centers, n_pools).amax(0)
+        if bool((needed <= self.limits).all()):
+            return center, neighbor, vec, ""
+        distance = vec.square().sum(1)
+        keep = rank_by_distance(center, n_centers, distance) < self.limits.sum()
+        keep = keep & (rank_by_distance(keys, n_centers * n_pools, distance) < self.limits[pool])
+        warning = cap_warning("sel", self.limits, torch.maximum(needed, self.limits))
+        return center[keep], neighbor[keep], vec[keep], warning
+
+
+def cap_warning(key: str, limits: Tensor, needed: Tensor) -> str:
+    have = ", ".join([str(int(value)) for value in limits])
+    need = ", ".join([str(int(value)) for value in needed])
+    return (
+        f"some atoms have more neighbours than {key} [{have}] holds; keeping them all needs {key} [{need}]. "
+        "The farthest are dropped, as in DeePMD-kit, so the energy is not smooth"
+    )

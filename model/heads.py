@@ -1,0 +1,219 @@
+"""Fitting heads: from the features of an atom to its energy, dipole or polarizability."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from ..runtime.info import OUTPUT_SIZES
+from .activations import ActivationName
+from .descriptors.base import Descriptor, check_types
+from .foreign import ForeignState
+from .graph import Graph
+from .mlp import MLP, random_source, storage_dtype
+from .schema import Precision, Section
+
+
+class HeadConfig(Section):
+    ALIASES: ClassVar[Mapping[str, str]] = {"n_neuron": "neuron"}
+    IGNORED: ClassVar[Collection[str]] = ("rcond", "layer_name")
+
+    type: str
+    neuron: list[PositiveInt] = Field([120, 120, 120], description="Widths of the hidden layers")
+    activation_function: ActivationName = "tanh"
+    resnet_dt: bool = True
+    numb_fparam: NonNegativeInt = Field(0, description="Inputs per frame")
+    numb_aparam: NonNegativeInt = Field(0, description="Inputs per atom")
+    default_fparam: list[float] | None = None
+    dim_case_embd: NonNegativeInt = 0
+    precision: Precision = "float64"
+    trainable: bool | list[bool] = True
+    seed: int | list[int] | None = None
+
+    @model_validator(mode="after")
+    def _default_fits(self) -> Self:
+        if self.default_fparam is not None and len(self.default_fparam) != self.numb_fparam:
+            raise ValueError(f"default_fparam has {len(self.default_fparam)} entries; numb_fparam is {self.numb_fparam}")
+        return self
+
+    @property
+    def n_inputs(self) -> int:
+        """How many of [fparam, aparam] reach the net."""
+        return self.numb_fparam + self.numb_aparam
+
+    def check(self, n_types: int) -> None:
+        """Raises if the section does not fit a type_map of this length."""
+
+    def select_types(self, kept: list[int]) -> Self:
+        return self
+
+
+class EnergyConfig(HeadConfig):
+    atom_ener: list[float | None] = Field([], description="Types with an entry have the net's vacuum output subtracted")
+    use_aparam_as_mask: bool = False
+
+    @property
+    def n_inputs(self) -> int:
+        return self.numb_fparam if self.use_aparam_as_mask else super().n_inputs
+
+    def check(self, n_types: int) -> None:
+        if len(self.atom_ener) > n_types:
+            raise ValueError(f"fitting_net.atom_ener has {len(self.atom_ener)} entries for {n_types} types")
+
+    def select_types(self, kept: list[int]) -> Self:
+        entries = dict(enumerate(self.atom_ener))
+        return self.model_copy(update={"atom_ener": [entries.get(t, 0.0) for t in kept] if entries else []})
+
+
+class TensorConfig(HeadConfig):
+    ALIASES: ClassVar[Mapping[str, str]] = {**HeadConfig.ALIASES, "dipole_type": "sel_type", "pol_type": "sel_type"}
+
+    sel_type: list[NonNegativeInt] | NonNegativeInt | None = Field(
+        None, description="In a training input, the types that have a tensor; the others join atom_exclude_types"
+    )
+
+    @property
+    def selected(self) -> list[int] | None:
+        return [self.sel_type] if isinstance(self.sel_type, int) else self.sel_type
+
+    def check(self, n_types: int) -> None:
+        check_types("fitting_net.sel_type", self.selected or [], n_types)
+
+    def select_types(self, kept: list[int]) -> Self:
+        return self.model_copy(update={"sel_type": None})  # a built model does not read it
+
+
+class PolarConfig(TensorConfig):
+    fit_diag: bool = True
+    scale: float | list[float] = 1.0
+    shift_diag: bool = True
+
+    def check(self, n_types: int) -> None:
+        super().check(n_types)
+        if isinstance(self.scale, list) and len(self.scale) != n_types:
+            raise ValueError(f"fitting_net.scale has {len(self.scale)} entries for {n_types} types")
+
+    def select_types(self, kept: list[int]) -> Self:
+        scale = [self.scale[t] for t in kept] if isinstance(self.scale, list) else self.scale
+        return super().select_types(kept).model_copy(update={"scale": scale})
+
+
+class Head(nn.Module):
+    """forward(features, axes, graph) gives a float64 row for each centre."""
+
+    Config: ClassVar[type[HeadConfig]]
+    OUTPUT: ClassVar[str]
+
+    parameter_mean: Tensor  # [n_inputs]
+    parameter_inverse_std: Tensor  # [n_inputs]
+    case_embedding: Tensor  # [dim_case_embd]
+    net_bias: Tensor  # [T, net outputs]; DeePMD-kit's bias_atom_e
+    out_bias: Tensor  # [T, output size]
+
+    def __init__(self, config: Any, n_types: int, descriptor: Descriptor, n_out: int = 1) -> None:
+        super().__init__()
+        self.config, self.dtype = config, getattr(torch, config.precision)
+        self.net = MLP(
+            n_types if descriptor.NET_PER_TYPE else 1,
+            [descriptor.n_features + config.n_inputs + config.dim_case_embd, *config.neuron],
+            config.activation_function,
+            config.resnet_dt,
+            storage_dtype(config.precision),
+            random_source(config.seed),
+            n_out,
+        )
+        self.register_buffer("parameter_mean", torch.zeros(config.n_inputs, dtype=torch.float64))
+        self.register_buffer("parameter_inverse_std", torch.ones(config.n_inputs, dtype=torch.float64))
+        self.register_buffer("case_embedding", torch.zeros(config.dim_case_embd, dtype=torch.float64))
+        self.register_buffer("net_bias", torch.zeros(n_types, n_out, dtype=torch.float64))
+        self.register_buffer("out_bias", torch.zeros(n_types, OUTPUT_SIZES[self.OUTPUT], dtype=torch.float64))
+
+    def run_net(self, features: Tensor, graph: Graph) -> Tensor:
+        parts = [features]
+        if self.config.n_inputs:
+            given = graph.parameters[:, : self.config.n_inputs]
+            parts.append((given - self.parameter_mean) * self.parameter_inverse_std)
+        if self.config.dim_case_embd:
+            parts.append(self.case_embedding.expand(features.shape[0], -1))
+        x = torch.cat([part.to(self.dtype) for part in parts], dim=1) if parts[1:] else features.to(self.dtype)
+        return self.net(x, graph.groups("fitting")).double()
+
+    def select_types(self, kept: list[int]) -> dict[str, Tensor]:
+        by_type = ("net_bias", "out_bias", *(["net."] if self.net.n_nets > 1 else []))
+        return {key: value[kept] if key.startswith(by_type) else value for key, value in self.state_dict().items()}
+
+    def import_weights(self, model: ForeignState) -> None:
+        # DeePMD-kit stores NaN for types that its sample lacked.
+        self.out_bias.copy_(model.take("out_bias", (1, *self.out_bias.shape))[0].nan_to_num(0.0, torch.inf, -torch.inf))
+        state = model.within("fitting_net")
+        state.load(self.net_bias, "bias_atom_e")
+        state.within("filter_layers").load_nets(self.net)
+        if self.config.dim_case_embd:
+            state.load(self.case_embedding, "case_embd")
+        n = self.config.numb_fparam
+        for name, part in (("fparam", slice(0, n)), ("aparam", slice(n, None))):
+            if len(self.parameter_mean[part]):
+                state.load(self.parameter_mean[part], f"{name}_avg")
+                state.load(self.parameter_inverse_std[part], f"{name}_inv_std")
+        state.discard("aparam_avg", "aparam_inv_std", "default_fparam_tensor", "scale", "constant_matrix")
+        model.discard("out_std")
+
+
+class EnergyHead(Head):
+    Config = EnergyConfig
+    OUTPUT = "energy"
+
+    subtracts_vacuum: Tensor  # [T]
+
+    def __init__(self, config: EnergyConfig, n_types: int, descriptor: Descriptor) -> None:
+        super().__init__(config, n_types, descriptor)
+        self.has_vacuum = any(value is not None for value in config.atom_ener)
+        exempt = [t for t, value in enumerate(config.atom_ener) if value is None and descriptor.NET_PER_TYPE]
+        subtracts = [self.has_vacuum and t not in exempt for t in range(n_types)]
+        self.register_buffer("subtracts_vacuum", torch.tensor(subtracts), persistent=False)
+
+    def forward(self, features: Tensor, axes: Tensor, graph: Graph) -> Tensor:
+        t = graph.center_types
+        energy = self.run_net(features, graph)
+        if self.has_vacuum:
+            energy = energy - self.subtracts_vacuum[t, None] * self.run_net(torch.zeros_like(features), graph)
+        return energy + self.net_bias[t] + self.out_bias[t]
+
+
+class DipoleHead(Head):
+    Config = TensorConfig
+    OUTPUT = "dipole"
+
+    def __init__(self, config: TensorConfig, n_types: int, descriptor: Descriptor) -> None:
+        super().__init__(config, n_types, descriptor, descriptor.n_axes)
+
+    def forward(self, features: Tensor, axes: Tensor, graph: Graph) -> Tensor:
+        weights = self.run_net(features, graph) + self.net_bias[graph.center_types]
+        return (weights[:, :, None] * axes).sum(1)  # out_bias would not rotate, and is not applied
+
+
+class PolarHead(Head):
+    Config = PolarConfig
+    OUTPUT = "polar"
+
+    scale: Tensor  # [T]
+
+    def __init__(self, config: PolarConfig, n_types: int, descriptor: Descriptor) -> None:
+        super().__init__(config, n_types, descriptor, descriptor.n_axes ** (1 if config.fit_diag else 2))
+        self.n_axes = descriptor.n_axes
+        scale = torch.tensor(config.scale, dtype=torch.float64).expand(n_types).clone()
+        self.register_buffer("scale", scale, persistent=False)
+
+    def forward(self, features: Tensor, axes: Tensor, graph: Graph) -> Tensor:
+        t, B = graph.center_types, axes.double()
+        K = self.run_net(features, graph) + self.net_bias[t]
+        alpha = B.mT @ (K[:, :, None] * B if self.config.fit_diag else K.unflatten(1, (self.n_axes, self.n_axes)) @ B)
+        alpha = (alpha + alpha.mT) / 2
+        if self.config.shift_diag:
+            alpha = alpha + self.out_bias[t, ::4].mean(1)[:, None, None] * torch.eye(3, dtype=B.dtype, device=B.device)
+        return self.scale[t, None] * alpha.flatten(1)
+
+
+HEADS: dict[str, type[Head]] = {"ener": EnergyHead, "dipole": DipoleHead, "polar": PolarHead}

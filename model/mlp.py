@@ -1,0 +1,107 @@
+"""Multilayer perceptrons with DeePMD-kit's skip connections."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from .activations import Activation
+from .graph import Groups, take
+
+
+def storage_dtype(precision: str) -> torch.dtype:
+    """Half-precision nets keep float32 weights, which an optimizer can update."""
+    return torch.float64 if precision == "float64" else torch.float32
+
+
+def random_source(seed: int | list[int] | None) -> torch.Generator:
+    """A private generator: building a model leaves the global one alone."""
+    generator = torch.Generator()
+    if seed is None:
+        generator.seed()
+    else:
+        generator.manual_seed((seed if isinstance(seed, int) else hash(tuple(seed))) % 2**63)
+    return generator
+
+
+def normal(shape: Sequence[int], mean: float, std: float, dtype: torch.dtype, random: torch.Generator) -> nn.Parameter:
+    return nn.Parameter((mean + std * torch.randn(*shape, dtype=torch.float64, generator=random)).to(dtype))
+
+
+class Layer(nn.Module):
+    """The same layer of several nets; the first axis of each parameter counts them.
+
+    Without an activation it is the plain x W + b.
+    """
+
+    def __init__(
+        self,
+        n_nets: int,
+        n_in: int,
+        n_out: int,
+        activation: Activation | None,
+        resnet_dt: bool,
+        dtype: torch.dtype,
+        random: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.activation = activation
+        self.copies = n_out // n_in if activation and n_out in (n_in, 2 * n_in) else 0  # of x, in the skip
+        self.matrix = normal((n_nets, n_in, n_out), 0, (n_in + n_out) ** -0.5, dtype, random)
+        self.bias = normal((n_nets, n_out), 0, 1, dtype, random)
+        self.idt = normal((n_nets, n_out), 0.1, 0.001, dtype, random) if resnet_dt and self.copies else None
+
+    def forward(self, x: Tensor, net: Tensor | None) -> Tensor:
+        """[G, K, n_in] through the nets `net` [G]; or [..., n_in] through the only net."""
+
+        def own(parameter: Tensor) -> Tensor:
+            chosen = parameter[0] if net is None else take(parameter, net)
+            return (chosen.unsqueeze(-2) if parameter.dim() == 2 else chosen).to(x.dtype)
+
+        matrix = own(self.matrix)
+        y = (x * matrix if matrix.shape[-2] == 1 else x @ matrix) + own(self.bias)
+        if self.activation is None:
+            return y
+        y = self.activation(y)
+        if self.idt is not None:
+            y = y * own(self.idt)
+        if self.copies:
+            y = y + (x if self.copies == 1 else torch.cat([x, x], dim=-1))
+        return y
+
+
+class MLP(nn.Module):
+    """`n_nets` nets of one shape. With `n_out`, each ends in a plain layer, as fitting nets do."""
+
+    def __init__(
+        self,
+        n_nets: int,
+        widths: Sequence[int],
+        activation: str,
+        resnet_dt: bool,
+        dtype: torch.dtype,
+        random: torch.Generator,
+        n_out: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.n_nets = n_nets
+        shapes: list[tuple[int, int, Activation | None]] = [(a, b, Activation(activation)) for a, b in pairwise(widths)]
+        if n_out is not None:
+            shapes.append((widths[-1], n_out, None))
+        self.layers = nn.ModuleList(Layer(n_nets, *shape, resnet_dt, dtype, random) for shape in shapes)
+
+    def stages(self) -> list[Layer]:
+        return [layer for layer in self.layers if isinstance(layer, Layer)]
+
+    def forward(self, x: Tensor, groups: Groups | None = None) -> Tensor:
+        """[n, n_in] -> [n, n_out], each row through the net of its group."""
+        if groups is None:
+            assert self.n_nets == 1
+            return self.through(x, None)
+        return take(self.through(take(x, groups.rows), groups.net).flatten(0, 1), groups.place)
+
+    def through(self, x: Tensor, net: Tensor | None) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, net)
+        return x

@@ -1,0 +1,125 @@
+"""The artefact: an uncompressed zip with a JSON manifest. docs/artefact.md describes the format."""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .files import PathLike
+from .info import ModelInfo
+
+FORMAT = "dpaot"
+VERSION = 1
+MANIFEST = "manifest.json"
+CONFIG = "model/config.json"
+WEIGHTS = "model/weights.safetensors"
+KINDS = ("fused", "aoti")  # fastest first
+MAX_BYTES = 2**31 - 1  # past this a zip needs extensions that the engine does not read
+
+
+@dataclass(frozen=True)
+class ProgramEntry:
+    kind: str
+    device: str
+    target: str
+    precision: str
+    members: dict[str, str]  # role -> name in the zip
+    requires: dict[str, Any] = field(default_factory=dict)
+    error: dict[str, Any] = field(default_factory=dict)  # measured against the eager model
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.kind, self.device, self.target, self.precision
+
+
+def is_artefact(path: PathLike) -> bool:
+    """By content. Damage is reported when the file is opened."""
+    with open(path, "rb") as file:
+        start = file.read(30 + len(MANIFEST))
+    if start.startswith(b"PK\3\4") and start.endswith(MANIFEST.encode()):
+        return True
+    return MANIFEST in _zip_names(path)
+
+
+def _zip_names(path: PathLike) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return []
+
+
+class Artefact:
+    """An artefact's manifest, with checked access to its members."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        foreign = ValueError(f"{path} is not a dpaot artefact; dp-export makes one from a trained model")
+        if not is_artefact(path):
+            if any(name.endswith("/data.pkl") for name in _zip_names(path)):
+                raise ValueError(
+                    f"{path} is a checkpoint or a DeePMD-kit model, not a dpaot artefact. Convert it with "
+                    f"`dp-export {path}`, or run it eagerly with Runtime(dpaot.model.load(...))"
+                )
+            raise foreign
+        with self._reading() as archive:
+            self.manifest: dict[str, Any] = json.loads(archive.read(MANIFEST))
+            ours = isinstance(self.manifest, dict) and self.manifest.get("format") == FORMAT
+            newer = ours and self.manifest["version"] > VERSION
+            if ours and not newer:
+                self.info = ModelInfo.from_json(self.manifest["model"])
+                self.programs = [ProgramEntry(**entry) for entry in self.manifest["programs"]]
+        if not ours:
+            raise foreign
+        if newer:
+            raise ValueError(
+                f"{path} has format version {self.manifest['version']}, newer than this dpaot reads; upgrade dpaot"
+            )
+
+    def read(self, member: str) -> bytes:
+        with self._reading() as archive:
+            data = archive.read(member)
+            if hashlib.sha256(data).hexdigest() != self.manifest["sha256"][member]:
+                raise ValueError(f"the checksum of {member} is wrong")
+        return data
+
+    def verify(self) -> None:
+        for member in self.manifest["sha256"]:
+            self.read(member)
+
+    @contextmanager
+    def _reading(self) -> Iterator[zipfile.ZipFile]:
+        with self.path.open("rb") as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    yield archive
+            except Exception as error:  # damage surfaces from zipfile, zlib and json as almost anything
+                cause = "it is cut short" if "not a zip file" in str(error) else str(error).rstrip(".")
+                raise ValueError(f"{self.path} is damaged: {cause}. Copy or export it again") from None
+
+
+def write_artefact(
+    path: PathLike, info: ModelInfo, programs: list[ProgramEntry], members: dict[str, bytes], versions: dict[str, str]
+) -> None:
+    if sum(map(len, members.values())) > MAX_BYTES - 2**20:
+        raise ValueError("the artefact would exceed 2 GB; keep fewer elements (--elements) or programs (--programs)")
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "versions": versions,
+        "units": {"length": "Angstrom", "energy": "eV"},
+        "model": info.to_json(),
+        "programs": [asdict(program) for program in programs],
+        "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in members.items()},
+    }
+    encoded = json.dumps(manifest, indent=1, ensure_ascii=False, allow_nan=False).encode()
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_STORED, allowZip64=False) as archive:
+        for name, data in {MANIFEST: encoded, **members}.items():
+            member = zipfile.ZipInfo(name)
+            member.external_attr = 0o644 << 16
+            archive.writestr(member, data)

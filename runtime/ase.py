@@ -1,0 +1,78 @@
+"""An ASE calculator."""
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ase import Atoms
+from ase.calculators import calculator
+from ase.stress import full_3x3_to_voigt_6_stress
+
+from .files import PathLike
+from .runtime import Runtime
+
+if TYPE_CHECKING:
+    from .torch_backend import EagerModel
+
+__all__ = ["Calculator"]
+
+
+class Calculator(calculator.Calculator):
+    """Takes what `Runtime` takes, or a `Runtime`.
+
+    For models with parameters it reads `atoms.info["fparam"]` and `atoms.arrays["aparam"]`.
+    """
+
+    name = "dpaot"
+    implemented_properties = ("energy", "free_energy", "forces", "stress", "energies")
+
+    def __init__(
+        self,
+        model: "PathLike | EagerModel | Runtime",
+        device: str = "auto",
+        backend: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.runtime = model if isinstance(model, Runtime) else Runtime(model, device, backend, threads)
+        if (output := self.runtime._info.output) != "energy":
+            raise ValueError(f"the calculator needs an energy model, and this is a {output} model; use Runtime")
+
+    def _model_parameters(self, atoms: Atoms) -> dict[str, Any]:
+        info = self.runtime._info
+        return {
+            "fparam": atoms.info.get("fparam") if info.numb_fparam else None,
+            "aparam": atoms.arrays.get("aparam") if info.numb_aparam else None,
+        }
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        """ASE does not watch the parameters, and would serve stale results after they change."""
+        changes = super().check_state(atoms, tol)
+        if self.atoms is not None:
+            before, now = self._model_parameters(self.atoms), self._model_parameters(atoms)
+            changes = changes + [name for name in now if not calculator.equal(before[name], now[name])]
+        return changes
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = tuple(calculator.all_changes),
+    ) -> None:
+        super().calculate(atoms, properties, system_changes)
+        self.results: dict[str, Any] = {}
+        if "fparam" in self.atoms.info:  # Atoms.copy shares the entries of `info`
+            self.atoms.info["fparam"] = copy.deepcopy(self.atoms.info["fparam"])
+        out = self.runtime.evaluate(
+            self.atoms.positions,
+            self.atoms.get_chemical_symbols(),
+            self.atoms.cell.array,
+            pbc=self.atoms.pbc,
+            atomic="energies" in properties,
+            **self._model_parameters(self.atoms),
+        )
+        self.results = {"energy": float(out.energy), "free_energy": float(out.energy), "forces": out.forces}
+        if out.stress is not None:
+            self.results["stress"] = full_3x3_to_voigt_6_stress(out.stress)
+        if out.atom_energy is not None:
+            self.results["energies"] = out.atom_energy

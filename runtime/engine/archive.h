@@ -1,0 +1,33 @@
+// Reads the members of an uncompressed zip file, checking their CRC.
+#pragma once
+
+#include <cstdint>
+#include <fstream>
+#include <map>
+#include <string>
+
+namespace dpaot {
+
+class Archive {
+public:
+    explicit Archive(const std::string& path);
+
+    bool is_zip() const { return is_zip_; }
+    bool has(const std::string& name) const { return members_.count(name) != 0; }
+    bool has_ending(const std::string& suffix) const;
+    std::string read(const std::string& name);
+
+private:
+    struct Member {
+        uint32_t method, crc, size, offset;
+    };
+    std::string bytes(uint64_t offset, uint64_t count);
+    void read_directory();
+
+    std::ifstream file_;
+    uint64_t size_ = 0;
+    bool is_zip_ = false;
+    std::map<std::string, Member> members_;
+};
+
+}  // namespace dpaot

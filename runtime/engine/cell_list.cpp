@@ -1,0 +1,226 @@
+#include "cell_list.h"
+
+#include <numeric>
+
+namespace dpaot {
+namespace {
+
+using Vector = std::array<double, 3>;
+
+constexpr double max_images = 1e5;    // per atom
+constexpr size_t max_listed = 50000;  // neighbours per atom, skin included
+
+double dot(const Vector& a, const Vector& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
+double norm(const Vector& a) { return std::sqrt(dot(a, a)); }
+
+Vector cross(const Vector& a, const Vector& b) {
+    return {a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]};
+}
+
+Vector times(const double* row, const Matrix& m) {
+    Vector result;
+    for (int b = 0; b < 3; ++b) result[b] = row[0] * m[0][b] + row[1] * m[1][b] + row[2] * m[2][b];
+    return result;
+}
+
+Matrix inverse(const Matrix& m) {
+    const double volume = dot(m[0], cross(m[1], m[2]));
+    Matrix result;
+    for (int b = 0; b < 3; ++b) {
+        const Vector normal = cross(m[(b + 1) % 3], m[(b + 2) % 3]);
+        for (int a = 0; a < 3; ++a) result[a][b] = normal[a] / volume;
+    }
+    return result;
+}
+
+// The periodic vectors, with unit vectors at right angles to them in place of the others.
+Matrix complete_cell(const double* cell, const std::array<bool, 3>& periodic) {
+    Matrix result{};
+    std::vector<Vector> basis;
+    const auto remainder = [&](Vector v) {
+        for (const Vector& unit : basis) {
+            const double along = dot(v, unit);
+            for (int a = 0; a < 3; ++a) v[a] -= along * unit[a];
+        }
+        return v;
+    };
+    const auto extend = [&](const Vector& v) { basis.push_back({v[0] / norm(v), v[1] / norm(v), v[2] / norm(v)}); };
+    for (int k = 0; k < 3; ++k) {
+        if (!periodic[k]) continue;
+        result[k] = {cell[3 * k], cell[3 * k + 1], cell[3 * k + 2]};
+        if (!std::isfinite(norm(result[k]))) throw Error(DPAOT_BAD_INPUT, "the cell is not finite");
+        const Vector height = remainder(result[k]);
+        if (!(norm(height) > 1e-8 * norm(result[k])))
+            throw Error(DPAOT_BAD_INPUT, "the cell is flat: its periodic vectors must be independent and not zero");
+        extend(height);
+    }
+    for (int k = 0; k < 3; ++k) {
+        if (periodic[k]) continue;
+        Vector best{};
+        for (const Vector& axis : {Vector{1, 0, 0}, Vector{0, 1, 0}, Vector{0, 0, 1}})
+            if (norm(remainder(axis)) > norm(best)) best = remainder(axis);
+        extend(best);
+        result[k] = basis.back();
+    }
+    return result;
+}
+
+}  // namespace
+
+System CellList::update(const dpaot_atoms& atoms, const double* vectors, const int32_t* flags, double cutoff) {
+    std::array<bool, 3> periodic;
+    for (int k = 0; k < 3; ++k) periodic[k] = vectors && (!flags || flags[k]);
+    const Matrix cell = complete_cell(vectors, periodic);
+    if (built_ && periodic == periodic_ && still_valid(atoms, cell, cutoff)) {
+        place_images(atoms, cell);
+    } else {
+        built_ = false;
+        periodic_ = periodic;
+        inverse_cell_ = inverse(cell);
+        reference_.assign(atoms.positions, atoms.positions + 3 * size_t(atoms.count));
+        choose_images(atoms, cell, cutoff + skin);
+        place_images(atoms, cell);
+        search(atoms.count, cutoff + skin);
+        built_ = true;
+    }
+    System system{atoms, {int32_t(centers_.size()), centers_.data(), counts_.data(), rows_.data(), 0}, owner_.data()};
+    system.atoms.count = int32_t(owner_.size());
+    system.atoms.positions = positions_.data();
+    system.atoms.types = types_.data();
+    return system;
+}
+
+// A pair left out was beyond cutoff + skin. Strain and the moves that strain does not explain
+// together must not have brought it within the cutoff.
+bool CellList::still_valid(const dpaot_atoms& atoms, const Matrix& cell, double cutoff) const {
+    if (3 * size_t(atoms.count) != reference_.size()) return false;
+    Matrix deformation;
+    double strain = 0;
+    for (int a = 0; a < 3; ++a) {
+        deformation[a] = times(inverse_cell_[a].data(), cell);
+        for (int b = 0; b < 3; ++b) strain += std::pow(deformation[a][b] - (a == b), 2);
+    }
+    const double allowed = (skin - std::sqrt(strain) * (cutoff + skin)) / 2;
+    if (allowed <= 0) return false;
+    for (size_t i = 0; i < size_t(atoms.count); ++i) {
+        if (atoms.types[i] != types_[i]) return false;
+        Vector move = times(&reference_[3 * i], deformation);
+        for (int a = 0; a < 3; ++a) move[a] -= atoms.positions[3 * i + a];
+        if (atoms.types[i] >= 0 && dot(move, move) > allowed * allowed) return false;
+    }
+    return true;
+}
+
+void CellList::choose_images(const dpaot_atoms& atoms, const Matrix& cell, double reach) {
+    Vector margin{};  // the reach, in fractions of each cell vector
+    double images = 1;
+    for (int k = 0; k < 3; ++k) {
+        if (periodic_[k]) margin[k] = reach * norm({inverse_cell_[0][k], inverse_cell_[1][k], inverse_cell_[2][k]});
+        images *= 1 + 2 * margin[k];
+    }
+    if (images > max_images || images * atoms.count > 2e9)
+        throw Error(DPAOT_BAD_INPUT, "the cell (vectors of ", norm(cell[0]), ", ", norm(cell[1]), " and ",
+                    norm(cell[2]), " A) is too small or too flat for the cutoff; check that it is in Angstrom");
+
+    owner_.resize(size_t(atoms.count));
+    std::iota(owner_.begin(), owner_.end(), 0);
+    types_.assign(atoms.types, atoms.types + atoms.count);
+    shifts_.assign(size_t(atoms.count), Vector{});
+    for (int i = 0; i < atoms.count; ++i) {
+        if (atoms.types[i] < 0) continue;
+        const Vector fraction = times(atoms.positions + 3 * size_t(i), inverse_cell_);
+        Vector home{};
+        int low[3] = {}, high[3] = {};
+        for (int k = 0; k < 3; ++k) {
+            if (!periodic_[k]) continue;
+            home[k] = -std::floor(fraction[k]);
+            low[k] = int(std::ceil(-margin[k] - (fraction[k] + home[k])));
+            high[k] = int(std::floor(1 + margin[k] - (fraction[k] + home[k])));
+        }
+        shifts_[i] = home;
+        for (int a = low[0]; a <= high[0]; ++a)
+            for (int b = low[1]; b <= high[1]; ++b)
+                for (int c = low[2]; c <= high[2]; ++c) {
+                    if (!a && !b && !c) continue;
+                    owner_.push_back(i);
+                    types_.push_back(atoms.types[i]);
+                    shifts_.push_back({home[0] + a, home[1] + b, home[2] + c});
+                }
+    }
+}
+
+void CellList::place_images(const dpaot_atoms& atoms, const Matrix& cell) {
+    positions_.resize(3 * owner_.size());
+    for (size_t i = 0; i < owner_.size(); ++i) {
+        const Vector shift = times(shifts_[i].data(), cell);
+        for (int a = 0; a < 3; ++a) positions_[3 * i + a] = atoms.positions[3 * size_t(owner_[i]) + a] + shift[a];
+    }
+}
+
+// Bins are half the reach wide. They are sorted keys rather than a grid, so that vacuum costs nothing.
+void CellList::search(int n_centers, double reach) {
+    constexpr int bits = 21, span = 2;
+    constexpr double middle = 1 << (bits - 1);
+    std::vector<std::pair<int64_t, int32_t>> binned;
+    for (size_t i = 0; i < owner_.size(); ++i) {
+        if (types_[i] < 0) continue;
+        int64_t key = 0;
+        for (int a = 0; a < 3; ++a) {
+            const double bin = std::floor(positions_[3 * i + a] * span / reach);
+            key = key << bits | int64_t(middle + std::clamp(bin, span - middle, middle - span - 1));
+        }
+        binned.emplace_back(key, int32_t(i));
+    }
+    std::sort(binned.begin(), binned.end());
+
+    centers_.clear();
+    entries_.clear();
+    counts_.assign(size_t(n_centers), 0);
+    std::vector<int32_t> near, found;
+    std::vector<double> x, y, z, squared;
+    int64_t current = -1;
+    for (const auto& [key, i] : binned) {
+        if (i >= n_centers) continue;
+        if (key != current) {
+            current = key;
+            near.clear();
+            for (int64_t a = -span; a <= span; ++a)
+                for (int64_t b = -span; b <= span; ++b) {
+                    const int64_t row = key + (a * (int64_t(1) << bits) + b) * (int64_t(1) << bits);
+                    auto at = std::lower_bound(binned.begin(), binned.end(), std::pair(row - span, int32_t(0)));
+                    for (; at != binned.end() && at->first <= row + span; ++at) near.push_back(at->second);
+                }
+            for (auto* column : {&x, &y, &z, &squared}) column->resize(near.size());
+            found.resize(near.size());
+            for (size_t k = 0; k < near.size(); ++k) {
+                const double* p = &positions_[3 * size_t(near[k])];
+                x[k] = p[0], y[k] = p[1], z[k] = p[2];
+            }
+        }
+        const Vector p{positions_[3 * size_t(i)], positions_[3 * size_t(i) + 1], positions_[3 * size_t(i) + 2]};
+        for (size_t k = 0; k < near.size(); ++k) {
+            const Vector v{x[k] - p[0], y[k] - p[1], z[k] - p[2]};
+            squared[k] = dot(v, v);
+        }
+        size_t count = 0;
+        for (size_t k = 0; k < near.size(); ++k) {
+            found[count] = near[k];
+            count += (squared[k] <= reach * reach) & (near[k] != i);
+        }
+        if (count > max_listed)
+            throw Error(DPAOT_BAD_INPUT, "atom ", i, " has over ", max_listed,
+                        " neighbours; check that positions and cell are in Angstrom");
+        centers_.push_back(i);
+        counts_[i] = int32_t(count);
+        entries_.insert(entries_.end(), found.begin(), found.begin() + long(count));
+    }
+
+    rows_.assign(size_t(n_centers), nullptr);
+    const int32_t* row = entries_.data();
+    for (const int32_t i : centers_) {
+        rows_[i] = row;
+        row += counts_[i];
+    }
+}
+
+}  // namespace dpaot

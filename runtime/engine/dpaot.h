@@ -1,0 +1,94 @@
+/* The C interface of the dpaot engine. Units are Angstrom and eV throughout.
+ *
+ * A model serves one call at a time; open it twice to use it from two threads. */
+#ifndef DPAOT_H
+#define DPAOT_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define DPAOT_API __attribute__((visibility("default")))
+
+typedef struct dpaot_model dpaot_model;
+
+typedef enum {
+    DPAOT_OK = 0,
+    DPAOT_BAD_INPUT = 1,   /* arguments, positions, types or the cell */
+    DPAOT_BAD_FILE = 2,    /* a missing, damaged or foreign artefact */
+    DPAOT_UNAVAILABLE = 3, /* no program of the artefact runs here */
+    DPAOT_FAILED = 4       /* out of memory, or a fault inside a program */
+} dpaot_status;
+
+/* All zeros gives the defaults. */
+typedef struct {
+    const char* backend; /* "fused", "aoti", or NULL for the fastest that can run */
+    int32_t threads;     /* 0 means 1 */
+    const char* python;  /* interpreter that has dpaot; run once, to locate libtorch for "aoti" */
+} dpaot_options;
+
+/* Valid until the model is closed. */
+typedef struct {
+    double cutoff;
+    int32_t n_types;
+    const char* const* type_names;
+    int32_t n_fparam;
+    int32_t n_aparam;
+    int32_t has_default_fparam;
+    const char* backend;
+    const char* precision; /* "float32" or "float64" */
+    const char* target;    /* instruction set of the code in use */
+} dpaot_info;
+
+typedef struct {
+    int32_t count;           /* ghosts included */
+    const double* positions; /* [count, 3] */
+    const int32_t* types;    /* [count]; -1 hides an atom */
+    const double* fparam;    /* [n_fparam], or NULL for the model's default */
+    const double* aparam;    /* [count, n_aparam], read for centres only; NULL if n_aparam is 0 */
+    const int32_t* ids;      /* [count] names atoms in messages; NULL means their index */
+} dpaot_atoms;
+
+/* A full list. It may reach beyond the cutoff. */
+typedef struct {
+    int32_t n_centers;
+    const int32_t* centers;          /* [n_centers] atoms whose energy is wanted, each once */
+    const int32_t* counts;           /* by atom index */
+    const int32_t* const* neighbors; /* by atom index */
+    int32_t flag_bits;               /* cleared from each entry before it is used as an index */
+} dpaot_neighbors;
+
+/* Arrays are overwritten, and all but `forces` may be NULL. */
+typedef struct {
+    double energy;
+    double* forces;      /* [count, 3] */
+    double* virial;      /* [3, 3], -dE/d(strain) */
+    double* atom_energy; /* [count] */
+    double* atom_virial; /* [count, 3, 3], force index first */
+} dpaot_results;
+
+DPAOT_API dpaot_status dpaot_open(const char* path, const dpaot_options* options, dpaot_model** model);
+DPAOT_API void dpaot_close(dpaot_model* model);
+DPAOT_API const dpaot_info* dpaot_model_info(const dpaot_model* model);
+
+/* With the caller's ghosts and list. The caller adds the results of ghosts to their owners. */
+DPAOT_API dpaot_status dpaot_compute_with_list(dpaot_model* model, const dpaot_atoms* atoms,
+                                               const dpaot_neighbors* list, dpaot_results* results);
+
+/* With the engine's own list, which is kept between calls while it stays valid.
+ * `cell` is [3, 3] with vectors as rows, or NULL; `periodic` is [3], or NULL for all three. */
+DPAOT_API dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, const double* cell,
+                                     const int32_t* periodic, dpaot_results* results);
+
+/* Why the last call on this thread failed. */
+DPAOT_API const char* dpaot_last_error(void);
+
+/* The oldest warning not yet fetched, or NULL. Valid until the next call on this model. */
+DPAOT_API const char* dpaot_next_warning(dpaot_model* model);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,25 @@
+// Facts about this machine, and the helper process that locates libtorch.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+namespace dpaot {
+
+std::string machine_name();
+std::set<std::string> cpu_flags();
+
+// Runs a command without a shell and returns the last line it printed. If it fails, that line is thrown.
+std::string last_line_of(const std::vector<std::string>& command);
+
+class TemporaryFile {
+public:
+    TemporaryFile(const std::string& content, const std::string& suffix);
+    TemporaryFile(const TemporaryFile&) = delete;
+    ~TemporaryFile();
+
+    std::string path;
+};
+
+}  // namespace dpaot

@@ -1,0 +1,94 @@
+// What every program of an artefact is given, and the two steps that all of them share:
+// from a neighbour list to edges, and from dU/dvec to forces and virials.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "arrays.h"
+#include "dpaot.h"
+#include "error.h"
+
+namespace dpaot {
+
+constexpr double coincident_below = 1e-4;  // Angstrom
+
+struct ModelInfo {
+    std::vector<std::string> type_names;
+    double cutoff = 0;
+    int n_fparam = 0, n_aparam = 0;
+    std::vector<double> default_fparam;
+
+    int n_types() const { return int(type_names.size()); }
+    int n_parameters() const { return n_fparam + n_aparam; }
+};
+
+struct System {
+    dpaot_atoms atoms;
+    dpaot_neighbors list;
+    const int32_t* owner = nullptr;  // where the results of each atom go; null means to itself
+
+    int owner_of(int atom) const { return owner ? owner[atom] : atom; }
+    int name_of(int atom) const { return atoms.ids ? atoms.ids[owner_of(atom)] : owner_of(atom); }
+
+    // Entry k of [fparam, aparam] for a centre.
+    double parameter(const ModelInfo& info, int atom, int k) const {
+        return k < info.n_fparam ? atoms.fparam[k] : atoms.aparam[size_t(atom) * info.n_aparam + k - info.n_fparam];
+    }
+
+    double squared_distance(int i, int j) const {
+        const double *a = atoms.positions + 3 * size_t(i), *b = atoms.positions + 3 * size_t(j);
+        const double x = b[0] - a[0], y = b[1] - a[1], z = b[2] - a[2];
+        return x * x + y * y + z * z;
+    }
+
+    // Writes the visible neighbours of i within the cutoff to `found`, which has room for the whole
+    // list, and returns their number.
+    int neighbors_within(int i, double cutoff, int32_t* found) const {
+        const int32_t* candidates = list.neighbors[i];
+        const int32_t mask = ~list.flag_bits, total = list.counts[i];
+        const double limit = cutoff * cutoff;
+        const double *positions = atoms.positions, *p = positions + 3 * size_t(i);
+        const double x0 = p[0], y0 = p[1], z0 = p[2];
+        int count = 0;
+        for (int k = 0; k < total; ++k) {  // branch-free: with a skin, the test is a coin toss
+            const int32_t j = candidates[k] & mask;
+            const double* q = positions + 3 * size_t(j);
+            const double x = q[0] - x0, y = q[1] - y0, z = q[2] - z0;
+            found[count] = j;
+            count += x * x + y * y + z * z <= limit;
+        }
+        if (!has_hidden) return count;
+        return int(std::remove_if(found, found + count, [&](int j) { return atoms.types[j] < 0; }) - found);
+    }
+
+    void refuse_coincident(int i, const int32_t* neighbors, int count) const {
+        for (int k = 0; k < count; ++k)
+            if (squared_distance(i, neighbors[k]) < coincident_below * coincident_below)
+                throw Error(DPAOT_BAD_INPUT, "atoms ", name_of(i), " and ", name_of(neighbors[k]),
+                            " are coincident (closer than ", coincident_below, " A); remove or move one of them");
+    }
+
+    bool has_hidden = false;
+};
+
+// sum[a, b] -= g[a] v[b], with g = dU/dvec.
+inline void add_virial(double* sum, const double g[3], const double v[3]) {
+    for (int a = 0; a < 3; ++a)
+        for (int b = 0; b < 3; ++b) sum[3 * a + b] -= g[a] * v[b];
+}
+
+class Program {
+public:
+    virtual ~Program() = default;
+    // Adds to results that start at zero.
+    virtual void compute(const System& system, dpaot_results& results, Warnings& warnings) = 0;
+    virtual std::string target() const = 0;
+};
+
+std::unique_ptr<Program> open_fused(const ModelInfo& info, const std::string& precision, std::string tables,
+                                    int threads);
+
+}  // namespace dpaot

@@ -1,0 +1,188 @@
+// Vectors of the widest kind that the compiler's flags allow, and elementary functions on them.
+// Everything here has internal linkage; kernels.h says why.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "kernels.h"
+
+#define DPAOT_INLINE inline __attribute__((always_inline))
+#define DPAOT_UNROLL _Pragma("GCC unroll 16")
+
+namespace dpaot {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int vector_bytes = 64, vector_registers = 32;
+#elif defined(__AVX2__)
+constexpr int vector_bytes = 32, vector_registers = 16;
+#elif defined(__aarch64__)
+constexpr int vector_bytes = 16, vector_registers = 32;
+#else
+constexpr int vector_bytes = 16, vector_registers = 16;
+#endif
+
+template <class Real>
+struct Simd {
+    static constexpr bool single = sizeof(Real) == 4;
+    static constexpr int lanes = vector_bytes / sizeof(Real);
+    using Integer = std::conditional_t<single, int32_t, int64_t>;
+    typedef Real V __attribute__((vector_size(vector_bytes)));
+    typedef Integer Bits __attribute__((vector_size(vector_bytes)));
+    typedef int32_t Index __attribute__((vector_size(4 * lanes)));
+
+    static DPAOT_INLINE V all(Real value) { return value - V{}; }
+
+    static DPAOT_INLINE V load(const Real* from) {
+        V value;
+        __builtin_memcpy(&value, from, sizeof value);
+        return value;
+    }
+
+    static DPAOT_INLINE void store(Real* to, V value) { __builtin_memcpy(to, &value, sizeof value); }
+    static DPAOT_INLINE V min(V a, V b) { return a < b ? a : b; }
+    static DPAOT_INLINE V max(V a, V b) { return a > b ? a : b; }
+
+    static DPAOT_INLINE V sqrt(V x) {
+        V root;
+        for (int l = 0; l < lanes; ++l) root[l] = single ? __builtin_sqrtf(float(x[l])) : Real(__builtin_sqrt(x[l]));
+        return root;
+    }
+
+    // Every second lane of [a, b], starting at `first`.
+    template <int first, size_t... l>
+    static DPAOT_INLINE V alternate(V a, V b, std::index_sequence<l...>) {
+#if defined(__clang__)
+        return __builtin_shufflevector(a, b, (2 * l + first)...);
+#else
+        return __builtin_shuffle(a, b, Bits{Integer(2 * l + first)...});
+#endif
+    }
+    static DPAOT_INLINE V evens(V a, V b) { return alternate<0>(a, b, std::make_index_sequence<lanes>()); }
+    static DPAOT_INLINE V odds(V a, V b) { return alternate<1>(a, b, std::make_index_sequence<lanes>()); }
+
+    // Lane l of the result is the sum of the lanes of rows[l].
+    template <int count = lanes>
+    static DPAOT_INLINE V row_sums(const V* rows) {
+        if constexpr (count == 1) {
+            return rows[0];
+        } else {
+            const V a = row_sums<count / 2>(rows), b = row_sums<count / 2>(rows + count / 2);
+            return evens(a, b) + odds(a, b);
+        }
+    }
+
+    // A square of lanes x lanes.
+    static DPAOT_INLINE void transpose(const Real* from, size_t from_stride, Real* to, size_t to_stride) {
+        V rows[lanes], next[lanes];
+        DPAOT_UNROLL for (int l = 0; l < lanes; ++l) rows[l] = load(from + l * from_stride);
+        DPAOT_UNROLL for (int size = lanes; size > 1; size /= 2) {
+            DPAOT_UNROLL for (int l = 0; l < lanes / 2; ++l) {
+                next[l] = evens(rows[2 * l], rows[2 * l + 1]);
+                next[l + lanes / 2] = odds(rows[2 * l], rows[2 * l + 1]);
+            }
+            DPAOT_UNROLL for (int l = 0; l < lanes; ++l) rows[l] = next[l];
+        }
+        DPAOT_UNROLL for (int l = 0; l < lanes; ++l) store(to + l * to_stride, rows[l]);
+    }
+
+    // 2^n times a Taylor series. Clamping x keeps denormal numbers, which are slow, out of the nets.
+    // A NaN stays a NaN.
+    static DPAOT_INLINE V exp(V x) {
+        constexpr int fraction_bits = single ? 23 : 52, degree = single ? 7 : 13;
+        constexpr Real rounder = Real(1.5) * (Integer(1) << fraction_bits);
+        constexpr Real ln2_high = Real(0.693359375), ln2_low = Real(-2.1219444005469058277e-4);
+        x = min(all(40), max(all(-40), x));
+        const V shifted = x * Real(1.4426950408889634) + rounder, n = shifted - rounder;
+        const V rest = x - n * ln2_high - n * ln2_low;
+        constexpr Real last = [] {
+            double inverse_factorial = 1;
+            for (int k = 2; k <= degree; ++k) inverse_factorial /= k;
+            return Real(inverse_factorial);
+        }();
+        V series = all(last);
+        double coefficient = last;
+        DPAOT_UNROLL for (int k = degree; k > 0; --k) {
+            coefficient *= k;
+            series = series * rest + (k <= 2 ? Real(1) : Real(coefficient));
+        }
+        const Bits exponent = Bits(shifted) - Bits(all(rounder)) + (single ? 127 : 1023);
+        return series * V(exponent << fraction_bits);
+    }
+
+    static DPAOT_INLINE V sigmoid(V x) { return 1 / (1 + exp(-x)); }
+    static DPAOT_INLINE V tanh(V x) { return 1 - 2 / (1 + exp(x + x)); }
+
+    // log(1 + x) = 2 atanh(x / (2 + x)), for x from 0 to 1.
+    static DPAOT_INLINE V log1p(V x) {
+        const V z = x / (2 + x);
+        V series{};
+        for (int k = single ? 15 : 35; k > 0; k -= 2) series = series * z * z + Real(2) / Real(k);
+        return series * z;
+    }
+
+    template <Activation kind>
+    static DPAOT_INLINE V activate(V x, Real threshold, V& slope) {
+        const V zero{}, one = all(1);
+        if constexpr (kind == Activation::tanh) {
+            const V y = tanh(x);
+            slope = 1 - y * y;
+            return y;
+        } else if constexpr (kind == Activation::gelu) {
+            constexpr Real scale = Real(2 * 0.7978845608028654), cubic = Real(0.044715);
+            const V s = sigmoid(scale * x * (1 + cubic * x * x));
+            slope = s + x * s * (1 - s) * scale * (1 + 3 * cubic * x * x);
+            return x * s;
+        } else if constexpr (kind == Activation::relu) {
+            slope = x > 0 ? one : zero;
+            return x * slope;
+        } else if constexpr (kind == Activation::relu6) {
+            slope = (x > 0) & (x < 6) ? one : zero;
+            return min(all(6), max(zero, x));
+        } else if constexpr (kind == Activation::softplus) {
+            slope = x > 20 ? one : sigmoid(x);
+            return x > 20 ? x : max(zero, x) + log1p(exp(min(x, -x)));
+        } else if constexpr (kind == Activation::sigmoid) {
+            const V s = sigmoid(x);
+            slope = s * (1 - s);
+            return s;
+        } else if constexpr (kind == Activation::silu) {
+            const V s = sigmoid(x);
+            slope = s * (1 + x * (1 - s));
+            return x * s;
+        } else if constexpr (kind == Activation::silut) {
+            V low_slope;
+            const V low = activate<Activation::silu>(min(all(threshold), x), 0, low_slope);
+            const V rise = tanh(low_slope * max(zero, x - threshold));
+            slope = low_slope * (1 - rise * rise);
+            return low + rise;
+        } else {
+            slope = one;
+            return x;
+        }
+    }
+};
+
+// Calls body with the activation as a compile-time constant.
+template <int code = 0, class Body>
+DPAOT_INLINE void with_activation(Activation kind, Body body) {
+    if constexpr (code < int(Activation::count)) {
+        if (int(kind) == code) return body(std::integral_constant<Activation, Activation(code)>());
+        with_activation<code + 1>(kind, body);
+    }
+}
+
+// Calls body with a count from 1 to `most` as a compile-time constant.
+template <int most, class Body>
+DPAOT_INLINE void with_count(int count, Body body) {
+    if constexpr (most > 1) {
+        if (count < most) return with_count<most - 1>(count, body);
+    }
+    body(std::integral_constant<int, most>());
+}
+
+}  // namespace
+}  // namespace dpaot

@@ -1,0 +1,17 @@
+"""Forces and virials from g = dU/dvec [E, 3]."""
+
+from torch import Tensor
+
+
+def sum_into(values: Tensor, index: Tensor, count: int) -> Tensor:
+    """Row k of the result is the sum of the rows of `values` whose index is k."""
+    return values.new_zeros((count, *values.shape[1:])).index_add(0, index, values)
+
+
+def forces(gradient: Tensor, center: Tensor, neighbor: Tensor, n_atoms: int) -> Tensor:
+    return sum_into(gradient, center, n_atoms) - sum_into(gradient, neighbor, n_atoms)
+
+
+def atom_virials(gradient: Tensor, vec: Tensor, neighbor: Tensor, n_atoms: int) -> Tensor:
+    """[n_atoms, 3, 3], force index first. The whole term of an edge goes to its neighbour."""
+    return -sum_into(gradient[:, :, None] * vec[:, None, :], neighbor, n_atoms)

@@ -1,0 +1,25 @@
+"""What a driver needs to know about a model."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+OUTPUT_SIZES = {"energy": 1, "dipole": 3, "polar": 9}
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    type_map: list[str]
+    cutoff: float  # Angstrom
+    descriptor: str
+    output: str  # a key of OUTPUT_SIZES
+    precision: str
+    numb_fparam: int
+    numb_aparam: int
+    default_fparam: list[float] | None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> "ModelInfo":
+        return cls(**{name: entry[name] for name in cls.__dataclass_fields__})

@@ -1,0 +1,181 @@
+"""`Runtime`: one front for every way of running a model."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from .artefact import KINDS, Artefact, ProgramEntry
+from .files import PathLike
+from .frames import Frame, to_frames
+from .fused import FusedBackend
+from .host import default_threads, why_unusable
+from .result import Result, combine
+
+if TYPE_CHECKING:
+    from .torch_backend import EagerModel
+
+
+class Backend(Protocol):
+    def compute(self, frames: list[Frame], atomic: bool) -> list[Result]: ...
+
+
+class Runtime:
+    """Evaluates an artefact, given by its path, or a model from `dpaot.model.load`.
+
+    `backend` is "auto" (the fastest program that can run here), "fused", "aoti" or "eager".
+    `threads` defaults to DP_INTRA_OP_PARALLELISM_THREADS, OMP_NUM_THREADS, or else all cores.
+    Calls from several threads take turns.
+    """
+
+    def __init__(
+        self, model: "PathLike | EagerModel", device: str = "auto", backend: str = "auto", threads: int | None = None
+    ) -> None:
+        if backend not in ("auto", *KINDS, "eager"):
+            raise ValueError(f"the backend {backend!r} is unknown; choose auto, {', '.join(KINDS)} or eager")
+        if threads is not None and (not isinstance(threads, int | np.integer) or not 0 < threads <= 4096):
+            raise ValueError(f"threads must be an integer from 1 to 4096, or None, not {threads!r}")
+        device, threads = str(device), int(threads or default_threads())
+        if device.partition(":")[0] not in ("auto", "cpu", "cuda"):
+            raise ValueError(f"the device {device!r} is unknown; choose auto, cpu, cuda or cuda:N")
+        self._lock = threading.Lock()
+        self._backend: Backend
+        if isinstance(model, str | os.PathLike):
+            artefact = Artefact(model)
+            program = _choose(artefact, device, backend)
+            self._info, self._kind = artefact.info, program.kind
+            self._backend = open_program(artefact, program, threads)
+        elif not hasattr(model, "prepare"):
+            raise ValueError(f"expected the path of an artefact or a model from load(), not {type(model).__name__}")
+        elif backend not in ("auto", "eager"):
+            raise ValueError(f"a loaded model runs eagerly; for the {backend} backend, export it with dp-export")
+        else:
+            from .torch_backend import open_eager
+
+            self._info, self._kind = model.info, "eager"
+            self._backend = open_eager(model, device, threads)
+
+    @property
+    def backend(self) -> str:
+        return self._kind
+
+    @property
+    def type_map(self) -> list[str]:
+        """Element names; an atom's integer type is a position in this list."""
+        return list(self._info.type_map)
+
+    @property
+    def cutoff(self) -> float:
+        """In Angstrom."""
+        return self._info.cutoff
+
+    def evaluate(
+        self,
+        coords: Any,
+        types: Any,
+        box: Any = None,
+        *,
+        pbc: Any = None,
+        atomic: bool = False,
+        fparam: Any = None,
+        aparam: Any = None,
+    ) -> Result:
+        """Energy, forces, virial and stress, or the tensors of a dipole or polarizability model.
+
+        coords: [N, 3] in Angstrom, or [F, N, 3] or [F, 3N] for F frames.
+        types:  [N] or [F, N]; element names, or integers, of which -1 marks padding.
+        box:    [3, 3] with the cell vectors as rows, or one per frame; None for an open system.
+        pbc:    one boolean or three; by default periodic whenever there is a box.
+        atomic: also return per-atom energies and virials.
+        fparam, aparam: [P] and [N, P], or one per frame, for models that take them.
+        """
+        frames, stacked = to_frames(self._info, coords, types, box, pbc, fparam, aparam)
+        if not frames:
+            raise ValueError("coords holds no frames")
+        results = self._compute(frames, atomic)
+        return _like(coords, combine(results, np.stack) if stacked else results[0])
+
+    def evaluate_batch(
+        self,
+        frames: Iterable[Sequence[Any]],
+        *,
+        pbc: Any = None,
+        atomic: bool = False,
+        fparam: Sequence[Any] | None = None,
+        aparam: Sequence[Any] | None = None,
+    ) -> list[Result]:
+        """One result for each (coords, types, box), of any sizes.
+
+        `pbc` applies to the frames that have a box. `fparam` and `aparam` have one entry for each frame.
+        """
+        entries = list(frames)
+        for name, values in (("fparam", fparam), ("aparam", aparam)):
+            if values is not None and len(values) != len(entries):
+                raise ValueError(f"{name} has {len(values)} entries for {len(entries)} frames")
+        checked = []
+        for k, entry in enumerate(entries):
+            try:
+                if len(entry) != 3:
+                    raise ValueError("expected (coords, types, box), with box None for an open system")
+                coords, types, box = entry
+                parameters = (None if values is None else values[k] for values in (fparam, aparam))
+                found, stacked = to_frames(self._info, coords, types, box, None if box is None else pbc, *parameters)
+                if stacked:
+                    raise ValueError("coords must be [N, 3]; give each frame an entry of its own")
+            except ValueError as error:
+                raise ValueError(f"frame {k}: {error}") from None
+            checked += found
+        results = self._compute(checked, atomic)
+        return [_like(entry[0], result) for entry, result in zip(entries, results, strict=True)]
+
+    def _compute(self, frames: list[Frame], atomic: bool) -> list[Result]:
+        with self._lock:
+            results = self._backend.compute(frames, atomic)
+        for k, result in enumerate(results):
+            if result.virial is not None and (volume := frames[k].volume) > 0:
+                results[k] = replace(result, stress=-result.virial / volume)
+        return results
+
+    def __repr__(self) -> str:
+        return f"Runtime(backend={self.backend!r}, type_map={self.type_map}, cutoff={self.cutoff})"
+
+
+def open_program(artefact: Artefact, program: ProgramEntry, threads: int) -> Backend:
+    if program.kind == "fused":
+        return FusedBackend(artefact.path, threads)
+    from .torch_backend import open_aoti  # torch takes seconds to import, and `fused` does without
+
+    return open_aoti(artefact, program, threads)
+
+
+def _choose(artefact: Artefact, device: str, backend: str) -> ProgramEntry:
+    path = artefact.path
+    if backend == "eager":
+        raise ValueError(f"to run {path} eagerly, use Runtime(dpaot.model.load({str(path)!r}))")
+    refusals = ""
+    for kind in KINDS if backend == "auto" else (backend,):
+        for program in artefact.programs:
+            if program.kind != kind or device.partition(":")[0] not in ("auto", program.device):
+                continue
+            if reason := why_unusable(program):
+                refusals += f"its {kind} program cannot run here: {reason}. "
+                continue
+            if refusals:
+                warnings.warn(f"{path}: {refusals}Using {kind} ({program.target})", RuntimeWarning, stacklevel=3)
+            return program
+    if not refusals:
+        held = ", ".join(f"{program.kind} ({program.device})" for program in artefact.programs)
+        raise ValueError(f"{path} has no program for backend={backend!r} and device={device!r}; it has {held}")
+    raise RuntimeError(f"{path}: {refusals}Add programs for this machine with: dp-export {path}")
+
+
+def _like(coords: Any, result: Result) -> Result:
+    if not hasattr(coords, "detach"):
+        return result
+    import torch
+
+    return combine([result], lambda values: torch.as_tensor(values[0], device=coords.device))

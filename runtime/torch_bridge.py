@@ -1,0 +1,31 @@
+"""Builds the engine's bridge to libtorch. The engine runs this module and loads the path that it prints."""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from .fused import SOURCES
+from .host import torch_version
+from .native import build_library
+
+
+def build_bridge() -> Path:
+    spec = find_spec("torch")  # importing it would cost every MPI rank seconds
+    if spec is None or spec.origin is None:
+        raise RuntimeError("the aoti program needs torch, which is not installed")
+    root = Path(spec.origin).parent
+    flags = [
+        *("-std=c++20", "-O1", "-fvisibility=hidden"),
+        *(f"-I{root}/include", f"-I{root}/include/torch/csrc/api/include"),
+        *(f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"),
+    ]
+    sources, headers = [SOURCES / "torch_bridge.cpp"], [SOURCES / "torch_bridge.h"]
+    return build_library("the bridge to libtorch", "libdpaot_torch.so", sources, headers, flags, torch_version())
+
+
+if __name__ == "__main__":
+    try:
+        print(build_bridge())
+    except RuntimeError as error:
+        print(error)
+        sys.exit(1)
