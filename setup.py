@@ -26,7 +26,9 @@ class BuildEngine(build_ext):
     def build_extension(self, ext: Extension) -> None:
         compiler = shlex.split(os.environ.get("CXX") or "c++")
         if not shutil.which(compiler[0]):
-            raise SystemExit(f"error: dpaot needs a C++ compiler, and '{compiler[0]}' is missing. Install g++ or set CXX.")
+            raise SystemExit(
+                f"error: dpaot needs a C++ compiler, and '{compiler[0]}' is missing. Install g++ or set CXX."
+            )
         command = [*compiler, *FLAGS.split(), *shlex.split(os.environ.get("CXXFLAGS", ""))]
         objects = Path(self.build_temp)
         objects.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,3 @@
+"""The commands `dp` and `dp-export`: they parse, call and print."""
+
+__all__: list[str] = []

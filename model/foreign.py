@@ -57,7 +57,9 @@ class ForeignState:
                 raise ValueError(f"{self._prefix}{name} has shape {list(slots.shape)}, not [{len(target)}, sel, 4]")
             vector_part = torch.zeros(()) if name == "mean" else slots[:, :1, 1:2]
             if (slots != slots[:, :1]).any() or (slots[..., 1:] != vector_part).any():
-                raise ValueError(f"{self._prefix}{name} differs between slots or directions, which dpaot cannot express")
+                raise ValueError(
+                    f"{self._prefix}{name} differs between slots or directions, which dpaot cannot express"
+                )
             target.copy_(slots[:, 0])
 
     def leftovers(self) -> list[str]:

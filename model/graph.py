@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .indexing import group_by_net, rank_by_distance
+from .indexing import count_neighbors, group_by_net, rank_by_distance
 
 
 class Groups(NamedTuple):
@@ -98,13 +98,12 @@ class Prepare(nn.Module):
         """Keeps the nearest sum(sel) neighbours, and of those the nearest sel[u] of each type."""
         n_pools = self.limits.numel()
         pool = types[neighbor] if n_pools > 1 else torch.zeros_like(center)
-        keys = center * n_pools + pool
-        needed = torch.bincount(keys, minlength=n_centers * n_pools).view(n_centers, n_pools).amax(0)
+        needed = count_neighbors(center, pool, n_centers, n_pools).amax(0)
         if bool((needed <= self.limits).all()):
             return center, neighbor, vec, ""
         distance = vec.square().sum(1)
         keep = rank_by_distance(center, n_centers, distance) < self.limits.sum()
-        keep = keep & (rank_by_distance(keys, n_centers * n_pools, distance) < self.limits[pool])
+        keep = keep & (rank_by_distance(center * n_pools + pool, n_centers * n_pools, distance) < self.limits[pool])
         warning = cap_warning("sel", self.limits, torch.maximum(needed, self.limits))
         return center[keep], neighbor[keep], vec[keep], warning
 

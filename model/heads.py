@@ -35,7 +35,9 @@ class HeadConfig(Section):
     @model_validator(mode="after")
     def _default_fits(self) -> Self:
         if self.default_fparam is not None and len(self.default_fparam) != self.numb_fparam:
-            raise ValueError(f"default_fparam has {len(self.default_fparam)} entries; numb_fparam is {self.numb_fparam}")
+            raise ValueError(
+                f"default_fparam has {len(self.default_fparam)} entries; numb_fparam is {self.numb_fparam}"
+            )
         return self
 
     @property

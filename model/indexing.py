@@ -8,6 +8,11 @@ def starts_of(counts: Tensor) -> Tensor:
     return counts.cumsum(0) - counts
 
 
+def count_neighbors(center: Tensor, pool: Tensor, n_centers: int, n_pools: int) -> Tensor:
+    """[N, n_pools]: how many edges of each centre fall in each pool."""
+    return torch.bincount(center * n_pools + pool, minlength=n_centers * n_pools).view(n_centers, n_pools)
+
+
 def rank_within(keys: Tensor, n_keys: int) -> Tensor:
     """For each item, how many earlier ones have the same key."""
     ordered, order = torch.sort(keys, stable=True)

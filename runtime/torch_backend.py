@@ -129,17 +129,20 @@ def open_aoti(artefact: Artefact, entry: ProgramEntry, threads: int) -> TorchBac
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch.jit is deprecated, yet nothing else runs `prepare` without Python
         script = torch.jit.load(io.BytesIO(artefact.read(entry.members["prepare"])))
-    with tempfile.NamedTemporaryFile(suffix=".pt2") as package:
-        package.write(artefact.read(entry.members["package"]))
-        package.flush()
-        # torch._inductor.aoti_load_package wraps this loader, but imports the compiler and probes for g++.
-        loader = torch._C._aoti.AOTIModelPackageLoader(package.name, "model", False, 1, -1)
+    run = load_package(artefact.read(entry.members["package"]))
 
     def prepare(*edges: Tensor) -> tuple[Inputs, str]:
         with torch.jit.optimized_execution(False):  # index work gains nothing from profiling runs
             return script(*edges)
 
-    def program(inputs: Inputs) -> Sequence[Tensor]:
-        return loader.run([tensor.contiguous() for tensor in inputs.values()])  # AOTInductor ignores strides
+    device = torch.device(entry.device)
+    return TorchBackend(artefact.info, prepare, lambda inputs: run(list(inputs.values())), device, threads)
 
-    return TorchBackend(artefact.info, prepare, program, torch.device(entry.device), threads)
+
+def load_package(package: bytes) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    with tempfile.NamedTemporaryFile(suffix=".pt2") as file:
+        file.write(package)
+        file.flush()
+        # torch._inductor.aoti_load_package wraps this loader, but imports the compiler and probes for g++.
+        loader = torch._C._aoti.AOTIModelPackageLoader(file.name, "model", False, 1, -1)
+    return lambda values: loader.run([value.contiguous() for value in values])  # AOTInductor ignores strides

@@ -1,0 +1,1 @@
+"""The `fused` program: tables in a reduced basis, and packed nets, for the C++ engine."""

@@ -1,0 +1,6 @@
+"""Labelled frames: DeePMD-kit's folders and HDF5 files, and structure files."""
+
+from .sources import open_systems
+from .system import Request, Sample, System
+
+__all__ = ["Request", "Sample", "System", "open_systems"]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import torch
@@ -45,6 +45,7 @@ class DescriptorConfig(Section):
     exclude_types: TypePairs = Field([], description="Pairs of types that do not see each other")
     env_protection: float = Field(0.0, ge=0, description="Added to r in the environment row, in Angstrom")
     precision: Precision = "float64"
+    use_amp: bool = Field(False, description="Train float32 nets in bfloat16 on a GPU")
     trainable: bool = True
     seed: int | list[int] | None = None
 
@@ -86,7 +87,8 @@ class Descriptor(nn.Module):
         """This descriptor's part of `Prepare`."""
         raise NotImplementedError
 
-    def fit_statistics(self, graphs: Sequence[Graph]) -> None:
+    def fit_statistics(self, graphs: Iterable[Graph]) -> None:
+        """`graphs` may be walked more than once."""
         raise NotImplementedError
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:

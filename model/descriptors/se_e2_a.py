@@ -1,6 +1,6 @@
 """The se_e2_a descriptor (Zhang et al., NeurIPS 2018)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import torch
@@ -11,7 +11,7 @@ from ..activations import ActivationName
 from ..environment import Environment
 from ..foreign import ForeignState
 from ..graph import Graph, pair_table, take
-from ..indexing import group_by_net, slots_by_center
+from ..indexing import count_neighbors, group_by_net, slots_by_center
 from ..mlp import MLP, random_source, storage_dtype
 from .base import AutoSel, Descriptor, DescriptorConfig, NeighborCounts, auto_sel, renumber_pairs
 
@@ -124,7 +124,7 @@ class SeE2A(Descriptor):
     def indexer(self, capped: bool) -> nn.Module:
         return _Indexer(self.net_of)
 
-    def fit_statistics(self, graphs: Sequence[Graph]) -> None:
+    def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         def sample(graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
             t, u = graph.types[graph.center], graph.types[graph.neighbor]
             heard = ~self.silenced[t, u]
@@ -167,8 +167,7 @@ class _Indexer(nn.Module):
     ) -> tuple[dict[str, Tensor], str]:
         u, n_pools = types[neighbor], self.net_of.size(1)
         indices = slots_by_center("slots", center, n_centers)
-        counts = torch.bincount(center * n_pools + u, minlength=n_centers * n_pools)
-        indices["neighbor_counts"] = counts.view(n_centers, n_pools)
+        indices["neighbor_counts"] = count_neighbors(center, u, n_centers, n_pools)
         if self.n_nets > 1:
             indices.update(group_by_net("embedding", self.net_of[types[center], u], self.n_nets))
         return indices, ""

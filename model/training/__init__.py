@@ -1,0 +1,1 @@
+"""Training: from an input file to checkpoints and a learning curve."""

@@ -1,0 +1,21 @@
+"""`dp neighbor-stat`."""
+
+import math
+from argparse import Namespace
+
+from ..model.data import Request, open_systems
+from ..model.data.sources import elements_in
+from ..model.data.survey import every_sample, most_neighbors, shortest_distance
+
+
+def run(arguments: Namespace) -> None:
+    cutoff = arguments.rcut
+    if not 0 < cutoff < math.inf:
+        raise ValueError(f"--rcut must be a positive distance in Angstrom, not {cutoff}")
+    type_map = arguments.type_map or elements_in(arguments.system)
+    systems = open_systems([arguments.system], Request(type_map, cutoff))
+    shortest = shortest_distance(every_sample(systems), cutoff)
+    by_type, total = most_neighbors(every_sample(systems), cutoff, len(type_map))
+    print(f"type_map: {' '.join(type_map)}")
+    print(f"min_nbor_dist: {shortest:.6f}" if total else f"min_nbor_dist: above {cutoff:g}")
+    print(f"max_nbor_size: [{total if arguments.mixed_type else ' '.join(map(str, by_type))}]")

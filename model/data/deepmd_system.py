@@ -1,0 +1,145 @@
+"""A system in one of DeePMD-kit's formats: npy, raw, mixed-type, or any of them in HDF5."""
+
+import bisect
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .stores import Rows, Store
+from .system import Request, Sample, System
+
+
+class _Set:
+    """The arrays of one `set.*` folder, or the `.raw` files of a system that has none."""
+
+    def __init__(self, store: Store, suffix: str, n_atoms: int) -> None:
+        self.store, self._suffix, self._entries = store, suffix, store.entries()
+        self.arrays: dict[str, Rows] = {}
+        self.n_frames = 0
+        if not self.offers("coord"):
+            raise ValueError(f"{store} has no coord{suffix}")
+        shape = (coords := self.open("coord")).shape
+        self.n_frames = shape[0] if len(shape) > 1 and math.prod(shape) != 3 * n_atoms else 1
+        self.add("coord", coords, 3 * n_atoms, "coord")
+
+    def offers(self, stem: str) -> bool:
+        return stem + self._suffix in self._entries
+
+    def open(self, stem: str) -> Rows:
+        rows = self.store.array(stem + self._suffix)
+        if rows.dtype.kind not in "fiu":
+            raise ValueError(f"{self.store}/{stem}{self._suffix} holds {rows.dtype}, not real numbers")
+        return rows
+
+    def fits(self, rows: Rows, width: int) -> bool:
+        # A transposed array has the right size, so the first axis must count frames.
+        by_frame = self.n_frames == 1 or rows.shape[:1] == (self.n_frames,)
+        return by_frame and math.prod(rows.shape) == self.n_frames * width
+
+    def add(self, name: str, rows: Rows, width: int, stem: str) -> None:
+        if not self.fits(rows, width):
+            raise ValueError(
+                f"{self.store}/{stem}{self._suffix} has shape {list(rows.shape)}, not [{self.n_frames}, {width}]; "
+                "it needs a row for each frame, and must agree with the number of atoms in type.raw"
+            )
+        self.arrays[name] = rows
+
+    def row(self, name: str, k: int) -> Any:
+        return np.ravel(self.arrays[name][()] if self.n_frames == 1 else self.arrays[name][k])
+
+
+class DeepmdSystem(System):
+    def __init__(self, store: Store, request: Request) -> None:
+        self.name, self.request = str(store), request
+        entries = store.entries()
+        self._periodic = "nopbc" not in entries
+        self._translation = np.arange(len(request.type_map), dtype=np.int32)
+        self._named = "type_map.raw" in entries
+        if self._named:
+            self._translation = request.type_indices(store.words("type_map.raw"), f"{store}/type_map.raw")
+        self._types = self._translate(_integers(store), f"{store}/type.raw", lowest=0)
+
+        n = len(self._types)
+        if names := sorted(name for name in entries if name.startswith("set.")):
+            self._sets = [_Set(store.child(name), ".npy", n) for name in names]
+        elif "coord.raw" in entries:
+            self._sets = [_Set(store, ".raw", n)]
+        else:
+            raise ValueError(f"{store} has a type.raw, but neither set.* folders nor coord.raw")
+        for part in self._sets:
+            self._read_arrays(part)
+        counts = [part.n_frames for part in self._sets]
+        self._starts = [sum(counts[:k]) for k in range(len(counts))]
+        self.sizes = np.full(sum(counts), n)
+        self.has = {name: np.repeat([name in part.arrays for part in self._sets], counts) for name in request.labels}
+
+    def _translate(self, types: NDArray[Any], where: str, lowest: int) -> NDArray[np.int32]:
+        known = len(self._translation)
+        if len(bad := types[(types < lowest) | (types >= known) | (types != np.round(types))]):
+            owner = "type_map.raw" if self._named else "the model's type_map"
+            raise ValueError(f"{where}: type {bad[0]:g} is outside {owner}, which has types 0 to {known - 1}")
+        return np.where(types < 0, -1, self._translation[types.astype(int)]).astype(np.int32)
+
+    def _read_arrays(self, part: _Set) -> None:
+        n = len(self._types)
+        if self._periodic:
+            if not part.offers("box"):
+                raise ValueError(f"{part.store} has no box file; for an open system, add a file `nopbc` to {self.name}")
+            part.add("box", part.open("box"), 9, "box")
+        if part.offers("real_atom_types"):
+            if not self._named:
+                raise ValueError(f"{self.name} is of mixed type and needs a type_map.raw")
+            part.add("types", part.open("real_atom_types"), n, "real_atom_types")
+
+        layouts = self.request.layouts()
+        n_labelled = int(self._labelled().sum())
+        for name, (per_atom, width) in layouts.items():
+            spellings = [name.replace("atomic_", "atom_"), name.replace("atom_", "atomic_")]
+            if (stem := next(filter(part.offers, spellings), None)) is None:
+                continue
+            rows, atomic = part.open(stem), name.startswith("atomic_") and width > 1
+            if f"atomic_{name}" in layouts and not part.fits(rows, width):  # version 1 named atomic labels so
+                if part.fits(rows, n * width) or part.fits(rows, n_labelled * width):
+                    name, per_atom, atomic = f"atomic_{name}", True, True
+            short = atomic and "types" not in part.arrays and part.fits(rows, n_labelled * width)
+            part.add(name, rows, width * (n_labelled if short else n if per_atom else 1), stem)
+
+    def _labelled(self) -> NDArray[np.bool_]:
+        unlabelled = self.request.unlabelled_types
+        return ~np.isin(self._types, list(unlabelled)) if unlabelled else np.ones(len(self._types), dtype=bool)
+
+    def _locate(self, k: int) -> tuple[_Set, int, str]:
+        index = bisect.bisect(self._starts, k) - 1
+        part, row = self._sets[index], k - self._starts[index]
+        return part, row, f"{part.store}, frame {row}"
+
+    def compositions(self) -> list[NDArray[np.int64]]:
+        mixed = any("types" in part.arrays for part in self._sets)
+        return super().compositions() if mixed else [np.arange(self.n_frames)]
+
+    def types(self, k: int) -> NDArray[np.int32]:
+        part, row, where = self._locate(k)
+        return self._translate(part.row("types", row), where, lowest=-1) if "types" in part.arrays else self._types
+
+    def sample(self, k: int) -> Sample:
+        part, row, where = self._locate(k)
+        values = {name: part.row(name, row) for name in part.arrays if name != "types"}
+        for name, (per_atom, width) in self.request.layouts().items():
+            if per_atom and name in values and values[name].size != width * len(self._types):
+                full = np.zeros((len(self._types), width))
+                full[self._labelled()] = values[name].reshape(-1, width)
+                values[name] = full
+        coords, box = values.pop("coord"), values.pop("box", None)
+        return self._checked(where, coords, self.types(k), box, [self._periodic] * 3, values)
+
+
+def _integers(store: Store) -> NDArray[np.float64]:
+    try:
+        types = np.array(store.words("type.raw"), dtype=np.float64)
+    except ValueError:
+        raise ValueError(f"{store}/type.raw must hold integers; element names belong in type_map.raw") from None
+    if not len(types):
+        raise ValueError(f"{store}/type.raw is empty; it needs an integer for each atom")
+    return types

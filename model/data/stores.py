@@ -1,0 +1,154 @@
+"""The tree of a DeePMD-kit system, in a folder or in an HDF5 file.
+
+Large arrays stay on disk, and few files are open at any time however many systems there are.
+"""
+
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+IN_MEMORY_BYTES = 16_384  # smaller arrays cost less to hold than to open again
+OPEN_FILES = 48  # of each kind
+
+Version = tuple[int, int]
+
+
+def _version(path: str) -> Version:
+    status = os.stat(path)
+    return status.st_mtime_ns, status.st_size
+
+
+def read_text(path: Path) -> str:
+    data = path.read_bytes()
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+
+
+@lru_cache(OPEN_FILES)
+def _mapped(path: str, version: Version) -> NDArray[Any]:
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+@lru_cache(OPEN_FILES)
+def _hdf5(path: str, version: Version) -> h5py.File:
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        raise ValueError(f"{path} is not a readable HDF5 file ({error})") from None
+
+
+class Rows(Protocol):
+    """An array that can be read a row at a time."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+class _Reopened:
+    """Holds no file open between reads."""
+
+    def __init__(self, opener: Any) -> None:
+        self._open = opener
+        self.shape, self.dtype = opener().shape, opener().dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._open()[index]
+
+
+class Store(Protocol):
+    """A folder, or a group. Its `str` names it in messages."""
+
+    def entries(self) -> set[str]: ...
+
+    def child(self, name: str) -> "Store": ...
+
+    def words(self, name: str) -> list[str]: ...
+
+    def array(self, name: str) -> Rows: ...
+
+    def systems(self) -> Iterator["Store"]: ...
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def entries(self) -> set[str]:
+        return set(os.listdir(self.path)) if self.path.is_dir() else set()
+
+    def child(self, name: str) -> "Folder":
+        return Folder(self.path / name)
+
+    def words(self, name: str) -> list[str]:
+        return [word for line in read_text(self.path / name).splitlines() for word in line.partition("#")[0].split()]
+
+    def array(self, name: str) -> Rows:
+        path = os.path.abspath(self.path / name)
+        try:
+            if name.endswith(".raw"):
+                return np.loadtxt(read_text(Path(path)).splitlines(), ndmin=2)
+            version = _version(path)
+            return np.load(path) if version[1] <= IN_MEMORY_BYTES else _Reopened(lambda: _mapped(path, version))
+        except (ValueError, EOFError) as error:
+            cause = "it is not an array of numbers" if "pickle" in str(error) else error
+            raise ValueError(f"{self.path / name} cannot be read: {cause}") from None
+
+    def systems(self) -> Iterator["Folder"]:
+        seen = set()
+        for parent, folders, files in os.walk(self.path, followlinks=True):
+            real = os.path.realpath(parent)
+            folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("set."))
+            if "type.raw" in files and real not in seen:
+                yield Folder(Path(parent))
+            seen.add(real)
+
+
+class Group:
+    def __init__(self, path: str, group: str) -> None:
+        self._shown, self._path, self._group = path, os.path.abspath(path), "/" + group.strip("/")
+        self._version = _version(self._path)
+
+    def __str__(self) -> str:
+        return f"{self._shown}#{self._group}"
+
+    def _node(self, name: str = "") -> Any:
+        node = _hdf5(self._path, self._version).get(f"{self._group.rstrip('/')}/{name}")
+        if node is None:
+            raise ValueError(f"{self._shown} has no group {self._group}")
+        return node
+
+    def entries(self) -> set[str]:
+        node = self._node()
+        return set(node) if isinstance(node, h5py.Group) else set()
+
+    def child(self, name: str) -> "Group":
+        return Group(self._shown, f"{self._group}/{name}")
+
+    def words(self, name: str) -> list[str]:
+        values = np.ravel(self._node(name)[()]).tolist()
+        return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
+
+    def array(self, name: str) -> Rows:
+        dataset = self._node(name)
+        return np.asarray(dataset[()]) if dataset.nbytes <= IN_MEMORY_BYTES else _Reopened(lambda: self._node(name))
+
+    def systems(self, depth: int = 0) -> Iterator["Group"]:
+        entries = self.entries()
+        if "type.raw" in entries:
+            yield self
+        for name in sorted(entries):
+            if not name.startswith("set.") and not name.endswith(".raw") and depth < 32:
+                yield from self.child(name).systems(depth + 1)

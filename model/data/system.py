@@ -1,0 +1,143 @@
+"""What all data formats have in common."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...runtime.frames import Floats, Frame, check_cell, check_coords
+from ..config import ModelConfig
+
+
+class Layout(NamedTuple):
+    per_atom: bool
+    width: int
+
+
+LABELS = {
+    "energy": Layout(False, 1),
+    "force": Layout(True, 3),
+    "virial": Layout(False, 9),
+    "atom_ener": Layout(True, 1),
+    "atom_pref": Layout(True, 1),
+    "dipole": Layout(False, 3),
+    "atomic_dipole": Layout(True, 3),
+    "polarizability": Layout(False, 9),
+    "atomic_polarizability": Layout(True, 9),
+    "atomic_weight": Layout(True, 1),
+}
+TOTAL_LABEL = {"energy": "energy", "dipole": "dipole", "polar": "polarizability"}  # by a model's output
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read. Other labels are left alone, however broken."""
+
+    type_map: list[str]
+    cutoff: float
+    labels: Collection[str] = ()
+    numb_fparam: int = 0
+    numb_aparam: int = 0
+    default_fparam: list[float] | None = None
+    unlabelled_types: Collection[int] = ()  # old atomic labels have no rows for them
+
+    @classmethod
+    def of(cls, config: ModelConfig, labels: Collection[str] = ()) -> "Request":
+        head = config.fitting_net
+        selected = getattr(head, "selected", None)
+        others = [] if selected is None else [t for t in range(len(config.type_map)) if t not in selected]
+        return cls(
+            config.type_map,
+            config.descriptor.cutoff,
+            labels,
+            head.numb_fparam,
+            head.numb_aparam,
+            head.default_fparam,
+            {*config.atom_exclude_types, *others},
+        )
+
+    def layouts(self) -> dict[str, Layout]:
+        """The labels, and the parameters that the model takes."""
+        parameters = {"fparam": Layout(False, self.numb_fparam), "aparam": Layout(True, self.numb_aparam)}
+        return {name: LABELS[name] for name in self.labels} | {k: v for k, v in parameters.items() if v.width}
+
+    def type_indices(self, names: Sequence[str], where: str) -> NDArray[np.int32]:
+        if unknown := sorted(set(names) - set(self.type_map)):
+            raise ValueError(
+                f"{where}: the element {', '.join(unknown)} is not in the model's type_map ({', '.join(self.type_map)})"
+            )
+        position = {name: t for t, name in enumerate(self.type_map)}
+        return np.array([position[name] for name in names], dtype=np.int32)
+
+
+@dataclass(frozen=True)
+class Sample:
+    frame: Frame
+    labels: dict[str, Floats]  # [width], or [N, width] with zeros for virtual atoms
+    where: str  # file and frame, for messages
+
+
+class System:
+    """Frames from one source. They are read when asked for."""
+
+    name: str
+    sizes: NDArray[np.int64]  # atoms in each frame, padding included
+    has: dict[str, NDArray[np.bool_]]  # label -> the frames that have it
+    request: Request
+
+    @property
+    def n_frames(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def labels(self) -> set[str]:
+        return {name for name, frames in self.has.items() if frames.any()}
+
+    def compositions(self) -> list[NDArray[np.int64]]:
+        """The frames, grouped by chemical formula."""
+        groups: dict[bytes, list[int]] = {}
+        for k in range(self.n_frames):
+            types = self.types(k)
+            groups.setdefault(np.sort(types[types >= 0]).tobytes(), []).append(k)
+        return [np.array(frames) for frames in groups.values()]
+
+    def types(self, k: int) -> NDArray[np.int32]:
+        raise NotImplementedError
+
+    def sample(self, k: int) -> Sample:
+        raise NotImplementedError
+
+    def _checked(
+        self, where: str, coords: Any, types: NDArray[np.int32], box: Any, pbc: Sequence[bool], values: dict[str, Any]
+    ) -> Sample:
+        """`values` holds the frame's labels and parameters, in any shape of the right size."""
+        request, n = self.request, len(types)
+        layouts, labels = request.layouts(), {}
+        for name, value in values.items():
+            per_atom, width = layouts[name]
+            array = np.array(value, dtype=np.float64).reshape((n, width) if per_atom else (width,))
+            if per_atom:
+                array[types < 0] = 0
+            if not np.isfinite(array).all():
+                raise ValueError(f"{where}: {name} is not finite; correct or remove the frame")
+            labels[name] = array
+        fparam = labels.pop("fparam", np.array(request.default_fparam or [], dtype=np.float64))
+        aparam = labels.pop("aparam", np.zeros((n, 0)))
+        for name, found, needed in (("fparam", fparam, request.numb_fparam), ("aparam", aparam, request.numb_aparam)):
+            if found.shape[-1] != needed:
+                raise ValueError(f"{where}: {name} is missing, and the model needs it (numb_{name} is {needed})")
+
+        cell = np.array(box, dtype=np.float64).reshape(3, 3) if any(pbc) else None
+        periodic = bool(pbc[0]), bool(pbc[1]), bool(pbc[2])
+        frame = Frame(np.array(coords, dtype=np.float64).reshape(n, 3), types, cell, periodic, fparam, aparam)
+        try:
+            check_coords(frame.coords, types)
+            if cell is not None:
+                if not np.isfinite(cell).all():
+                    raise ValueError("the cell is not finite")
+                check_cell(cell, periodic, n, request.cutoff)
+        except ValueError as error:
+            raise ValueError(f"{where}: {error}") from None
+        return Sample(frame, labels, where)

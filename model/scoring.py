@@ -1,0 +1,138 @@
+"""`dp test`: the errors of a model on labelled data."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..runtime import Result, Runtime
+from ..runtime.frames import Floats
+from .data import Request, Sample, System
+from .data.system import TOTAL_LABEL
+
+FRAMES_PER_CALL = 32
+
+# key -> the name and suffix of its lines, and its unit
+ENERGY_LINES = {
+    "e": ("Energy", "", "eV"),
+    "e_peratom": ("Energy", "/Natoms", "eV"),
+    "f": ("Force ", "", "eV/Å"),
+    "v": ("Virial", "", "eV"),
+    "v_peratom": ("Virial", "/Natoms", "eV"),
+    "s": ("Stress", "", "eV/Å³"),
+    "ae": ("Atomic ener", "", "eV"),
+}
+TENSOR_NAMES = {"dipole": "Dipole ", "polar": "Polarizability "}
+
+Columns = dict[str, tuple[Floats, Floats]]  # key -> label and prediction, [rows, width]; NaN where no label is
+
+
+def labels_to_score(output: str, atomic: bool) -> list[str]:
+    if output == "energy":
+        return ["energy", "force", "virial", *["atom_ener"] * atomic]
+    return [TOTAL_LABEL[output], f"atomic_{TOTAL_LABEL[output]}"]
+
+
+@dataclass
+class Errors:
+    """Sums over scalar entries, which pool systems by their number of entries."""
+
+    absolute: float = 0.0
+    squared: float = 0.0
+    count: int = 0
+
+    def add(self, label: Floats, prediction: Floats) -> None:
+        error = (prediction - label)[~np.isnan(label)]
+        self.absolute += float(np.abs(error).sum())
+        self.squared += float(np.square(error).sum())
+        self.count += error.size
+
+    @property
+    def mae(self) -> float:
+        return self.absolute / self.count
+
+    @property
+    def rmse(self) -> float:
+        return math.sqrt(self.squared / self.count)
+
+
+def compare(runtime: Runtime, system: System, frames: list[int], atomic: bool) -> Iterator[Columns]:
+    """Labels beside predictions, for each of the frames."""
+    for first in range(0, len(frames), FRAMES_PER_CALL):
+        samples = [system.sample(k) for k in frames[first : first + FRAMES_PER_CALL]]
+        try:
+            results = runtime._compute([sample.frame for sample in samples], atomic)
+        except ValueError:
+            results = [_alone(runtime, sample, atomic) for sample in samples]  # finds the frame at fault
+        for sample, result in zip(samples, results, strict=True):
+            if result.energy is None:
+                yield _tensor_columns(sample, result, TOTAL_LABEL[runtime._info.output], system.request)
+            else:
+                yield _energy_columns(sample, result)
+
+
+def _alone(runtime: Runtime, sample: Sample, atomic: bool) -> Result:
+    try:
+        return runtime._compute([sample.frame], atomic)[0]
+    except ValueError as error:
+        raise ValueError(f"{sample.where}: {error}") from None
+
+
+def _beside(sample: Sample, name: str, prediction: Floats) -> tuple[Floats, Floats]:
+    return sample.labels.get(name, np.full(prediction.shape, np.nan)).reshape(prediction.shape), prediction
+
+
+def _energy_columns(sample: Sample, result: Result) -> Columns:
+    n = len(sample.frame.types)
+    columns = {
+        "e": _beside(sample, "energy", result.energy.reshape(1, 1)),
+        "f": _beside(sample, "force", result.forces),
+    }
+    if result.stress is not None:
+        columns["v"] = label, prediction = _beside(sample, "virial", result.virial.reshape(1, 9))
+        columns["s"] = -label / sample.frame.volume, -prediction / sample.frame.volume
+    for key in columns.keys() & {"e", "v"}:
+        columns[f"{key}_peratom"] = columns[key][0] / n, columns[key][1] / n
+    if result.atom_energy is not None:
+        columns["ae"] = _beside(sample, "atom_ener", result.atom_energy[:, None])
+    return columns
+
+
+def _tensor_columns(sample: Sample, result: Result, name: str, request: Request) -> Columns:
+    selected = (sample.frame.types >= 0) & ~np.isin(sample.frame.types, list(request.unlabelled_types))
+    n = max(int(selected.sum()), 1)
+    label, prediction = _beside(sample, name, result.atom_tensor[selected].sum(0, keepdims=True))
+    atomic = _beside(sample, f"atomic_{name}", result.atom_tensor)
+    return {
+        "global": (label, prediction),
+        "global/sqrtN": (label / math.sqrt(n), prediction / math.sqrt(n)),
+        "global/N": (label / n, prediction / n),
+        "atomic": (atomic[0][selected], atomic[1][selected]),
+    }
+
+
+def report_lines(errors: dict[str, Errors], output: str) -> list[str]:
+    """A line for each figure whose label exists."""
+    figures = []
+    present = {key: value for key, value in errors.items() if value.count}
+    for key, (name, suffix, unit) in ENERGY_LINES.items():
+        if key in present:
+            figures += [
+                (f"{name} MAE{suffix}", present[key].mae, unit),
+                (f"{name} RMSE{suffix}", present[key].rmse, unit),
+            ]
+    for key in ("global", "global/sqrtN", "global/N"):
+        if key in present:
+            figures.append((f"{TENSOR_NAMES[output]} RMSE{key.removeprefix('global')}", present[key].rmse, ""))
+    if "atomic" in present:
+        figures.append(
+            (f"{TENSOR_NAMES[output]} RMSE{' (atomic)' * ('global' in present)}", present["atomic"].rmse, "")
+        )
+    return [f"{label:<19}: {value:e} {unit}".rstrip() for label, value, unit in figures]
+
+
+def detail_header(key: str, width: int) -> str:
+    axes = {1: [""], 3: list("xyz"), 9: [a + b for a in "xyz" for b in "xyz"]}[width]
+    stem = "" if key in ("global", "atomic") else key.removesuffix("_peratom")
+    return " ".join(f"{side}_{stem}{axis}" for side in ("data", "pred") for axis in axes)

@@ -1,0 +1,63 @@
+"""From a function that calls autograd to native code that serves every size."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+SETTINGS = {
+    "cpp.dynamic_threads": True,  # or this machine's core count is compiled in
+    "aot_inductor.precompile_headers": False,  # slower than it saves for one graph
+}
+
+
+def trace(function: Callable[..., Sequence[Tensor]], example: Sequence[Tensor], n_static: int = 0) -> fx.GraphModule:
+    """A graph of plain operators. The shapes of the first `n_static` arguments are constants, as are all sizes
+    below 2 in the example and the tensors that the function closes over.
+    """
+    import torch.fx.experimental._config as shape_config
+    from torch._decomp import core_aten_decompositions
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def pinned(*values: Tensor) -> Sequence[Tensor]:
+        for value, real in zip(values[:n_static], example, strict=False):
+            for size, known in zip(value.shape, real.shape, strict=True):
+                torch._check(size == known)
+        return function(*values)
+
+    # With duck shapes, sizes that happen to be equal would share one symbol.
+    with shape_config.patch(use_duck_shape=False), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch's notes to its own developers
+        graph = make_fx(pinned, dict(core_aten_decompositions()), "symbolic", _allow_non_fake_inputs=True)(*example)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph
+
+
+def export_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> torch.export.ExportedProgram:
+    """Each size that tracing left free may be anything from 0 up, and tied sizes stay tied."""
+    dims: dict[Any, Any] = {}
+
+    def dim(size: int | torch.SymInt) -> Any:
+        if isinstance(size, int) or size.node.expr.is_number:
+            return torch.export.Dim.STATIC
+        return dims.setdefault(size.node.expr, torch.export.Dim(f"size{len(dims)}", min=0))
+
+    inputs = graph.graph.find_nodes(op="placeholder")
+    shapes = tuple({axis: dim(size) for axis, size in enumerate(node.meta["val"].shape)} for node in inputs)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return torch.export.export(graph, tuple(example), dynamic_shapes=shapes, strict=False)
+
+
+def compile_package(program: torch.export.ExportedProgram) -> bytes:
+    from torch._inductor import aoti_compile_and_package
+
+    package = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        aoti_compile_and_package(program, package_path=package, inductor_configs=dict(SETTINGS))
+    return package.getvalue()

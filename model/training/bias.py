@@ -1,0 +1,31 @@
+"""Changes the offset of each type in a trained model."""
+
+import math
+import sys
+from collections.abc import Sequence
+
+import torch
+
+from ..data import Request, open_systems
+from ..data.graphs import GraphBuilder
+from ..model import Model
+from .config import DataConfig
+from .sampler import Dataset
+from .statistics import Statistics, bias_labels
+
+
+def set_bias(model: Model, values: Sequence[float]) -> None:
+    bias = model.head.out_bias
+    if len(values) != bias.numel() or not all(map(math.isfinite, values)):
+        raise ValueError(f"give {bias.numel()} finite values, {bias.shape[1]} for each of {', '.join(model.type_map)}")
+    bias.copy_(torch.tensor(values, dtype=torch.float64).view_as(bias))
+
+
+def refit_bias(model: Model, paths: Sequence[str], n_frames: int, residual: bool) -> None:
+    """Uses `n_frames` of each system, or all for 0. See `Statistics.fit_bias`."""
+    labels = bias_labels(model.head.OUTPUT)
+    config = DataConfig(systems=list(paths), batch_size=1)
+    dataset = Dataset(open_systems(paths, Request.of(model.config, labels)), config, "data")
+    graphs = GraphBuilder("vesin", model.cutoff, torch.device("cpu"))
+    if not Statistics(model, dataset, graphs, n_frames or sys.maxsize, seed=0).fit_bias(residual):
+        raise ValueError(f"the data have no {' or '.join(labels)} label to fit the offsets to")

@@ -1,0 +1,196 @@
+"""The training input: DeePMD-kit's input.json, or the same in YAML."""
+
+import json
+import math
+import re
+import warnings
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import yaml
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
+
+from ...runtime.files import PathLike
+from ..config import ModelConfig
+from ..data.stores import read_text
+from ..schema import Section, by_type
+from .loss import LOSSES, LossConfig
+from .optimizers import OPTIMIZERS, OptimizerConfig
+from .schedules import SCHEDULES, Schedule
+
+
+class DataConfig(Section):
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        "auto_prob_style": "auto_prob",
+        "sys_weights": "sys_probs",
+        "numb_batch": "numb_btch",
+    }
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        "rglob_patterns": (None,),
+        "set_prefix": ("set",),
+        "min_pair_dist": (None, 0),
+    }
+
+    systems: Annotated[list[str], BeforeValidator(lambda paths: [paths] if isinstance(paths, str) else paths)] = Field(
+        min_length=1, description="Folders, HDF5 groups or structure files"
+    )
+    batch_size: PositiveInt | list[PositiveInt] | str = Field(
+        "auto", description="Frames per batch: a number, one per system, auto[:K], max:K, filter:K or mixed:K"
+    )
+    auto_prob: str = Field("prob_sys_size", description="prob_uniform, prob_sys_size, or prob_sys_size;a:b:w;...")
+    sys_probs: list[float] | None = Field(None, description="A weight for each system; negative ones share the rest")
+    numb_btch: PositiveInt = Field(1, description="Validation batches for each row of the learning curve")
+
+    @field_validator("batch_size", mode="before")
+    @classmethod
+    def _known_rule(cls, rule: Any) -> Any:
+        if isinstance(rule, str) and rule.isdecimal():
+            return int(rule)
+        if isinstance(rule, str) and not re.fullmatch(r"auto|(auto|max|filter|mixed):[1-9]\d*", rule):
+            raise ValueError(f"'{rule}' is not a rule; use a number, auto, auto:K, max:K, filter:K or mixed:K")
+        return rule
+
+
+class TrainingConfig(Section):
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("stop_batch", "num_steps", "num_step", "numb_step"), "numb_steps"),
+        **dict.fromkeys(("num_epoch", "num_epochs", "numb_epochs"), "numb_epoch"),
+    }
+    IGNORED: ClassVar[Collection[str]] = (
+        *("stat_file", "stat_file_mode", "time_training", "zero_stage", "numb_test"),
+        *("profiling", "profiling_file", "enable_profiler"),
+    )
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = dict.fromkeys(
+        ("data_dict", "model_prob", "num_epoch_dict", "mixed_precision"), (None, {})
+    )
+
+    training_data: DataConfig
+    validation_data: DataConfig | None = None
+    numb_steps: NonNegativeInt | None = None
+    numb_epoch: PositiveFloat | None = Field(None, description="Instead of numb_steps")
+    seed: NonNegativeInt | None = Field(None, description="Of the order of the data")
+    disp_file: str = "lcurve.out"
+    disp_freq: PositiveInt = 1000
+    disp_training: bool = Field(True, description="Whether to validate and write the learning curve")
+    disp_avg: bool = Field(False, description="Show training errors averaged since the last row")
+    save_ckpt: str = "model.ckpt"
+    save_freq: PositiveInt = 1000
+    save_dir: str | None = Field(None, description="Folder for the numbered checkpoints")
+    max_ckpt_keep: PositiveInt = 5
+    gradient_max_norm: NonNegativeFloat | None = Field(None, description="Clip the gradient to this 2-norm")
+    enable_ema: bool = Field(False, description="Also keep and save a moving average of the weights")
+    ema_decay: float = Field(0.999, ge=0, lt=1)
+    ema_ckpt_keep: PositiveInt | None = None
+    change_bias_after_training: bool = False
+    tensorboard: bool = False
+    tensorboard_log_dir: str = "log"
+    tensorboard_freq: PositiveInt = 1
+    neighbor_graph_method: Literal["auto", "dense", "vesin", "nv"] = "auto"
+    enable_compile: bool = Field(False, description="The same as model.use_compile")
+    enable_tf32: bool = Field(False, description="The same as model.enable_tf32")
+    use_amp: bool = Field(False, description="The same as descriptor.use_amp")
+    tabulate_embedding: bool = Field(True, description="Interpolate se_e2_a's embedding nets during training steps")
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if (self.numb_steps is None) == (self.numb_epoch is None):
+            raise ValueError("give either numb_steps or numb_epoch")
+        return self
+
+    def steps(self, batches_per_epoch: float) -> int:
+        if self.numb_epoch is None:
+            return self.numb_steps or 0
+        return math.ceil(self.numb_epoch * math.ceil(batches_per_epoch - 1e-9))
+
+
+class Input(Section):
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"loss_dict": (None,), "nvnmd": (None,)}
+
+    model: ModelConfig
+    learning_rate: SerializeAsAny[Schedule] = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    loss: SerializeAsAny[LossConfig] = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    optimizer: SerializeAsAny[OptimizerConfig] = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    training: TrainingConfig
+    validating: dict[str, Any] | None = Field(None, description="Accepted, with no effect")
+
+    @field_validator("learning_rate", mode="before")
+    @classmethod
+    def _schedule(cls, section: Any) -> Schedule:
+        return by_type(section, SCHEDULES, "exp")
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _loss(cls, section: Any) -> LossConfig:
+        return by_type(section, LOSSES, "ener")
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def _optimizer(cls, section: Any) -> OptimizerConfig:
+        return by_type(section, OPTIMIZERS, "Adam")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        head = self.model.fitting_net.type
+        if (head == "ener") != (self.loss.type == "ener"):
+            raise ValueError(f"a {head} model needs loss.type '{'ener' if head == 'ener' else 'tensor'}'")
+        if self.validating:
+            warnings.warn("the `validating` section has no effect; see validation_data", RuntimeWarning, stacklevel=2)
+        return self
+
+
+def read_input(path: PathLike) -> dict[str, Any]:
+    """The file as plain data, with the keys of older inputs moved to where they now belong."""
+    text = read_text(Path(path))
+    try:
+        if Path(path).suffix.lower() in (".yaml", ".yml"):
+            given = yaml.load(text, _Loader)
+        else:
+            given = json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise ValueError(f"{path} cannot be parsed: {' '.join(str(error).split())}") from None
+    if not isinstance(given, dict):
+        raise ValueError(f"{path} must hold the sections model, learning_rate, loss and training")
+
+    training = given.get("training")
+    moves = {"opt_type": ("optimizer", "type")}
+    moves |= {key: ("learning_rate", key) for key in ("warmup_steps", "warmup_ratio", "warmup_start_factor")}
+    for old, (section, key) in moves.items():
+        if isinstance(training, dict) and old in training and isinstance(given.setdefault(section, {}), dict):
+            value = training.pop(old)
+            if given[section].setdefault(key, value) != value:
+                raise ValueError(f"{path}: training.{old} contradicts {section}.{key}; keep the second")
+    return given
+
+
+def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value and not str(key).startswith("_"):
+            raise ValueError(f"the key '{key}' is given twice, with different values")
+    return found
+
+
+class _Loader(yaml.SafeLoader):
+    """Takes only true and false for booleans: to YAML 1.1, nobelium is one too."""
+
+    def construct_boolean(self, node: yaml.ScalarNode) -> bool | str:
+        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        own = [(key.value, str(value.value)) for key, value in node.value if isinstance(key.value, str)]
+        _without_repeats([pair for pair in own if pair[0] != "<<"])
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_boolean)

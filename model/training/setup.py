@@ -1,0 +1,119 @@
+"""Everything before step 1: the input, the data and their faults, the model and its statistics."""
+
+import secrets
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from typing import Any
+
+from ...runtime.files import PathLike
+from ..data import Request, open_systems
+from ..data.graphs import GraphBuilder
+from ..data.survey import most_neighbors, shortest_distance
+from ..heads import HEADS
+from ..model import Model
+from ..schema import parse
+from .config import DataConfig, Input, read_input
+from .distributed import World
+from .loss import EnergyLoss, Term
+from .sampler import Dataset
+from .start import Pretrained, Start, with_selection_applied
+from .statistics import Statistics, bias_labels
+
+SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
+
+
+@dataclass(frozen=True)
+class Setup:
+    input: Input
+    model: Model
+    terms: list[Term]
+    training_data: Dataset
+    validation_data: Dataset | None
+    graphs: GraphBuilder
+    seed: int
+    shortest_distance: float
+    resumed: dict[str, Any] | None  # the state of the run that is restarted
+
+
+def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool, say: Callable[[str], None]) -> Setup:
+    given = read_input(path)
+    pretrained = None if start.mode == "new" else Pretrained(start)
+    if pretrained:
+        given["model"] = pretrained.complete(given.get("model"))
+    settings = parse(Input, given, str(path))
+    config, training = with_selection_applied(settings.model), settings.training
+    model = pretrained.adopt(config) if pretrained else None
+    resumed = pretrained.training if pretrained and start.mode == "restart" else None
+    if start.mode == "restart" and resumed is None:
+        raise ValueError(f"{start.path} holds a model but no run to continue; start from it with --init-model")
+    graphs = GraphBuilder(training.neighbor_graph_method, config.descriptor.cutoff, world.device)
+    seed = (resumed or {}).get("seed", secrets.randbits(32)) if training.seed is None else training.seed
+    seed = world.from_first(seed)
+
+    output = HEADS[config.fitting_net.type].OUTPUT
+    terms = settings.loss.terms(output)
+    labels = {*chain(*(term.labels for term in terms)), *settings.loss.weight_labels, *bias_labels(output)}
+    request = Request.of(config, sorted(labels))
+    data = _open(training.training_data, "training_data", request, terms, say)
+    validation = training.validation_data and _open(training.validation_data, "validation_data", request, terms, say)
+    if isinstance(settings.loss, EnergyLoss):
+        for key in settings.loss.half_set():
+            _warn(f"the loss term {key} is off, because one of start_pref_{key} and limit_pref_{key} is 0")
+    shortest = _survey(data, graphs.cutoff, skip_neighbor_stat)
+    if validation:
+        _survey(validation, graphs.cutoff, skip_neighbor_stat)
+
+    if model is None:
+        counts = cache(lambda cutoff: most_neighbors(data.every_sample(), cutoff, len(config.type_map)))
+        model = Model(config.model_copy(update={"descriptor": config.descriptor.with_sel(counts)}))
+    model.min_distance = min(shortest, model.min_distance or shortest)
+    model.to(world.device)
+    statistics = cache(lambda: Statistics(model, data, graphs, config.data_stat_nbatch, seed))
+    if pretrained is None:
+        statistics().fit_descriptor()
+    new_head = pretrained is None or pretrained.new_head
+    if new_head:
+        statistics().fit_parameters()
+    if new_head or start.mode == "finetune":
+        statistics().fit_bias(residual=not new_head)
+    model.load_state_dict(world.from_first({name: value.cpu() for name, value in model.state_dict().items()}))
+    _freeze(model)
+    return Setup(settings, model, terms, data, validation, graphs, seed, shortest, resumed)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+def _open(config: DataConfig, key: str, request: Request, terms: list[Term], say: Callable[[str], None]) -> Dataset:
+    dataset = Dataset(open_systems(config.systems, request), config, f"training.{key}")
+    counts = {" with ".join(t.labels): sum(len(frames) for _, frames in dataset.labelled(t.labels)) for t in terms}
+    if not any(counts.values()):
+        raise ValueError(
+            f"training.{key} has none of the labels that the loss uses ({', '.join(counts)}): looked in "
+            f"{dataset.systems[0].name}{' and the other systems' * (len(dataset.systems) > 1)}. Check the labels' names"
+        )
+    found = ", ".join(f"{label} in {count}" for label, count in counts.items())
+    say(f"{key}: {dataset.n_frames} frames in {len(dataset.systems)} system(s); {found}")
+    if key == "training_data" and (missing := [label for label, count in counts.items() if not count]):
+        _warn(f"the loss uses {' and '.join(missing)}, which no training frame has; that is not fitted")
+    return dataset
+
+
+def _survey(dataset: Dataset, cutoff: float, skip: bool) -> float:
+    """Reads every frame, which checks it, and returns the shortest distance."""
+    stride = -(-dataset.n_frames // SURVEYED_FRAMES) if skip else 1
+    return shortest_distance((sample for k, sample in enumerate(dataset.every_sample()) if k % stride == 0), cutoff)
+
+
+def _freeze(model: Model) -> None:
+    head = model.config.fitting_net.trainable
+    if not model.config.descriptor.trainable:
+        model.descriptor.requires_grad_(False)
+    if not (all(head) if isinstance(head, list) else head):
+        model.head.requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise ValueError("neither the descriptor nor the fitting net is trainable; set `trainable` in one of them")

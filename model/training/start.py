@@ -1,0 +1,111 @@
+"""The model that a run starts from: a new one, or one from a file."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ...runtime.files import PathLike
+from ..checkpoint import list_heads, load_with_training
+from ..config import ModelConfig
+from ..heads import TensorConfig
+from ..model import Model
+
+# They steer training, or how numbers are stored, and do not change the function that given weights compute.
+FREE_MODEL_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "use_compile", "enable_tf32")
+FREE_NET_KEYS = ("seed", "trainable", "trainable_ln", "precision", "use_amp")
+UNCOMPARED = (*FREE_MODEL_KEYS, *FREE_NET_KEYS, "type_map", "absent_sel", "sel_type", "set_davg_zero")
+
+
+@dataclass(frozen=True)
+class Start:
+    mode: Literal["new", "restart", "init", "finetune"] = "new"
+    path: PathLike | None = None
+    branch: str | None = None  # a head of a multi-task file, or RANDOM for a new fitting net
+    use_pretrain_script: bool = False
+
+
+class Pretrained:
+    def __init__(self, start: Start) -> None:
+        assert start.path is not None
+        self.start = start
+        self.new_head = start.branch == "RANDOM"
+        if self.new_head and start.mode != "finetune":
+            raise ValueError("--model-branch RANDOM draws a new fitting net, which needs --finetune")
+        heads = list_heads(start.path)
+        if heads and start.branch is None:
+            raise ValueError(
+                f"{start.path} is a multi-task model; choose a head with --model-branch: {', '.join(heads)}"
+            )
+        head = next(iter(heads), None) if self.new_head else start.branch
+        self.model, self.training = load_with_training(start.path, head)
+
+    def complete(self, section: Any) -> Any:
+        """The input's model section, with what --use-pretrain-script takes from the file."""
+        if not self.start.use_pretrain_script or not isinstance(section, dict | None):
+            return section
+        section = section or {}
+        stored = self._for(section.get("type_map") or self.model.type_map).config.model_dump(mode="json")
+        merged = {**stored, **section}
+        for part in ("descriptor", "fitting_net"):
+            own = section.get(part) if isinstance(section.get(part), dict) else {}
+            if not (part == "fitting_net" and self.new_head and own):
+                merged[part] = {**stored[part], **{key: own[key] for key in ("trainable", "use_amp") if key in own}}
+        return merged
+
+    def _for(self, type_map: list[str]) -> Model:
+        if type_map == self.model.type_map:
+            return self.model
+        if self.start.mode == "restart":
+            raise ValueError(
+                f"model.type_map is {type_map}, but the run in {self.start.path} has {self.model.type_map}"
+            )
+        try:
+            return self.model.with_elements(type_map)
+        except ValueError as error:
+            raise ValueError(f"model.type_map does not fit {self.start.path}: {error}") from None
+
+    def adopt(self, wanted: ModelConfig) -> Model:
+        """The file's model with the input's training settings. Any other difference is an error."""
+        source = self._for(wanted.type_map)
+        self.new_head |= self.start.mode == "finetune" and wanted.fitting_net.type != source.config.fitting_net.type
+        config = copy.deepcopy(source.config)
+        if self.new_head:
+            config.fitting_net, config.atom_exclude_types = wanted.fitting_net, wanted.atom_exclude_types
+        if self.start.mode == "finetune":
+            config.atom_exclude_types, config.pair_exclude_types = wanted.atom_exclude_types, wanted.pair_exclude_types
+        if differences := _differences(wanted.model_dump(), config.model_dump(), "model"):
+            raise ValueError(
+                f"the input describes another model than {self.start.path}: {'; '.join(differences[:4])}. "
+                "Change the input, or add --use-pretrain-script to take the model from the file"
+            )
+
+        for key in FREE_MODEL_KEYS:
+            setattr(config, key, getattr(wanted, key))
+        for part in ("descriptor", "fitting_net"):
+            for key in set(FREE_NET_KEYS) & set(type(getattr(config, part)).model_fields):
+                setattr(getattr(config, part), key, getattr(getattr(wanted, part), key))
+        model = Model(config, source.capped, source.min_distance)
+        model.descriptor.load_state_dict(source.descriptor.state_dict())
+        if not self.new_head:
+            model.head.load_state_dict(source.head.state_dict())
+        return model
+
+
+def _differences(wanted: dict[str, Any], stored: dict[str, Any], prefix: str) -> list[str]:
+    found = []
+    for key, value in wanted.items():
+        other = stored.get(key)
+        if isinstance(value, dict) and isinstance(other, dict) and key not in UNCOMPARED:
+            found += _differences(value, other, f"{prefix}.{key}")
+        elif key not in UNCOMPARED and value != other and not (key.endswith("sel") and str(value).startswith("auto")):
+            found.append(f"{prefix}.{key} is {value}, not {other}")
+    return found
+
+
+def with_selection_applied(config: ModelConfig) -> ModelConfig:
+    """In an input, `sel_type` means that all other types are excluded."""
+    head = config.fitting_net
+    if not isinstance(head, TensorConfig) or head.selected is None:
+        return config
+    excluded = [t for t in range(len(config.type_map)) if t not in head.selected or t in config.atom_exclude_types]
+    return config.model_copy(update={"atom_exclude_types": excluded})

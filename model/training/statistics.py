@@ -1,0 +1,127 @@
+"""What is fitted once from a sample of the data, and never trained."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from ...runtime.frames import Floats
+from ..data import Sample
+from ..data.graphs import GraphBuilder
+from ..data.system import TOTAL_LABEL
+from ..graph import Graph
+from ..model import Model
+from .sampler import Dataset
+
+ATOMS_PER_GRAPH = 1000
+
+
+def bias_labels(output: str) -> list[str]:
+    label = TOTAL_LABEL[output]
+    return [label] if output == "energy" else [label, f"atomic_{label}"]
+
+
+class Statistics:
+    """Frames are read again for each pass, so the size of the sample costs no memory."""
+
+    def __init__(self, model: Model, dataset: Dataset, graphs: GraphBuilder, n_batches: int, seed: int) -> None:
+        self._model, self._dataset, self._graphs = model, dataset, graphs
+        self._labels = bias_labels(model.head.OUTPUT)
+        self._draws = dataset.for_statistics(n_batches, seed, self._labels)
+
+    def _samples(self) -> Iterator[Sample]:
+        return (sample for draw in self._draws for sample in self._dataset.samples(draw))
+
+    def _chunks(self) -> Iterator[list[Sample]]:
+        chunk: list[Sample] = []
+        atoms = 0
+        for sample in self._samples():
+            if chunk and atoms + len(sample.frame.types) > ATOMS_PER_GRAPH:
+                yield chunk
+                chunk, atoms = [], 0
+            chunk.append(sample)
+            atoms += len(sample.frame.types)
+        yield chunk
+
+    def __iter__(self) -> Iterator[Graph]:
+        return (Graph(self._model.prepare(*self._graphs(chunk).inputs)[0]) for chunk in self._chunks())
+
+    def fit_descriptor(self) -> None:
+        self._model.descriptor.fit_statistics(self)
+
+    def fit_parameters(self) -> None:
+        head = self._model.head
+        if not head.config.n_inputs:
+            return
+        frames = [sample.frame.without_virtual() for sample in self._samples()]
+        columns = np.array([frame.fparam for frame in frames]), np.concatenate([frame.aparam for frame in frames])
+        mean, std = (np.concatenate([measure(rows, axis=0) for rows in columns]) for measure in (np.mean, np.std))
+        head.parameter_mean.copy_(torch.from_numpy(mean[: head.config.n_inputs]))
+        floor = self._model.config.data_stat_protect
+        head.parameter_inverse_std.copy_(torch.from_numpy(1 / np.maximum(std, floor)[: head.config.n_inputs]))
+
+    def fit_bias(self, residual: bool) -> bool:
+        """Fits the offset of each type to the labels, or with `residual` shifts it by the model's error.
+
+        Returns False if the sample has no label to fit it to.
+        """
+        model = self._model
+        current = model.head.out_bias.cpu().numpy()
+        presets = _presets(model)
+        fixed = {t: value - current[t] if residual else value for t, value in presets.items()}
+        observations = self._with_predictions() if residual else ((sample, 0.0) for sample in self._samples())
+        fitted, found = _solve(observations, self._labels, model.has_output.cpu().numpy(), current.shape[1], fixed)
+        model.head.out_bias.copy_(torch.from_numpy(fitted + current if residual else fitted))
+        return found
+
+    def _with_predictions(self) -> Iterator[tuple[Sample, Floats | float]]:
+        for sample in self._samples():
+            if any(label in sample.labels for label in self._labels):
+                with torch.no_grad():
+                    rows = self._model(Graph(self._model.prepare(*self._graphs([sample]).inputs)[0]))
+                yield sample, rows.cpu().numpy()
+
+
+def _presets(model: Model) -> dict[int, Floats]:
+    output, width = model.head.OUTPUT, model.head.out_bias.shape[1]
+    presets = {}
+    for key, values in (model.config.preset_out_bias or {}).items():
+        if key not in (output, TOTAL_LABEL[output]):
+            raise ValueError(f"model.preset_out_bias has the key '{key}', but the model's output is '{output}'")
+        presets = {t: np.ravel(value).astype(np.float64) for t, value in enumerate(values) if value is not None}
+    if any(len(value) != width for value in presets.values()):
+        raise ValueError(f"model.preset_out_bias needs {width} number(s) for each type that it sets")
+    return presets
+
+
+def _solve(
+    observations: Iterable[tuple[Sample, Floats | float]],
+    labels: Sequence[str],
+    has_output: np.ndarray,
+    width: int,
+    fixed: dict[int, Floats],
+) -> tuple[Floats, bool]:
+    """[T, width] from samples and their predicted rows. Atomic labels are preferred to global ones."""
+    n_types = len(has_output)
+    compositions, totals = [], []
+    atomic_sum, atomic_count = np.zeros((n_types, width)), np.zeros(n_types)
+    for sample, predicted in observations:
+        real = sample.frame.types >= 0
+        types = sample.frame.types[real]
+        counts = np.bincount(types, minlength=n_types) * has_output
+        if labels[0] in sample.labels:
+            compositions.append(counts)
+            totals.append(sample.labels[labels[0]] - np.sum(np.atleast_2d(predicted), axis=0))
+        if labels[1:] and labels[1] in sample.labels:
+            np.add.at(atomic_sum, types, sample.labels[labels[1]][real] - predicted)
+            atomic_count += counts
+
+    bias, free = np.zeros((n_types, width)), np.ones(n_types, dtype=bool)
+    for t, value in fixed.items():
+        bias[t], free[t] = value, False
+    if totals:
+        counts = np.array(compositions, dtype=np.float64)
+        bias[free] = np.linalg.lstsq(counts * free, np.array(totals) - counts @ bias, rcond=None)[0][free]
+    seen = free & (atomic_count > 0)
+    bias[seen] = atomic_sum[seen] / atomic_count[seen, None]
+    return bias, bool(totals) or bool(atomic_count.any())

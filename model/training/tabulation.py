@@ -1,0 +1,109 @@
+"""Faster training steps for se_e2_a: its embedding nets run on a few knots, and edges are interpolated.
+
+With g(x) = sum_k phi_k(x) g_k, the moments are sum_k (sum_e X_e phi_k(x_e)) g_k. The inner sum holds no
+weights, and no array has a row of channels for each edge.
+"""
+
+import copy
+import math
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ...runtime.forces import sum_into
+from ..activations import Activation
+from ..descriptors.se_e2_a import SeE2A
+from ..graph import Graph, take
+from ..indexing import count_neighbors
+from ..model import Model
+
+M = TypeVar("M", bound=nn.Module)
+
+PIECES = 123
+STENCIL = 6  # knots around each piece, for Lagrange interpolation of degree 5
+KNOTS = PIECES + STENCIL - 1
+MAX_TYPES = 12  # the work per atom grows with the number of types, and that of the nets does not
+TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-5}  # of the largest |g|; checked as the nets change
+
+
+class TabulatedSeE2A(SeE2A):
+    """Knots are uniform in log(1 + x - z), from the cutoff, where x = z, to the distance `reach`."""
+
+    def __init__(self, exact: SeE2A, reach: float) -> None:
+        self.__dict__.update(exact.__dict__)  # the same parameters, not copies
+        self.reach = reach
+        environment = exact.environment
+        nearest = environment.raw(environment.mean.new_tensor([[reach, 0, 0]]).double())[0, 0]
+        self.spacing = math.log1p(max(float(nearest / environment.std[:, 0].min()), 1e-3)) / PIECES
+        offsets = torch.arange(STENCIL, dtype=torch.float64) - (STENCIL - 1) / 2  # from the middle of a piece
+        self.lagrange = torch.linalg.inv(torch.vander(offsets, increasing=True)).to(environment.mean)
+        self.stencil = torch.arange(STENCIL, device=environment.mean.device)
+
+    def at(self, positions: Tensor) -> Tensor:
+        """[T, T, len(positions), M]: g at positions counted in pieces, by the types of centre and neighbour."""
+        x = self.environment.empty_slot() + torch.expm1(positions.to(self.lagrange) * self.spacing)
+        x = x[:, None, :, None].expand(-1, self.n_types, -1, -1).flatten(0, 1)
+        return self.embedding.through(x, self.net_of[:, : self.n_types].flatten()).unflatten(0, (-1, self.n_types))
+
+    def knots(self) -> Tensor:
+        return self.at(torch.arange(KNOTS) - (STENCIL // 2 - 1))
+
+    def edge_moments(self, X: Tensor, x: Tensor, graph: Graph) -> Tensor:
+        t, u = graph.types[graph.center], graph.types[graph.neighbor]
+        position = torch.log1p(x - self.environment.empty_slot()[t]) / self.spacing
+        piece = position.detach().floor().clamp(0, PIECES - 1)
+        place = position - piece - 0.5
+        weights = self.lagrange[-1]
+        for power in reversed(range(STENCIL - 1)):
+            weights = weights * place + self.lagrange[power]
+
+        n_centers, columns = graph.center_types.shape[0], self.n_types * KNOTS
+        first = (graph.center * self.n_types + u)[:, None] * KNOTS + piece.long()
+        rows = 4 * (first + self.stencil)[:, :, None] + self.stencil[:4]
+        C = sum_into((weights[:, :, None] * X[:, None]).flatten(), rows.flatten(), n_centers * columns * 4)
+        C, table = C.view(n_centers, columns, 4).mT, self.knots().flatten(1, 2)
+        if (groups := graph.groups("fitting")) is None:
+            return C @ table[0]
+        A = take(C, groups.rows).flatten(1, 2) @ take(table, groups.net)
+        return take(A.view(-1, 4, self.n_axes), groups.place)
+
+    @torch.no_grad()
+    def is_accurate(self) -> bool:
+        """Compares with the nets themselves in the middle of every piece."""
+        exact = self.at(torch.arange(PIECES) + 0.5)
+        interpolated = self.knots().unfold(2, STENCIL, 1) @ self.lagrange[0]
+        return bool((interpolated - exact).abs().max() <= TOLERANCE[self.dtype] * exact.abs().max())
+
+    def reaches(self, vec: Tensor) -> bool:
+        return not len(vec) or bool(vec.square().sum(1).min() >= self.reach**2)
+
+
+class _Indexer(nn.Module):
+    def __init__(self, n_pools: int) -> None:
+        super().__init__()
+        self.n_pools = n_pools
+
+    def forward(
+        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
+    ) -> tuple[dict[str, Tensor], str]:
+        return {"neighbor_counts": count_neighbors(center, types[neighbor], n_centers, self.n_pools)}, ""
+
+
+def tabulated(model: Model, shortest_distance: float) -> Model | None:
+    """A view of the model that shares its weights, or None where interpolation does not apply."""
+    exact = model.descriptor
+    if not isinstance(exact, SeE2A) or exact.dtype not in TOLERANCE or exact.n_types > MAX_TYPES:
+        return None
+    if not Activation(exact.config.activation_function).is_smooth:
+        return None
+    view, prepare = _shallow(model), _shallow(model.prepare)
+    view.descriptor, view.prepare = TabulatedSeE2A(exact, 0.9 * shortest_distance), prepare
+    prepare.indexer = _Indexer(len(exact.slots))
+    return view
+
+
+def _shallow(module: M) -> M:
+    view = copy.copy(module)
+    view._modules = dict(module._modules)
+    return view
