@@ -1,5 +1,6 @@
 """`dp train`."""
 
+import ctypes
 import datetime
 import os
 import sys
@@ -7,9 +8,6 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-
-from rich import progress
-from rich.console import Console
 
 from ..model.training.curve import Figures
 from ..model.training.distributed import end_with_launcher, launch
@@ -22,6 +20,9 @@ class Terminal(Observer):
     """A bar on a terminal; in a log file, the rows carry the speed and the time left."""
 
     def __init__(self) -> None:
+        from rich import progress  # importing rich draws from the global random generator
+        from rich.console import Console
+
         console = Console(highlight=False, soft_wrap=True)
         columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
         self._bar = progress.Progress("training", *columns, console=console, disable=not console.is_terminal)
@@ -54,12 +55,21 @@ class Terminal(Observer):
         )
 
 
+def _keep_freed_memory() -> None:
+    """By default glibc hands large blocks back to the kernel, and every step pays to have them zeroed again."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD, at its largest
+        mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
+
+
 def run(arguments: Namespace) -> int:
     if arguments.nproc > 1 and "DPAOT_LAUNCHER" not in os.environ:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             raise ValueError("--nproc starts the ranks itself; leave it out under torchrun")
         return launch([sys.executable, "-m", __package__, *arguments.words], arguments.nproc)
     end_with_launcher()
+    _keep_freed_memory()
 
     options = arguments.model_branch, arguments.use_pretrain_script
     if arguments.restart:

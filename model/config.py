@@ -25,7 +25,7 @@ class ModelConfig(Section):
     type: Literal["standard"] = "standard"
     type_map: list[str] = Field(min_length=1, description="Element names; the position is the type")
     descriptor: SerializeAsAny[DescriptorConfig]
-    fitting_net: SerializeAsAny[HeadConfig] = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    fitting_net: SerializeAsAny[HeadConfig] = Field(default={}, validate_default=True)
     pair_exclude_types: TypePairs = Field([], description="Pairs of types whose edges are deleted")
     atom_exclude_types: list[NonNegativeInt] = Field([], description="Types whose output is zero")
     preset_out_bias: dict[str, list[float | list[float] | None]] | None = Field(

@@ -16,7 +16,7 @@ _STALE_KEYS = ("ntypes", "resuming", "mixed_types", "dim_descrpt", "embedding_wi
 def heads_of(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The config of each head of a checkpoint."""
     parameters = state["_extra_state"]["model_params"]
-    return parameters.get("model_dict") or {"Default": parameters}
+    return dict(sorted((parameters.get("model_dict") or {"Default": parameters}).items()))
 
 
 def from_checkpoint(state: dict[str, Any], head: str | None) -> Model:

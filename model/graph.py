@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from .indexing import count_neighbors, group_by_net, rank_by_distance
+from .layout import Layout
 
 
 class Groups(NamedTuple):
     """See `group_by_net`."""
 
-    rows: Tensor
-    net: Tensor
-    place: Tensor
+    layout: Layout
+    net: Tensor  # of each row
 
 
 class Graph:
@@ -31,18 +31,12 @@ class Graph:
     def __getitem__(self, name: str) -> Tensor:
         return self.inputs[name]
 
+    def layout(self, name: str) -> Layout:
+        return Layout(*(self[f"{name}.{part}"] for part in Layout._fields))
+
     def groups(self, name: str) -> Groups | None:
         """None where one net serves all items."""
-        return Groups(*(self[f"{name}.{part}"] for part in Groups._fields)) if f"{name}.net" in self.inputs else None
-
-    def in_slots(self, values: Tensor, name: str = "slots") -> Tensor:
-        """[E, ...] -> [N, K, ...]. Spare slots hold arbitrary finite values: mask them with `name.filled`."""
-        return take(values, self[f"{name}.edge"])
-
-
-def take(values: Tensor, index: Tensor) -> Tensor:
-    """values[index], whose gradient is a plain index_add: faster than that of indexing, and reproducible."""
-    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
+        return Groups(self.layout(name), self[f"{name}.net"]) if f"{name}.net" in self.inputs else None
 
 
 def pair_table(pairs: list[tuple[int, int]], n_types: int) -> Tensor:

@@ -26,28 +26,35 @@ def rank_by_distance(keys: Tensor, n_keys: int, distance: Tensor) -> Tensor:
     return torch.empty_like(order).index_copy_(0, order, rank_within(keys[order], n_keys))
 
 
+def layout_of(name: str, place: Tensor, n_rows: int, length: int) -> dict[str, Tensor]:
+    """The arrays of a `Layout`, from the place of each item."""
+    item = place.new_zeros([n_rows * length]).index_copy_(0, place, torch.arange(place.size(0), device=place.device))
+    filled = torch.zeros_like(item, dtype=torch.bool).index_fill_(0, place, True)
+    return {
+        name + ".item": item.view(n_rows, length),
+        name + ".filled": filled.view(n_rows, length),
+        name + ".place": place,
+    }
+
+
 def group_by_net(name: str, nets: Tensor, n_nets: int) -> dict[str, Tensor]:
-    """Deals n items into G groups of K that each use one net, so that one batched product serves any number
-    of nets. Gives `name.rows` [G, K] (spare places repeat item 0), `name.net` [G] and `name.place` [n].
-    """
+    """A layout whose rows each use one net, `name.net`, so that one batched product serves any number of nets."""
     counts = torch.bincount(nets, minlength=n_nets)
-    # Long groups waste places, and short ones spend their time fetching weights.
+    # Long rows waste places, and short ones spend their time fetching weights.
     lengths = (counts.max() + torch.arange(32, device=nets.device)) // torch.arange(1, 33, device=nets.device)
     lengths = lengths.clamp(min=1)[:, None]
-    groups = (counts + lengths - 1) // lengths
-    best = int((groups * (lengths + 16)).sum(1).argmin())
+    rows = (counts + lengths - 1) // lengths
+    best = int((rows * (lengths + 16)).sum(1).argmin())
     length = int(lengths[best])
-    net = torch.repeat_interleave(groups[best])
-    place = starts_of(groups[best])[nets] * length + rank_within(nets, n_nets)
-    rows = nets.new_zeros([net.size(0) * length]).index_copy_(0, place, torch.arange(nets.size(0), device=nets.device))
-    return {name + ".rows": rows.view(net.size(0), length), name + ".net": net, name + ".place": place}
+    net = torch.repeat_interleave(rows[best])
+    arrays = layout_of(name, starts_of(rows[best])[nets] * length + rank_within(nets, n_nets), net.size(0), length)
+    arrays[name + ".net"] = net
+    return arrays
 
 
 def slots_by_center(name: str, center: Tensor, n_centers: int) -> dict[str, Tensor]:
-    """The edges of each centre as a dense row: `name.edge` [N, K] (spare places repeat edge 0), and
-    `name.filled` [N, K]. K is the largest number of neighbours.
-    """
+    """A layout with a row for each centre, as long as the largest number of neighbours."""
     counts = torch.bincount(center, minlength=n_centers)
-    column = torch.arange(int(counts.max()) if n_centers > 0 else 0, device=center.device)
-    filled = column < counts[:, None]
-    return {name + ".edge": (starts_of(counts)[:, None] + column) * filled, name + ".filled": filled}
+    length = int(counts.max()) if n_centers > 0 else 0
+    column = torch.arange(center.size(0), device=center.device) - starts_of(counts)[center]
+    return layout_of(name, center * length + column, n_centers, length)

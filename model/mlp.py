@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .activations import Activation
-from .graph import Groups, take
+from .graph import Groups
+from .layout import grouped_product, take
 
 
 def storage_dtype(precision: str) -> torch.dtype:
@@ -55,12 +56,14 @@ class Layer(nn.Module):
     def forward(self, x: Tensor, net: Tensor | None) -> Tensor:
         """[G, K, n_in] through the nets `net` [G]; or [..., n_in] through the only net."""
 
-        def own(parameter: Tensor) -> Tensor:
-            chosen = parameter[0] if net is None else take(parameter, net)
-            return (chosen.unsqueeze(-2) if parameter.dim() == 2 else chosen).to(x.dtype)
+        def own(vectors: Tensor) -> Tensor:
+            return (vectors[0] if net is None else take(vectors, net)[:, None]).to(x.dtype)
 
-        matrix = own(self.matrix)
-        y = (x * matrix if matrix.shape[-2] == 1 else x @ matrix) + own(self.bias)
+        if self.matrix.shape[1] == 1:
+            y = x * own(self.matrix[:, 0])
+        else:
+            y = x @ self.matrix[0].to(x.dtype) if net is None else grouped_product(x, self.matrix, net)
+        y = y + own(self.bias)
         if self.activation is None:
             return y
         y = self.activation(y)
@@ -99,7 +102,7 @@ class MLP(nn.Module):
         if groups is None:
             assert self.n_nets == 1
             return self.through(x, None)
-        return take(self.through(take(x, groups.rows), groups.net).flatten(0, 1), groups.place)
+        return groups.layout.collect(self.through(groups.layout.spread(x), groups.net))
 
     def through(self, x: Tensor, net: Tensor | None) -> Tensor:
         for layer in self.layers:

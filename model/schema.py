@@ -52,8 +52,6 @@ S = TypeVar("S", bound=Section)
 
 def by_type(section: Any, classes: Mapping[str, type[S]], default: str | None = None) -> S:
     """Builds the class that the section's `type` selects."""
-    if isinstance(section, tuple(classes.values())):
-        return section
     if not isinstance(section, dict):
         raise ValueError("must be a section of keys and values")
     name = section.get("type", default)
@@ -76,7 +74,9 @@ def parse(kind: type[S], given: Any, source: str, prefix: str = "") -> S:
                 text = "is required"
             elif error["type"] != "value_error":
                 text = f"{text[0].lower()}{text[1:]}, not {repr(error['input'])[:60]}"
-            faults.setdefault(".".join(filter(None, [prefix, *parts])), text)
+            key = ".".join(filter(None, [prefix, *parts]))
+            if key not in faults or error["type"] == "value_error":  # of a union's branches, ours says most
+                faults[key] = text
         lines = [f"{source}: {key}: {text}" if key else f"{source}: {text}" for key, text in faults.items()]
         raise ValueError("\n".join(lines[:8])) from None
 

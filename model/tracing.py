@@ -10,6 +10,7 @@ from torch import Tensor, fx
 
 SETTINGS = {
     "cpp.dynamic_threads": True,  # or this machine's core count is compiled in
+    "assert_indirect_indexing": False,  # drivers check the types, and all other indices come from `prepare`
     "aot_inductor.precompile_headers": False,  # slower than it saves for one graph
 }
 
@@ -29,7 +30,7 @@ def trace(function: Callable[..., Sequence[Tensor]], example: Sequence[Tensor], 
         return function(*values)
 
     # With duck shapes, sizes that happen to be equal would share one symbol.
-    with shape_config.patch(use_duck_shape=False), warnings.catch_warnings():
+    with shape_config.patch(use_duck_shape=False), warnings.catch_warnings():  # type: ignore[attr-defined]
         warnings.simplefilter("ignore")  # torch's notes to its own developers
         graph = make_fx(pinned, dict(core_aten_decompositions()), "symbolic", _allow_non_fake_inputs=True)(*example)
     graph.graph.eliminate_dead_code()
@@ -57,7 +58,8 @@ def compile_package(program: torch.export.ExportedProgram) -> bytes:
     from torch._inductor import aoti_compile_and_package
 
     package = io.BytesIO()
+    settings = {**SETTINGS, "aot_inductor.metadata": {}}  # torch would fill in its global one
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        aoti_compile_and_package(program, package_path=package, inductor_configs=dict(SETTINGS))
+        aoti_compile_and_package(program, package_path=package, inductor_configs=settings)
     return package.getvalue()

@@ -46,7 +46,8 @@ class FusedBuilder:
 
     def _choose_grid(self, allowed: float) -> None:
         errors: list[float] = []
-        for self._grid in finer_grids(self._form, self._reach):
+        for grid in finer_grids(self._form, self._reach):
+            self._grid = grid
             self._tables = [tabulate(self._form, t, self._grid) for t in range(self._form.n_types)]
             errors.append(self._error(self._select(self._form.width, 0)))
             if errors[-1] <= allowed:

@@ -100,9 +100,10 @@ class DeepmdSystem(System):
             if (stem := next(filter(part.offers, spellings), None)) is None:
                 continue
             rows, atomic = part.open(stem), name.startswith("atomic_") and width > 1
-            if f"atomic_{name}" in layouts and not part.fits(rows, width):  # version 1 named atomic labels so
-                if part.fits(rows, n * width) or part.fits(rows, n_labelled * width):
-                    name, per_atom, atomic = f"atomic_{name}", True, True
+            # Version 1 gave atomic labels the names of global ones; the width tells.
+            per_atom_width = part.fits(rows, n * width) or part.fits(rows, n_labelled * width)
+            if f"atomic_{name}" in layouts and per_atom_width and not part.fits(rows, width):
+                name, per_atom, atomic = f"atomic_{name}", True, True
             short = atomic and "types" not in part.arrays and part.fits(rows, n_labelled * width)
             part.add(name, rows, width * (n_labelled if short else n if per_atom else 1), stem)
 

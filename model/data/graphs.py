@@ -93,9 +93,6 @@ def _dense(coords: Tensor, cells: Tensor, pbc: Tensor, sizes: list[int], cutoff:
 def _load_nv() -> BatchSearch:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # warp prints a banner
-            import warp
-
-            warp.config.quiet = True
             from nvalchemiops.torch.neighbors import neighbor_list
     except Exception as error:
         raise ValueError(f"the nv neighbour method cannot start ({error}); use vesin, or {NV_REMEDY}") from None

@@ -10,22 +10,23 @@ import h5py
 from ...runtime.files import PathLike
 from .deepmd_system import DeepmdSystem
 from .extxyz import is_extxyz
-from .stores import Folder, Group, Store
+from .stores import Folder, Group, OpenFiles, Store
 from .structure_system import Spool, StructureSystem, read_structures
 from .system import Request, System
 
 
-def find_sources(path: PathLike) -> Iterator[Store | Path]:
+def find_sources(path: PathLike, files: OpenFiles) -> Iterator[Store | Path]:
     """The DeePMD-kit systems at or below a path; or failing those, its structure files."""
     name = os.path.expanduser(path)
     file, group = (name, "") if os.path.exists(name) else name.rpartition("#")[::2] if "#" in name else (name, "")
     if not os.path.exists(file):
         raise FileNotFoundError(f"the data path {name} does not exist (relative paths start at {Path.cwd()})")
     if os.path.isdir(file) and not group:
-        found: list[Store | Path] = list(Folder(Path(file)).systems())
-        found = found or sorted(p for p in Path(file).rglob("*") if is_extxyz(p) and p.is_file())
+        found: list[Store | Path] = list(Folder(Path(file), files).systems())
+        if not found:
+            found += sorted(p for p in Path(file).rglob("*") if is_extxyz(p) and p.is_file())
     elif group or h5py.is_hdf5(file):
-        found = list(Group(file, group).systems())
+        found = list(Group(file, group, files).systems())
     else:
         found = [Path(file)]
     if not found:
@@ -34,11 +35,11 @@ def find_sources(path: PathLike) -> Iterator[Store | Path]:
 
 
 def open_systems(paths: Iterable[PathLike], request: Request) -> list[System]:
-    spool = cache(Spool)
-    systems = [
+    spool, files = cache(Spool), OpenFiles()
+    systems: list[System] = [
         StructureSystem(source, request, spool()) if isinstance(source, Path) else DeepmdSystem(source, request)
         for path in paths
-        for source in find_sources(path)
+        for source in find_sources(path, files)
     ]
     if empty := [system.name for system in systems if not system.n_frames]:
         raise ValueError(f"{empty[0]} holds no frames; remove it from the data")
@@ -48,7 +49,7 @@ def open_systems(paths: Iterable[PathLike], request: Request) -> list[System]:
 def elements_in(path: PathLike) -> list[str]:
     """The element names in the data, in the order of their first mention."""
     names: list[str] = []
-    for source in find_sources(path):
+    for source in find_sources(path, OpenFiles()):
         if isinstance(source, Path):
             names += {symbol: 0 for _, structure in read_structures(source) for symbol in structure.symbols}
         elif "type_map.raw" in source.entries():

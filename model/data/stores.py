@@ -5,7 +5,7 @@ Large arrays stay on disk, and few files are open at any time however many syste
 
 import os
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,14 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 IN_MEMORY_BYTES = 16_384  # smaller arrays cost less to hold than to open again
-OPEN_FILES = 48  # of each kind
-
-Version = tuple[int, int]
-
-
-def _version(path: str) -> Version:
-    status = os.stat(path)
-    return status.st_mtime_ns, status.st_size
+OPEN_FILES = 32  # of each kind
 
 
 def read_text(path: Path) -> str:
@@ -29,17 +22,23 @@ def read_text(path: Path) -> str:
     return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
 
-@lru_cache(OPEN_FILES)
-def _mapped(path: str, version: Version) -> NDArray[Any]:
+def _map(path: str) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
-@lru_cache(OPEN_FILES)
-def _hdf5(path: str, version: Version) -> h5py.File:
+def _open_hdf5(path: str) -> h5py.File:
     try:
         return h5py.File(path, "r", locking=False)
     except OSError as error:
         raise ValueError(f"{path} is not a readable HDF5 file ({error})") from None
+
+
+class OpenFiles:
+    """The most recently used files of a data set. They close with the last system that refers to them."""
+
+    def __init__(self) -> None:
+        self.mapped = lru_cache(OPEN_FILES)(_map)
+        self.hdf5 = lru_cache(OPEN_FILES)(_open_hdf5)
 
 
 class Rows(Protocol):
@@ -80,8 +79,8 @@ class Store(Protocol):
 
 
 class Folder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, files: OpenFiles) -> None:
+        self.path, self._files = path, files
 
     def __str__(self) -> str:
         return str(self.path)
@@ -90,7 +89,7 @@ class Folder:
         return set(os.listdir(self.path)) if self.path.is_dir() else set()
 
     def child(self, name: str) -> "Folder":
-        return Folder(self.path / name)
+        return Folder(self.path / name, self._files)
 
     def words(self, name: str) -> list[str]:
         return [word for line in read_text(self.path / name).splitlines() for word in line.partition("#")[0].split()]
@@ -100,8 +99,8 @@ class Folder:
         try:
             if name.endswith(".raw"):
                 return np.loadtxt(read_text(Path(path)).splitlines(), ndmin=2)
-            version = _version(path)
-            return np.load(path) if version[1] <= IN_MEMORY_BYTES else _Reopened(lambda: _mapped(path, version))
+            small = os.path.getsize(path) <= IN_MEMORY_BYTES
+            return np.load(path) if small else _Reopened(partial(self._files.mapped, path))
         except (ValueError, EOFError) as error:
             cause = "it is not an array of numbers" if "pickle" in str(error) else error
             raise ValueError(f"{self.path / name} cannot be read: {cause}") from None
@@ -112,20 +111,20 @@ class Folder:
             real = os.path.realpath(parent)
             folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("set."))
             if "type.raw" in files and real not in seen:
-                yield Folder(Path(parent))
+                yield Folder(Path(parent), self._files)
             seen.add(real)
 
 
 class Group:
-    def __init__(self, path: str, group: str) -> None:
+    def __init__(self, path: str, group: str, files: OpenFiles) -> None:
         self._shown, self._path, self._group = path, os.path.abspath(path), "/" + group.strip("/")
-        self._version = _version(self._path)
+        self._files = files
 
     def __str__(self) -> str:
         return f"{self._shown}#{self._group}"
 
     def _node(self, name: str = "") -> Any:
-        node = _hdf5(self._path, self._version).get(f"{self._group.rstrip('/')}/{name}")
+        node = self._files.hdf5(self._path).get(f"{self._group.rstrip('/')}/{name}")
         if node is None:
             raise ValueError(f"{self._shown} has no group {self._group}")
         return node
@@ -135,7 +134,7 @@ class Group:
         return set(node) if isinstance(node, h5py.Group) else set()
 
     def child(self, name: str) -> "Group":
-        return Group(self._shown, f"{self._group}/{name}")
+        return Group(self._shown, f"{self._group}/{name}", self._files)
 
     def words(self, name: str) -> list[str]:
         values = np.ravel(self._node(name)[()]).tolist()

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from ..activations import ActivationName
 from ..environment import Environment
 from ..foreign import ForeignState
-from ..graph import Graph, pair_table, take
+from ..graph import Graph, pair_table
 from ..indexing import count_neighbors, group_by_net, slots_by_center
+from ..layout import take
 from ..mlp import MLP, random_source, storage_dtype
 from .base import AutoSel, Descriptor, DescriptorConfig, NeighborCounts, auto_sel, renumber_pairs
 
@@ -109,8 +110,8 @@ class SeE2A(Descriptor):
 
     def edge_moments(self, X: Tensor, x: Tensor, graph: Graph) -> Tensor:
         """[N, 4, M]: the sum of X (x) g(x) over the edges of each centre."""
-        G = self.embedding(x, graph.groups("embedding"))
-        return (graph.in_slots(X) * graph["slots.filled"][..., None]).mT @ graph.in_slots(G)
+        slots = graph.layout("slots")
+        return slots.spread(X).mT @ slots.spread(self.embedding(x, graph.groups("embedding")))
 
     def empty_slots(self) -> Tensor:
         """[T, U, M]: the first row of P, the term of one empty slot. Its other rows are zero."""

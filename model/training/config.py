@@ -118,9 +118,9 @@ class Input(Section):
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"loss_dict": (None,), "nvnmd": (None,)}
 
     model: ModelConfig
-    learning_rate: SerializeAsAny[Schedule] = Field(default={}, validate_default=True)  # type: ignore[assignment]
-    loss: SerializeAsAny[LossConfig] = Field(default={}, validate_default=True)  # type: ignore[assignment]
-    optimizer: SerializeAsAny[OptimizerConfig] = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    learning_rate: SerializeAsAny[Schedule] = Field(default={}, validate_default=True)
+    loss: SerializeAsAny[LossConfig] = Field(default={}, validate_default=True)
+    optimizer: SerializeAsAny[OptimizerConfig] = Field(default={}, validate_default=True)
     training: TrainingConfig
     validating: dict[str, Any] | None = Field(None, description="Accepted, with no effect")
 
@@ -182,10 +182,10 @@ def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Takes only true and false for booleans: to YAML 1.1, nobelium is one too."""
+    """Unlike YAML 1.1, it takes 1e6 for a number, and nobelium for no boolean."""
 
     def construct_boolean(self, node: yaml.ScalarNode) -> bool | str:
-        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+        return node.value.lower() == "true" if node.value.lower() in ("true", "false") else node.value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         own = [(key.value, str(value.value)) for key, value in node.value if isinstance(key.value, str)]
@@ -194,3 +194,6 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_boolean)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)

@@ -16,7 +16,7 @@ Figures = dict[str, float]  # by column; a label that the batch lacks has no ent
 
 
 def figures_of(terms: list[Term], sums: list[list[float]], counts: list[float], progress: float) -> Figures:
-    present = [(term, *row, count) for term, row, count in zip(terms, sums, counts, strict=True) if count]
+    present = [(term, row[0], row[1], count) for term, row, count in zip(terms, sums, counts, strict=True) if count]
     found = {term.column: term.figure(shown, count) for term, _, shown, count in present}
     if present:
         found["rmse"] = math.sqrt(sum(term.prefactor(progress) * loss / count for term, loss, _, count in present))

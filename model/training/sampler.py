@@ -57,7 +57,7 @@ class Dataset:
         return [self.systems[s].sample(k) for s, k in draw]
 
     def every_sample(self) -> Iterator[Sample]:
-        return (system.sample(k) for system, frames in zip(self.systems, self.frames, strict=True) for k in frames)
+        return (system.sample(int(k)) for system, frames in zip(self.systems, self.frames, strict=True) for k in frames)
 
     def labelled(self, labels: Sequence[str]) -> list[tuple[int, NDArray[np.int64]]]:
         """The systems that can be drawn and have frames with all these labels, and those frames."""
@@ -82,7 +82,8 @@ class Dataset:
             usable[self.frames[s]] = True
             for label in labels:
                 preferred |= system.has[label]
-            groups, seen = system.compositions(), set()
+            groups = system.compositions()
+            seen: set[int] = set()
             for rank, g in enumerate(random.permutation(len(groups))):
                 frames = random.permutation(groups[g][usable[groups[g]]])
                 elements = set(system.types(int(frames[0])).tolist()) if len(frames) else set()

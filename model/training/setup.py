@@ -58,7 +58,8 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     labels = {*chain(*(term.labels for term in terms)), *settings.loss.weight_labels, *bias_labels(output)}
     request = Request.of(config, sorted(labels))
     data = _open(training.training_data, "training_data", request, terms, say)
-    validation = training.validation_data and _open(training.validation_data, "validation_data", request, terms, say)
+    held_out = training.validation_data
+    validation = _open(held_out, "validation_data", request, terms, say) if held_out else None
     if isinstance(settings.loss, EnergyLoss):
         for key in settings.loss.half_set():
             _warn(f"the loss term {key} is off, because one of start_pref_{key} and limit_pref_{key} is 0")

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from ...runtime.forces import sum_into
 from ..activations import Activation
 from ..descriptors.se_e2_a import SeE2A
-from ..graph import Graph, take
+from ..graph import Graph
 from ..indexing import count_neighbors
+from ..layout import take
 from ..model import Model
 
 M = TypeVar("M", bound=nn.Module)
@@ -65,8 +66,8 @@ class TabulatedSeE2A(SeE2A):
         C, table = C.view(n_centers, columns, 4).mT, self.knots().flatten(1, 2)
         if (groups := graph.groups("fitting")) is None:
             return C @ table[0]
-        A = take(C, groups.rows).flatten(1, 2) @ take(table, groups.net)
-        return take(A.view(-1, 4, self.n_axes), groups.place)
+        A = groups.layout.spread(C).flatten(1, 2) @ take(table, groups.net)
+        return groups.layout.collect(A.view(*groups.layout.item.shape, 4, self.n_axes))
 
     @torch.no_grad()
     def is_accurate(self) -> bool:

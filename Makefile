@@ -1,0 +1,61 @@
+# Every target installs what it needs, into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+DEEPMD_VENV ?= .venv-deepmd
+JOBS ?= 2
+COMPILER := $(firstword $(CXX))
+BIN := $(abspath $(VENV))/bin
+PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
+export PATH := $(BIN):$(PATH)
+
+.PHONY: install demo test-fast test test-full lint docs bench tools
+
+install: $(VENV)/installed
+
+demo: install
+	$(BIN)/python examples/demo/demo.py build/demo
+
+test-fast: install
+	$(PYTEST) -m "not full and not compiles and not slow"
+
+test: install
+	$(PYTEST) -m "not full"
+
+test-full: install
+	$(PYTEST)
+
+# mypy and import-linter go by folder names, so they get the tree as it is installed.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/tree && mkdir -p build/tree/dpaot
+	cp -r cli export lammps_interface model runtime build/tree/dpaot
+	cd build/tree && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p dpaot
+	PYTHONPATH=build/tree $(BIN)/lint-imports --no-cache
+
+docs: install
+	$(BIN)/python docs/generate_input.py
+
+bench: install $(DEEPMD_VENV)/installed
+	DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) $(BIN)/pytest bench --benchmark-columns=min,median,rounds $(ARGS)
+
+tools:
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11))" 2>/dev/null || \
+	    { echo "missing: Python 3.11 or newer. Install it, or name it: make PYTHON=python3.12"; exit 1; }
+	@$(PYTHON) -c "import ensurepip" 2>/dev/null || { echo "missing: Python's venv module (Debian: python3-venv)"; exit 1; }
+	@$(PYTHON) -c "import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path('include') + '/Python.h'))" || \
+	    { echo "missing: Python's headers (Debian: python3-dev)"; exit 1; }
+	@command -v $(COMPILER) >/dev/null || { echo "missing: the C++ compiler $(COMPILER) (Debian: g++)"; exit 1; }
+
+$(VENV)/installed: pyproject.toml setup.py constraints.txt $(wildcard runtime/engine/*.*) runtime/libdpaot.so | tools
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -c constraints.txt -e ".[all]"
+	touch $@
+
+# Built by the install above; named here so that a missing library repeats it.
+runtime/libdpaot.so:
+
+$(DEEPMD_VENV)/installed: bench/deepmd-requirements.txt | tools
+	test -x $(DEEPMD_VENV)/bin/pip || $(PYTHON) -m venv $(DEEPMD_VENV)
+	$(DEEPMD_VENV)/bin/pip install -q -r $<
+	touch $@

@@ -1,0 +1,139 @@
+"""Runs either program on one core, and reads its times and its memory."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+WATER_MODEL = ROOT / "bench" / "models" / "water_trained.pt"
+DATA = Path(os.environ.get("DPAOT_BENCH_DATA", ROOT.parent / "shared" / "data"))
+ONE_THREAD = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "DP_INTRA_OP_PARALLELISM_THREADS", "DP_INTER_OP_PARALLELISM_THREADS"), "1"),
+    "NUM_WORKERS": "0",
+}
+# For timings, on both sides: they spare DeePMD-kit up to half its time in page faults.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+# A child starts with the peak memory of its parent, so a small process stands in between.
+MEASURE = (
+    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]);"
+    "print('\\npeak kB', resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+)
+
+
+def data(relative):
+    if not (DATA / relative).exists():
+        pytest.skip(f"needs {DATA / relative}; set DPAOT_BENCH_DATA")
+    return DATA / relative
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    bin: Path
+
+    def start(self, words, folder, timed):
+        environment = {key: value for key, value in os.environ.items() if key not in KEEP_MEMORY}
+        environment |= ONE_THREAD | (KEEP_MEMORY if timed else {}) | {"PATH": f"{self.bin}:{os.environ['PATH']}"}
+        with open(folder / "output.log", "w") as log:
+            command = [sys.executable, "-S", "-c", MEASURE, *map(str, words)]
+            return subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=log, stderr=log, stdin=subprocess.DEVNULL
+            )
+
+    def run(self, *words, folder, timed=False):
+        """Returns the output."""
+        return finished(self.start(words, folder, timed), folder)
+
+
+def finished(process, folder):
+    status = process.wait()
+    output = (folder / "output.log").read_text()
+    assert status == 0, output[-3000:]
+    return output
+
+
+OURS = Side("dpaot", Path(sys.executable).parent)
+
+
+def deepmd():
+    folder = Path(os.environ.get("DEEPMD_VENV", ROOT / ".venv-deepmd")) / "bin"
+    if not (folder / "dp").exists():
+        pytest.skip("needs DeePMD-kit; `make bench` installs it")
+    return Side("DeePMD-kit", folder)
+
+
+def peak_megabytes(output):
+    return int(re.findall(r"peak kB (\d+)", output)[-1]) / 1024
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    microseconds: float  # per atom and step
+    megabytes: float
+    atoms: int
+    thermo: np.ndarray  # step, potential energy, total energy
+
+
+def water_dynamics(side, model, folder, steps, copies=(2, 2, 2), timed=True):
+    """NVE at 330 K. The time is LAMMPS's own, for the steps after a warm-up."""
+    (folder / "in.water").write_text(f"""
+units metal
+atom_style atomic
+atom_modify map yes
+neighbor 2.0 bin
+neigh_modify every 10 delay 0 check no
+read_data {data("water/water.lmp")}
+replicate {" ".join(map(str, copies))}
+mass 1 16
+mass 2 2
+pair_style deepmd {model}
+pair_coeff * * O H
+velocity all create 330.0 23456789
+fix 1 all nve
+timestep 0.0005
+thermo_style custom step pe etotal
+thermo_modify format float %.10f
+thermo 100
+run 4
+run {steps}
+""")
+    output = side.run("lmp", "-in", "in.water", "-log", "none", folder=folder, timed=timed)
+    seconds, atoms = re.findall(r"Loop time of (\S+) on 1 procs for \d+ steps with (\d+) atoms", output)[-1]
+    thermo = np.array(re.findall(r"^ *(\d+) +(-?\d+\.\d+) +(-?\d+\.\d+) *$", output, re.MULTILINE), dtype=float)
+    return Dynamics(1e6 * float(seconds) / steps / int(atoms), peak_megabytes(output), int(atoms), thermo)
+
+
+def example_input(name, folder, precision="float32", learning_rate=(), **training):
+    """Writes one of DeePMD-kit's example inputs as input.json."""
+    document = json.loads(data(f"inputs/{name}.json").read_text().replace('"../', f'"{DATA}/'))
+    for part in ("descriptor", "fitting_net"):
+        document["model"][part]["precision"] = precision
+    document["training"].pop("stat_file", None)
+    document["training"] |= training
+    document["learning_rate"] |= dict(learning_rate)
+    (folder / "input.json").write_text(json.dumps(document))
+    return document
+
+
+def training_rows(side, folder, timed=True):
+    """Trains input.json. Returns, for each row of the learning curve, the time it appeared; and the peak memory."""
+    path = folder / "lcurve.out"
+    path.unlink(missing_ok=True)
+    start, times = time.monotonic(), {}
+    process = side.start(["dp", "--pt", "train", "input.json"], folder, timed)
+    running = True
+    while running:
+        time.sleep(0.01)
+        running = process.poll() is None
+        for line in path.read_text().split("\n")[:-1] if path.exists() else ():
+            if not line.startswith("#"):
+                times.setdefault(int(line.split()[0]), time.monotonic() - start)
+    return times, peak_megabytes(finished(process, folder))

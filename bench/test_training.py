@@ -1,0 +1,54 @@
+"""Training on one core."""
+
+import re
+
+import numpy as np
+from harness import OURS, WATER_MODEL, data, deepmd, example_input, training_rows, water_dynamics
+
+
+def test_step_of_se_e2_a(tmp_path, rounds, report):
+    sides = OURS, deepmd()
+    example_input("se_e2_a", tmp_path, numb_steps=150, disp_freq=50)
+
+    def step(side):
+        times, _ = training_rows(side, tmp_path)
+        return (times[150] - times[50]) / 100
+
+    ours, theirs = rounds(2, *(lambda side=side: step(side) for side in sides))
+    memory = [training_rows(side, tmp_path, timed=False)[1] for side in sides]
+    report("ms per step, dpaot and DeePMD-kit", [round(1e3 * ours, 1), round(1e3 * theirs, 1)])
+    report("times as fast (target 4)", theirs / ours)
+    report("peak MB, dpaot and DeePMD-kit", [round(value) for value in memory])
+    report("share of the memory (target 0.5)", memory[0] / memory[1])
+
+
+def test_start_with_5000_systems(tmp_path, rounds, report):
+    """Each system is one frame of water, 192 atoms. The process may open 256 files."""
+    source = data("water/data_0")
+    arrays = {name: np.load(source / "set.000" / name) for name in ("coord.npy", "box.npy", "energy.npy", "force.npy")}
+    for k in range(5000):
+        (folder := tmp_path / "systems" / str(k) / "set.000").mkdir(parents=True)
+        for name in ("type.raw", "type_map.raw"):
+            (folder.parent / name).write_bytes((source / name).read_bytes())
+        for name, array in arrays.items():
+            np.save(folder / name, array[[k % len(array)]])
+    example_input("se_e2_a", tmp_path, numb_steps=1, training_data={"systems": "systems", "batch_size": 1})
+    limited = "ulimit -n 256 && TIMEFORMAT='took %R' && time dp train input.json"
+    (seconds,) = rounds(
+        2, lambda: float(re.findall(r"took (\S+)", OURS.run("bash", "-c", limited, folder=tmp_path))[0])
+    )
+    report("seconds to the end of step 1 (target 15)", seconds)
+
+
+def test_accuracy_and_energy_conservation(tmp_path, rounds, report):
+    """The run that gave models/water_trained.pt in DeePMD-kit, and then 10,000 NVE steps."""
+    schedule = {"start_lr": 2e-3, "stop_lr": 1e-5, "decay_steps": 100}
+    example_input("se_e2_a", tmp_path, learning_rate=schedule, numb_steps=10_000)
+    rounds(1, lambda: training_rows(OURS, tmp_path, timed=False)[0][10_000])
+    for name, model in (("dpaot", "model.ckpt.pt"), ("DeePMD-kit", WATER_MODEL)):
+        output = OURS.run("dp", "test", "-m", model, "-s", data("water/data_3"), folder=tmp_path)
+        for label in ("Force  RMSE", "Energy RMSE/Natoms"):
+            report(f"{label}, trained by {name}", float(re.findall(rf"{label} *: (\S+)", output)[-1]))
+    OURS.run("dp-export", "model.ckpt.pt", "--programs", "fused", folder=tmp_path)
+    run = water_dynamics(OURS, "model.dpaot", tmp_path, 10_000, copies=(1, 1, 1))
+    report("range of the total energy, meV/atom (target 0.1)", float(1e3 * np.ptp(run.thermo[:, 2]) / run.atoms))

@@ -1,0 +1,75 @@
+"""From nothing to molecular dynamics: python demo.py FOLDER
+
+Labels Cu-Ag alloys with ASE's EMT potential, trains a model on them, exports it, and runs it in LAMMPS.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import ase.io
+import numpy as np
+from ase import Atoms
+from ase.build import bulk
+from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
+
+
+def alloys(count: int, seed: int) -> Iterator[Atoms]:
+    """Strained and shaken fcc cells of 32 atoms, of any composition."""
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        silver = random.random(32) < random.random()
+        atoms = bulk("Cu", "fcc", a=3.6 + 0.47 * silver.mean(), cubic=True).repeat(2)
+        atoms.symbols[silver] = "Ag"
+        strain = np.eye(3) * random.uniform(0.97, 1.04) + random.normal(0, 0.01, (3, 3))
+        atoms.set_cell(atoms.cell @ strain, scale_atoms=True)
+        atoms.positions += random.normal(0, random.uniform(0.03, 0.16), (32, 3))
+        atoms.calc = EMT()
+        labels = {"energy": atoms.get_potential_energy(), "forces": atoms.get_forces(), "stress": atoms.get_stress()}
+        atoms.calc = SinglePointCalculator(atoms, **labels)
+        yield atoms
+
+
+def run(command: str, folder: Path, capture: bool = False) -> str:
+    print(f"\n$ {command}", flush=True)
+    program, *arguments = command.split()
+    beside_python = shutil.which(program, path=Path(sys.executable).parent)
+    stdout = subprocess.PIPE if capture else None
+    done = subprocess.run([beside_python or program, *arguments], cwd=folder, text=True, stdout=stdout)
+    if done.returncode:
+        sys.exit(f"{done.stdout or ''}the demo stopped at: {command}")
+    return done.stdout
+
+
+def main(folder: Path) -> None:
+    start = time.monotonic()
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("input.json", "in.lammps"):
+        (folder / name).write_bytes(Path(__file__).with_name(name).read_bytes())
+    print(f"labelling 340 Cu-Ag frames with EMT, in {folder}", flush=True)
+    ase.io.write(folder / "train.xyz", list(alloys(300, seed=0)))
+    ase.io.write(folder / "test.xyz", list(alloys(40, seed=1)))
+
+    run("dp train input.json", folder)
+    run("dp-export model.ckpt.pt", folder)
+    errors = run("dp test -m model.dpaot -s test.xyz", folder, capture=True)
+    log = run("dp lmp -in in.lammps", folder, capture=True)
+
+    energy, force = (
+        float(re.findall(rf"{name} *: (\S+)", errors)[-1]) for name in ("Energy RMSE/Natoms", "Force  RMSE")
+    )
+    seconds, steps, atoms = map(float, re.findall(r"Loop time of (\S+) .* for (\d+) steps with (\d+) atoms", log)[-1])
+    totals = np.array(re.findall(r"^ +\d+ +\S+ +-?\d\S* +(-?\d\S*) *$", log, re.MULTILINE), dtype=float)
+    print(f"\nerrors on held-out frames: {1e3 * energy:.1f} meV/atom, {1e3 * force:.0f} meV/A (RMSE)")
+    print(f"LAMMPS: {atoms:.0f} atoms, {steps:.0f} steps, {1e6 * seconds / steps / atoms:.2f} us per atom and step")
+    print(f"total energy steady to {1e3 * np.ptp(totals) / atoms:.3f} meV/atom")
+    print(f"the demo took {time.monotonic() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "demo"))

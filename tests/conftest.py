@@ -1,0 +1,57 @@
+import functools
+import os
+
+import pytest
+import torch
+from filelock import FileLock
+from support import model_file, quietly
+
+from dpaot.export import export
+from dpaot.model import load
+from dpaot.runtime import Runtime
+
+
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """A folder that all workers of this run share."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(common):
+    os.environ["DPAOT_CACHE"] = str(common / "cache")  # so that building on first use is tested, too
+    os.environ.pop("DPAOT_DEBUG", None)
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def artefact(common):
+    """artefact(case, kind, precision): each is exported once, however many tests and workers ask."""
+
+    def exported(case, kind, precision=None):
+        path = common / f"{case}-{kind}-{precision}.dpaot"
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                export(model_file(case), path, programs=[kind], precision=precision)
+        return path
+
+    return exported
+
+
+@pytest.fixture(scope="session")
+def runtime(artefact):
+    @functools.cache
+    def opened(case, backend, precision=None):
+        source = load(model_file(case)) if backend == "eager" else artefact(case, backend, precision)
+        result = quietly(Runtime, source, threads=1)
+        assert result.backend == backend
+        return result
+
+    return opened
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

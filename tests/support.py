@@ -1,0 +1,132 @@
+"""What the tests share: reference cases, small models and data sets, and ways to run commands."""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dpaot.cli import main
+from dpaot.model import Model
+from dpaot.model.config import ModelConfig
+from dpaot.model.schema import parse
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+SHARED = ROOT.parent / "shared"
+BIN = Path(sys.executable).parent
+FRAMES = ("cubic", "triclinic", "small_cell", "cluster", "unwrapped", "isolated")
+OUTPUTS = ("energy", "forces", "virial", "atom_energy", "atom_virial", "atom_tensor")
+
+
+def shared(relative):
+    path = SHARED / relative
+    if not path.exists():
+        if os.environ.get("CI"):
+            pytest.fail(f"{path} is missing, and CI may not skip")
+        pytest.skip(f"needs {path}")
+    return path
+
+
+def case_folder(case):
+    name = case.removesuffix(".pth")
+    return FIXTURES / name if (FIXTURES / name).exists() else shared(f"reference/{name}")
+
+
+def model_file(case):
+    return FIXTURES / "containers" / case if case.endswith(".pth") else case_folder(case) / "model.pt"
+
+
+def reference_frame(case, frame):
+    """The arguments of `evaluate`, and DeePMD-kit's results."""
+    with np.load(case_folder(case) / "expected.npz") as file:
+        entries = {key.partition(".")[2]: file[key] for key in file if key.startswith(f"{frame}.")}
+    expected = {name: entries.pop(name) for name in OUTPUTS if name in entries}
+    assert expected
+    return entries, expected
+
+
+def new_model(descriptor=(), fitting_net=(), capped=False, **model):
+    """A narrow se_e2_a model with statistics and offsets that are not trivial."""
+    type_map = model.pop("type_map", ["O", "H"])
+    section = {
+        "type_map": type_map,
+        "descriptor": {"type": "se_e2_a", "sel": [20] * len(type_map), "rcut": 4.0, "neuron": [4, 8], "seed": 1},
+        "fitting_net": {"neuron": [8, 8], "seed": 2, **dict(fitting_net)},
+        **model,
+    }
+    section["descriptor"] |= dict(descriptor)
+    built = Model(parse(ModelConfig, section, "test"), capped)
+    for t in range(len(type_map)):
+        built.descriptor.environment.mean[t, 0] = 0.03 + 0.01 * t
+        built.descriptor.environment.std[t] = 0.06 + 0.01 * t
+        built.descriptor.environment.std[t, 0] = 0.11
+        built.head.out_bias[t] = -1.5 - t
+    return built
+
+
+def random_frame(seed, n=20, n_types=2, side=6.5, closest=0.9):
+    """(coords, types, box) in a skewed cell."""
+    random = np.random.default_rng(seed)
+    box = side * (np.eye(3) + np.tril(random.uniform(-0.2, 0.2, (3, 3)), -1))
+    fractions = np.zeros((0, 3))
+    while len(fractions) < n:
+        trial = random.random(3)
+        if (np.linalg.norm(((fractions - trial + 0.5) % 1 - 0.5) @ box, axis=1) > closest).all():
+            fractions = np.vstack([fractions, trial])
+    return fractions @ box, random.permutation(np.arange(n) % n_types), box
+
+
+def quietly(function, *arguments, **keywords):
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return function(*arguments, **keywords)
+
+
+def rewrite_zip(source, target, change):
+    """Copies a zip, passing each member through change(name, bytes)."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name)))
+    return target
+
+
+def with_manifest(source, target, edit):
+    def change(name, data):
+        if name != "manifest.json":
+            return data
+        manifest = json.loads(data)
+        edit(manifest)
+        return json.dumps(manifest)
+
+    return rewrite_zip(source, target, change)
+
+
+def command(*words):
+    """Runs `dp` or `dp-export` in this process, and returns the exit status."""
+    program, *arguments = map(str, words)
+    with pytest.raises(SystemExit) as ended:
+        {"dp": main.dp, "dp-export": main.dp_export}[program](arguments)
+    return ended.value.code
+
+
+def environment(**changes):
+    return {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "OMP_NUM_THREADS": "1", **changes}
+
+
+def spawn(*words, cwd=None, timeout=600, **variables):
+    """Runs a command in a process of its own. Its two streams are joined in `stdout`."""
+    return subprocess.run(
+        [str(word) for word in words],
+        cwd=cwd,
+        env=environment(**variables),
+        timeout=timeout,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )

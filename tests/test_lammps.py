@@ -1,0 +1,165 @@
+"""`pair_style deepmd` in real LAMMPS, under real MPI."""
+
+import numpy as np
+import pytest
+from cases import TOLERANCE, rows
+from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
+from support import FRAMES, model_file, random_frame, reference_frame, with_manifest
+
+pytestmark = pytest.mark.slow
+FRAME = random_frame(0, n=30, side=8)
+on_ranks = pytest.mark.parametrize("ranks", [1, 2])
+
+
+@pytest.fixture
+def fused(artefact):
+    return artefact("se_e2_a", "fused")
+
+
+@pytest.fixture
+def expected(runtime):
+    return runtime("se_e2_a", "fused").evaluate(*FRAME, atomic=True)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, pytest.param(4, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.parameters and not case.tensor, eager=False))
+def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
+    elements = runtime(case.name, backend).type_map
+    script, rotations = [], {}
+    for frame in FRAMES:
+        inputs, _ = reference_frame(case.name, frame)
+        lines, rotations[frame] = setup_lines(inputs["coords"], inputs["types"], inputs.get("box"), len(elements))
+        pair = [f"pair_style deepmd {artefact(case.name, backend)}", f"pair_coeff * * {' '.join(elements)}"]
+        script += ["clear", *lines, *pair, *measure_lines(frame)]
+    done = lammps(tmp_path, script, ranks)
+    assert done.returncode == 0, done.stdout
+    assert f"runs as {backend}" in done.stdout
+    for frame in FRAMES:
+        inputs, wanted = reference_frame(case.name, frame)
+        if case.message_passing:
+            del wanted["atom_virial"]
+        found = read_results(tmp_path, frame, rotations[frame])
+        for name, value in wanted.items():
+            atoms = len(inputs["types"]) if backend == "fused" and name in ("energy", "virial") else 1
+            tolerance = atoms * TOLERANCE[backend]
+            np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance, err_msg=f"{frame} {name}")
+
+
+@on_ranks
+def test_plain_lmp_finds_the_plugin_from_a_cold_cache(fused, expected, tmp_path, ranks):
+    pair = [f"pair_style deepmd {fused}", "pair_coeff * *"]
+    found = single_point(tmp_path, FRAME, pair, ranks=ranks, program=["lmp"], DPAOT_CACHE=str(tmp_path / "cache"))
+    np.testing.assert_allclose(found["forces"], expected.forces, atol=1e-11)
+
+
+@pytest.mark.parametrize("backend", ["fused", pytest.param("aoti", marks=pytest.mark.compiles)])
+def test_no_python_in_the_process(artefact, tmp_path, backend):
+    pair = [f"pair_style deepmd {artefact('se_e2_a', backend)}", "pair_coeff * *"]
+    single_point(tmp_path, FRAME, [*pair, 'shell "cat /proc/$PPID/maps > maps"'])
+    libraries = {line.rpartition("/")[2] for line in (tmp_path / "maps").read_text().splitlines()}
+    assert "libdpaot.so" in libraries
+    assert not any("python" in name for name in libraries)
+    assert ("libtorch_cpu.so" in libraries) == (backend == "aoti")
+
+
+@pytest.mark.parametrize("backend", ["fused", pytest.param("aoti", marks=pytest.mark.compiles)])
+@on_ranks
+def test_names_may_repeat_reorder_and_hide(artefact, runtime, tmp_path, backend, ranks):
+    coords, _, box = FRAME
+    types = np.arange(30) % 4
+    pair = [f"pair_style deepmd {artefact('se_e2_a', backend)}", "pair_coeff * * H NULL O H"]
+    found = single_point(tmp_path, (coords, types, box), pair, n_types=4, ranks=ranks)
+    wanted = runtime("se_e2_a", backend).evaluate(coords, np.array([1, -1, 0, 1])[types], box, atomic=True)
+    for name in ("energy", "forces", "atom_energy", "virial"):
+        np.testing.assert_allclose(found[name], getattr(wanted, name), atol=1e-10)
+
+
+def test_real_units(fused, expected, tmp_path):
+    found = single_point(tmp_path, FRAME, [f"pair_style deepmd {fused}", "pair_coeff * * O H"], units="real")
+    for name in ("energy", "forces", "virial"):
+        np.testing.assert_allclose(found[name], 23.06055 * getattr(expected, name), rtol=1e-6, atol=1e-9)
+
+
+def test_constant_parameters(artefact, runtime, tmp_path):
+    case = "se_e2_a_fparam_aparam"
+    pair = [f"pair_style deepmd {artefact(case, 'fused')} aparam 1 0 -1 fparam 0.5 2", "pair_coeff * *"]
+    wanted = runtime(case, "fused").evaluate(*FRAME, fparam=[0.5, 2], aparam=[1, 0, -1])
+    np.testing.assert_allclose(single_point(tmp_path, FRAME, pair, ranks=2)["forces"], wanted.forces, atol=1e-11)
+
+
+def test_dynamics_conserve_energy_on_any_number_of_ranks(fused, tmp_path):
+    lines = [*setup_lines(*FRAME, 2)[0], f"pair_style hybrid/overlay deepmd {fused} soft 1.8"]
+    lines += ["pair_coeff * * deepmd O H", "pair_coeff * * soft 4"]  # this model alone lets atoms collapse
+    lines += ["velocity all create 300 1 loop geom", "fix 1 all nve", "timestep 0.0002"]
+    lines += ['fix 2 all print 50 "$(pe:%.14g) $(etotal:%.14g)" file energies screen no', "run 500"]
+    tables = []
+    for ranks in (1, 2):
+        assert lammps(tmp_path, lines, ranks, OMP_NUM_THREADS=str(3 - ranks)).returncode == 0
+        tables.append(np.loadtxt(tmp_path / "energies"))
+    potential, total = tables[0].T
+    assert np.ptp(total) < 1e-3 * np.ptp(potential)
+    np.testing.assert_allclose(tables[1], tables[0], rtol=0, atol=1e-8)
+
+
+@on_ranks
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["pair_style deepmd {fused}", "pair_coeff * * O Xe"], "unknown element Xe"),
+        (["pair_style deepmd {fused}", "pair_coeff 1 1 O H"], "must start with * *"),
+        (["pair_style deepmd {fused}", "pair_coeff * *", "pair_style deepmd {fused}"], "needs pair_coeff"),
+        (["pair_style deepmd"], "needs a model file"),
+        (["pair_style deepmd absent.dpaot"], "cannot read absent.dpaot"),
+        (["pair_style deepmd damaged"], "damaged is damaged"),
+        (["pair_style deepmd in.lmp"], "in.lmp is not a dpaot artefact"),
+        (["pair_style deepmd {checkpoint}"], "Convert it with: dp-export"),
+        (["pair_style deepmd {fused} backend aoti"], "it has no aoti program"),
+        (["pair_style deepmd {fused} fparam 1"], "takes 0 fparam values"),
+        (["pair_style deepmd {fused} charge_spin 0 1"], "charge_spin is not implemented"),
+        (["create_atoms 1 single 1 1 1", "create_atoms 2 single 1 1 1", "{pair}", "{coeff}"], "are coincident"),
+        (
+            ["{pair}", "{coeff}", "fix n all nve", "run 1", "variable v atom 1e300*(id==3)*1e300", "set atom 3 vx v_v"],
+            "not finite",
+        ),
+    ],
+)
+def test_faults_stop_all_ranks_with_a_message(fused, tmp_path, ranks, lines, message):
+    (tmp_path / "damaged").write_bytes(fused.read_bytes()[:-200])
+    words = {"fused": fused, "checkpoint": model_file("se_e2_a")}
+    words |= {"pair": f"pair_style deepmd {fused}", "coeff": "pair_coeff * *"}
+    script = [*setup_lines(*FRAME, 2)[0], "neigh_modify every 100", *(line.format(**words) for line in lines), "run 3"]
+    done = lammps(tmp_path, script, ranks)
+    assert done.returncode != 0
+    assert message in next(line for line in done.stdout.splitlines() if line.startswith("ERROR: ")), done.stdout
+    assert "MPI_Abort" not in done.stdout
+
+
+@pytest.mark.parametrize(("setting", "message"), [("newton off", "needs newton on"), ("units lj", "lj units")])
+def test_settings_that_would_give_wrong_forces(fused, tmp_path, setting, message):
+    units, *lines = setup_lines(*FRAME, 2)[0]
+    done = lammps(tmp_path, [units, setting, *lines, f"pair_style deepmd {fused}", "pair_coeff * *", "run 0"])
+    assert done.returncode != 0
+    assert message in done.stdout
+
+
+@pytest.mark.compiles
+def test_program_for_another_processor_is_refused(artefact, tmp_path):
+    with_manifest(
+        artefact("se_e2_a", "aoti"),
+        tmp_path / "foreign",
+        lambda m: m["programs"][0]["requires"]["cpu_flags"].append("x9"),
+    )
+    done = lammps(tmp_path, ["units metal", "pair_style deepmd foreign"], 2)
+    assert done.returncode != 0
+    assert "this processor lacks x9" in done.stdout
+
+
+def test_missing_compiler(tmp_path):
+    cold = {"CXX": "no-such-compiler", "DPAOT_CACHE": str(tmp_path / "cache")}
+    done = lammps(tmp_path, ["units metal"], **cold)
+    assert done.returncode == 1
+    assert done.stdout.startswith("dp lmp: error: the LAMMPS plugin needs a C++ compiler")
+    # LAMMPS itself stays usable.
+    done = lammps(tmp_path, ["units metal"], program=["lmp"], **cold)
+    assert done.returncode == 0
+    assert "needs a C++ compiler" in done.stdout
