@@ -1,0 +1,69 @@
+"""Writes docs/input.md from the config classes."""
+
+import json
+import typing
+from pathlib import Path
+
+from pydantic_core import PydanticUndefined
+
+from dpaot.model.config import ModelConfig
+from dpaot.model.descriptors import DESCRIPTORS
+from dpaot.model.heads import HEADS
+from dpaot.model.schema import Section
+from dpaot.model.training.config import TrainingConfig
+from dpaot.model.training.loss import LOSSES
+from dpaot.model.training.optimizers import OPTIMIZERS
+from dpaot.model.training.schedules import SCHEDULES
+
+PAGE = Path(__file__).with_name("input.md")
+INTRODUCTION = """# Training input
+
+Generated from the config classes by `make docs`. Keys that start with `_` are comments. Where `type` may be left out, the
+first kind listed is the default. [training.md](training.md) explains how a run works.
+"""
+BY_TYPE = {
+    "model.descriptor": {name: kind.Config for name, kind in DESCRIPTORS.items()},
+    "model.fitting_net": {name: kind.Config for name, kind in HEADS.items()},
+    "learning_rate": SCHEDULES,
+    "loss": LOSSES,
+    "optimizer": OPTIMIZERS,
+}
+
+
+def _quoted(names: typing.Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _table(path: str, title: str, section: type[Section]) -> list[str]:
+    lines, nested = [f"## {title}", "", "| key | default | note |", "|---|---|---|"], []
+    for key, field in section.model_fields.items():
+        if key == "type" or f"{path}.{key}" in BY_TYPE:
+            continue
+        notes = [field.description] if field.description else []
+        if typing.get_origin(field.annotation) is typing.Literal:
+            notes.append(f"One of {_quoted(typing.get_args(field.annotation))}")
+        if aliases := [alias for alias, target in section.ALIASES.items() if target == key]:
+            notes.append(f"Also spelt {_quoted(aliases)}")
+        if key == "validation_data":
+            notes.append("As `training_data`")
+        elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            nested += _table(f"{path}.{key}", f"`{path}.{key}`", field.annotation)
+            notes.append("See below")
+        default = "required" if field.default is PydanticUndefined else f"`{json.dumps(field.default)}`"
+        lines.append(f"| `{key}` | {default} | {'. '.join(notes)} |")
+    for label, keys in (("Accepted, with no effect", section.IGNORED), ("Refused if switched on", section.UNSUPPORTED)):
+        lines += ["", f"{label}: {_quoted(keys)}."] * bool(keys)
+    return [*lines, "", *nested]
+
+
+def render() -> str:
+    lines = [INTRODUCTION, *_table("model", "`model`", ModelConfig)]
+    for path, kinds in BY_TYPE.items():
+        for section in dict.fromkeys(kinds.values()):
+            names = _quoted(name for name, kind in kinds.items() if kind is section)
+            lines += _table(path, f"`{path}` of type {names}", section)
+    return "\n".join([*lines, *_table("training", "`training`", TrainingConfig)])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
