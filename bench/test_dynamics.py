@@ -3,6 +3,7 @@
 import pytest
 import torch
 from harness import OURS, WATER_MODEL, deepmd, example_input, water_dynamics
+from peer import forms, trained
 
 
 def in_precision(source, target, precision):
@@ -30,3 +31,40 @@ def test_se_e2_a(tmp_path, rounds, report, precision):
     report("us per atom and step, DeePMD-kit compressed", 1e6 * theirs)
     report("times as fast (target 15)", theirs / ours)
     report("peak MB, dpaot and DeePMD-kit", [round(run.megabytes) for run in plain])
+
+
+@pytest.mark.parametrize(
+    ("name", "program", "copies", "steps", "target"),
+    [
+        ("dpa1", "fused", 2, (300, 10), 10),
+        ("dpa1_attention", "aoti", 1, (10, 4), 1.5),
+        ("dpa2", "aoti", 1, (40, 10), 1.5),
+        ("dpa3", "aoti", 1, (10, 2), 3),
+    ],
+    ids=["dpa1", "dpa1_attention", "dpa2", "dpa3"],
+)
+def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
+    """In float32, against the fastest of DeePMD-kit's forms. Memory per atom is the growth when the box is doubled."""
+    files = forms(name)
+    OURS.run("dp-export", trained(name) / "model.ckpt.pt", "-o", "model.dpaot", "--programs", program, folder=tmp_path)
+    runs = [(OURS, tmp_path / "model.dpaot", steps[0]), *((deepmd(), file, steps[1]) for file in files)]
+
+    def dynamics(side, model, count, length=copies, timed=True):
+        return water_dynamics(side, model, tmp_path, count, (length, copies, copies), timed)
+
+    ours, *theirs = rounds(2, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs))
+    for (side, model, _), seconds in zip(runs, [ours, *theirs], strict=True):
+        report(f"us per atom and step, {side.name} {model.name}", 1e6 * seconds)
+    report(f"times as fast (target {target})", min(theirs) / ours)
+
+    slopes, energies = [], []
+    for side, model, _ in (runs[0], runs[1 + theirs.index(min(theirs))]):
+        small, large = (dynamics(side, model, 1, length, timed=False) for length in (copies, 2 * copies))
+        slopes.append((large.megabytes - small.megabytes) / small.atoms)
+        energies.append(small.thermo[0, 1] / small.atoms)
+        report(
+            f"peak MB at {small.atoms} and {large.atoms} atoms, {side.name}",
+            [round(small.megabytes), round(large.megabytes)],
+        )
+    assert energies[0] == pytest.approx(energies[1], abs=1e-5)
+    report("share of the memory per atom (target 0.5)", slopes[0] / slopes[1])

@@ -3,7 +3,9 @@
 import re
 
 import numpy as np
+import pytest
 from harness import OURS, WATER_MODEL, data, deepmd, example_input, training_rows, water_dynamics
+from peer import STEPS, trained
 
 
 def test_step_of_se_e2_a(tmp_path, rounds, report):
@@ -52,3 +54,16 @@ def test_accuracy_and_energy_conservation(tmp_path, rounds, report):
     OURS.run("dp-export", "model.ckpt.pt", "--programs", "fused", folder=tmp_path)
     run = water_dynamics(OURS, "model.dpaot", tmp_path, 10_000, copies=(1, 1, 1))
     report("range of the total energy, meV/atom (target 0.1)", float(1e3 * np.ptp(run.thermo[:, 2]) / run.atoms))
+
+
+@pytest.mark.parametrize("name", ["dpa1", "dpa1_attention", "dpa2", "dpa3"])
+def test_loss_falls_as_in_deepmd(tmp_path, rounds, report, name):
+    """This checks the initial weights, which reference outputs cannot."""
+    example_input(name, tmp_path, numb_steps=STEPS)
+    rounds(1, lambda: training_rows(OURS, tmp_path, timed=False)[0][STEPS])
+    for side, folder in (("dpaot", tmp_path), ("DeePMD-kit", trained(name))):
+        output = OURS.run(
+            "dp", "test", "-m", folder / "model.ckpt.pt", "-s", data("water/data_3"), "-n", 10, folder=tmp_path
+        )
+        report(f"force RMSE in the rows of lcurve.out, {side}", np.loadtxt(folder / "lcurve.out")[:, 5].tolist())
+        report(f"force RMSE on 10 held-out frames, {side}", float(re.findall(r"Force  RMSE *: (\S+)", output)[-1]))

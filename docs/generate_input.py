@@ -18,8 +18,8 @@ from dpaot.model.training.schedules import SCHEDULES
 PAGE = Path(__file__).with_name("input.md")
 INTRODUCTION = """# Training input
 
-Generated from the config classes by `make docs`. Keys that start with `_` are comments. Where `type` may be left out, the
-first kind listed is the default. [training.md](training.md) explains how a run works.
+Generated from the config classes by `make docs`. Keys that start with `_` are comments. Where `type` may be left out,
+the first kind listed is the default. [training.md](training.md) explains how a run works.
 """
 BY_TYPE = {
     "model.descriptor": {name: kind.Config for name, kind in DESCRIPTORS.items()},

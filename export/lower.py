@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..model import Model
 from ..model.tracing import export_graph, trace
+from .passes import fold_constants, use_onednn
 
 
 def lower(model: Model, example: dict[str, Tensor]) -> torch.export.ExportedProgram:
@@ -20,7 +21,10 @@ def lower(model: Model, example: dict[str, Tensor]) -> torch.export.ExportedProg
         return frozen.program(dict(zip(names, values, strict=True)))
 
     values = [value.contiguous() for value in example.values()]
-    return export_graph(trace(program, values), values)
+    graph = trace(program, values)
+    fold_constants(graph)
+    use_onednn(graph)
+    return export_graph(graph, values)
 
 
 def script_prepare(model: Model) -> bytes:

@@ -18,7 +18,7 @@ from ..runtime.runtime import Backend, open_program
 from ..runtime.torch_backend import TorchBackend
 from . import aoti, probes
 from .check import Reference
-from .fused.build import FusedBuilder, OutOfReach
+from .fused.build import FusedBuilder, OutOfReach, why_too_large
 from .fused.form import why_not_fused
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
@@ -115,10 +115,12 @@ def _adapted(model: Model, precision: str | None, elements: Sequence[str] | None
 
 def _kinds(model: Model, programs: Sequence[str] | None) -> list[str]:
     obstacle = why_not_fused(model)
+    if not obstacle and (obstacle := why_too_large(model)) and programs is None:
+        warnings.warn(f"the fused program, by far the fastest, is left out: {obstacle}", RuntimeWarning, stacklevel=3)
     if programs is None:
         return [kind for kind in KINDS if kind != "fused" or not obstacle]
     if "fused" in programs and obstacle:
-        raise ValueError(f"this model can have no fused program: {obstacle}. Use the aoti program")
+        raise ValueError(f"this model can have no fused program: {obstacle}")
     return [kind for kind in KINDS if kind in programs]
 
 

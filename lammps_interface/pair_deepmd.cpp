@@ -64,20 +64,30 @@ void PairDpaot::set_units() {
     cutoff_ = info_->cutoff * angstrom_;
 }
 
-// A failure on one rank becomes an error on all, so that none is left waiting.
-void PairDpaot::stop_if_any_failed(dpaot_status status) {
-    int first = status == DPAOT_OK ? comm->nprocs : comm->me;
-    MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, world);
-    if (first == comm->nprocs) return;
+std::string PairDpaot::message_of(int rank, const char* text) {
     char message[2048] = {};
-    if (comm->me == first) std::strncpy(message, dpaot_last_error(), sizeof message - 1);
-    MPI_Bcast(message, sizeof message, MPI_CHAR, first, world);
-    error->all(FLERR, std::string("pair_style deepmd: ") + message);
+    if (comm->me == rank) std::strncpy(message, text, sizeof message - 1);
+    MPI_Bcast(message, sizeof message, MPI_CHAR, rank, world);
+    return std::string("pair_style deepmd: ") + message;
 }
 
-void PairDpaot::pass_on_warnings() {
-    while (const char* message = dpaot_next_warning(model_.get()))
-        error->warning(FLERR, std::string("pair_style deepmd: ") + message);
+// A failure on one rank becomes an error on all, so that none is left waiting. A warning is given once for all.
+void PairDpaot::settle(dpaot_status status) {
+    if (status == DPAOT_FAILED && info_ && info_->halo_width)  // the others may be waiting in an exchange
+        error->one(FLERR, std::string("pair_style deepmd: ") + dpaot_last_error());
+    const int none = comm->nprocs;
+    const bool failed = status != DPAOT_OK && status != DPAOT_ELSEWHERE;
+    for (const char* warning = nullptr;;) {
+        if (!warning) warning = dpaot_next_warning(model_.get());
+        int first[2] = {failed ? comm->me : none, warning ? comm->me : none};
+        MPI_Allreduce(MPI_IN_PLACE, first, 2, MPI_INT, MPI_MIN, world);
+        if (first[0] != none) error->all(FLERR, message_of(first[0], dpaot_last_error()));
+        if (first[1] == none) return;
+        const std::string message = message_of(first[1], warning);
+        if (comm->me == first[1]) warning = nullptr;
+        const std::string topic = message.substr(0, 50);  // ranks differ in the figures that follow
+        if (warned_.insert(topic).second && comm->me == 0) error->warning(FLERR, message);
+    }
 }
 
 void PairDpaot::settings(int narg, char** arg) {
@@ -111,8 +121,9 @@ void PairDpaot::settings(int narg, char** arg) {
     model_.reset(opened);
     info_ = dpaot_model_info(opened);
     model_type_.clear();  // the names of an earlier pair_coeff were another model's
-    stop_if_any_failed(status);
+    settle(status);
     set_units();
+    comm_forward = comm_reverse = info_->halo_width;
 
     if (int(fparam_.size()) != info_->n_fparam && !(fparam_.empty() && info_->has_default_fparam))
         error->all(FLERR, "pair_style deepmd: the model takes {} fparam values, not {}", info_->n_fparam, fparam_.size());
@@ -121,7 +132,6 @@ void PairDpaot::settings(int narg, char** arg) {
     if (comm->me == 0)
         utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} thread(s) per rank, cutoff {} A\n", arg[0], info_->backend,
                        info_->precision, info_->target, options.threads, info_->cutoff);
-    pass_on_warnings();
 }
 
 void PairDpaot::coeff(int narg, char** arg) {
@@ -192,7 +202,9 @@ void PairDpaot::compute(int eflag, int vflag) {
     const bool has_ids = atom->tag_enable && std::is_same_v<tagint, int32_t>;
     const dpaot_atoms atoms{n_all, positions, types_.data(), fparam_.empty() ? nullptr : fparam_.data(),
                             atom_aparam_.data(), has_ids ? reinterpret_cast<const int32_t*>(atom->tag) : nullptr};
-    const dpaot_neighbors neighbors{list->inum, list->ilist, list->numneigh, list->firstneigh, ~int32_t(NEIGHMASK)};
+    const dpaot_exchange exchange = halo();
+    const dpaot_neighbors neighbors{list->inum, list->ilist, list->numneigh, list->firstneigh, ~int32_t(NEIGHMASK),
+                                    &exchange};
 
     const auto sized = [](std::vector<double>& array, bool wanted, size_t size) {
         if (wanted) array.resize(size);
@@ -201,8 +213,7 @@ void PairDpaot::compute(int eflag, int vflag) {
     double total_virial[9];
     dpaot_results results{0, sized(forces_, true, 3 * n), vflag_global ? total_virial : nullptr,
                           sized(atom_energy_, eflag_atom, n), sized(atom_virial_, vflag_atom || cvflag_atom, 9 * n)};
-    stop_if_any_failed(dpaot_compute_with_list(model_.get(), &atoms, &neighbors, &results));
-    pass_on_warnings();
+    settle(dpaot_compute_with_list(model_.get(), &atoms, &neighbors, &results));
     tally(results, n_all);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,11 +23,17 @@ public:
     void compute(int eflag, int vflag) override;
     void* extract(const char* name, int& dim) override;
 
+    int pack_forward_comm(int n, int* atoms, double* buffer, int, int*) override;
+    void unpack_forward_comm(int n, int first, double* buffer) override;
+    int pack_reverse_comm(int n, int first, double* buffer) override;
+    void unpack_reverse_comm(int n, int* atoms, double* buffer) override;
+
 private:
+    dpaot_exchange halo();
     void allocate();
     void set_units();
-    void stop_if_any_failed(dpaot_status status);
-    void pass_on_warnings();
+    void settle(dpaot_status status);
+    std::string message_of(int rank, const char* text);
     void tally(const dpaot_results& results, int n_all);
 
     std::unique_ptr<dpaot_model, void (*)(dpaot_model*)> model_{nullptr, dpaot_close};
@@ -35,6 +42,11 @@ private:
     std::vector<int32_t> model_type_;  // by LAMMPS type; -1 hides it
     double** scale_ = nullptr;         // for fix adapt; entry [1][1] scales everything
     double angstrom_ = 1, electronvolt_ = 1, cutoff_ = 0;  // in LAMMPS's units
+
+    std::set<std::string> warned_;
+
+    double* halo_rows_ = nullptr;  // [atoms and ghosts, halo_width_], during an exchange
+    size_t halo_width_ = 0;
 
     std::vector<int32_t> types_;
     std::vector<double> positions_, atom_aparam_, forces_, atom_energy_, atom_virial_;

@@ -44,7 +44,9 @@ class Activation:
         h = self.threshold
         sigmoid = 1 / (1 + math.exp(-h))
         slope = sigmoid * (1 + h * (1 - sigmoid))
-        return torch.where(x < h, functional.silu(x), torch.tanh(slope * (x - h)) + h * sigmoid)
+        low = x < h
+        s = torch.sigmoid(torch.where(low, x, 2 * slope * (x - h)))  # tanh y = 2 sigmoid(2 y) - 1: one exponential
+        return torch.where(low, x * s, 2 * s + (h * sigmoid - 1))
 
 
 def _checked(name: str) -> str:

@@ -54,7 +54,7 @@ def _build(section: dict[str, Any], root: ForeignState) -> Model:
 
     distance = root.get("min_nbor_dist")
     model = Model(config, capped=True, min_distance=float(distance) if distance is not None and distance > 0 else None)
-    model.descriptor.import_weights(state.within("descriptor"))
+    state.within("descriptor").load_tree(model.descriptor)
     model.head.import_weights(state)
     if leftovers := state.leftovers():
         raise ValueError(f"it has weights that dpaot would not use, such as {leftovers[0]}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .environment import Environment
 from .mlp import MLP
@@ -44,6 +44,20 @@ class ForeignState:
 
     def load(self, target: Tensor, name: str) -> None:
         target.detach().copy_(self.take(name, target.shape))
+
+    def load_tree(self, module: nn.Module) -> None:
+        """Fills a module and its submodules, whose names its class may translate in `FOREIGN`."""
+        for name, parameter in module.named_parameters(recurse=False):
+            self.load(parameter, name)
+        for name, child in module.named_children():
+            foreign = getattr(module, "FOREIGN", {}).get(name, "" if isinstance(child, Environment) else name)
+            state = self.within(foreign) if foreign else self
+            if isinstance(child, Environment):
+                state.load_environment(child)
+            elif isinstance(child, MLP):
+                state.load_nets(child)
+            else:
+                state.load_tree(child)
 
     def load_nets(self, nets: MLP) -> None:
         for k in range(nets.n_nets):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..runtime.halo import halo
 from .indexing import count_neighbors, group_by_net, rank_by_distance
 from .layout import Layout
 
@@ -31,6 +32,10 @@ class Graph:
     def __getitem__(self, name: str) -> Tensor:
         return self.inputs[name]
 
+    def halo(self, features: Tensor) -> Tensor:
+        """[N, d] -> [A, d]: call it before reading the features of neighbours."""
+        return halo(features, self.center_types, self.types)
+
     def layout(self, name: str) -> Layout:
         return Layout(*(self[f"{name}.{part}"] for part in Layout._fields))
 
@@ -53,6 +58,7 @@ class Prepare(nn.Module):
 
     cap:     empty, or DeePMD-kit's limit on neighbours: one number, or one for each type.
     indexer: the descriptor's module, (types, center, neighbor, vec, N) -> (index arrays, warning).
+             It may replace center, neighbor and vec.
     """
 
     deleted: Tensor

@@ -42,7 +42,7 @@ def group_by_net(name: str, nets: Tensor, n_nets: int) -> dict[str, Tensor]:
     counts = torch.bincount(nets, minlength=n_nets)
     # Long rows waste places, and short ones spend their time fetching weights.
     lengths = (counts.max() + torch.arange(32, device=nets.device)) // torch.arange(1, 33, device=nets.device)
-    lengths = lengths.clamp(min=1)[:, None]
+    lengths = 8 * ((lengths + 7) // 8).clamp(min=1)[:, None]  # few distinct sizes, as oneDNN compiles for each
     rows = (counts + lengths - 1) // lengths
     best = int((rows * (lengths + 16)).sum(1).argmin())
     length = int(lengths[best])

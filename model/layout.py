@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
@@ -18,17 +17,7 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 
 def masked(values: Tensor, mask: Tensor) -> Tensor:
     """Zero where the mask, which covers the leading axes, is false."""
-    return values * mask.view(*mask.shape, *[1] * (values.dim() - mask.dim()))
-
-
-def grouped_product(x: Tensor, matrices: Tensor, net: Tensor) -> Tensor:
-    """x[g] @ matrices[net[g]] for x [G, K, n_in]."""
-    if not is_fake(net) and net.is_cpu and matrices[0].numel() > 20_000 and len(net):
-        # Outside a trace the data may steer a loop, which spares copying large matrices and their gradients.
-        used, counts = (values.tolist() for values in net.unique_consecutive(return_counts=True))
-        each = matrices.unbind()
-        return torch.cat([rows @ each[k].to(x.dtype) for k, rows in zip(used, x.split(counts), strict=True)])
-    return x @ take(matrices, net).to(x.dtype)
+    return values * mask.to(values.dtype).view(*mask.shape, *[1] * (values.dim() - mask.dim()))
 
 
 class Layout(NamedTuple):

@@ -1,6 +1,6 @@
 """Multilayer perceptrons with DeePMD-kit's skip connections."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from .activations import Activation
 from .graph import Groups
-from .layout import grouped_product, take
+from .layout import take
+from .products import grouped_product
 
 
 def storage_dtype(precision: str) -> torch.dtype:
@@ -63,6 +64,10 @@ class Layer(nn.Module):
             y = x * own(self.matrix[:, 0])
         else:
             y = x @ self.matrix[0].to(x.dtype) if net is None else grouped_product(x, self.matrix, net)
+        return self.finish(y, x, own)
+
+    def finish(self, y: Tensor, x: Tensor, own: Callable[[Tensor], Tensor], axis: int = -1) -> Tensor:
+        """The rest of the layer, given y = x W. `own` shapes a parameter to match channels along `axis`."""
         y = y + own(self.bias)
         if self.activation is None:
             return y
@@ -70,7 +75,7 @@ class Layer(nn.Module):
         if self.idt is not None:
             y = y * own(self.idt)
         if self.copies:
-            y = y + (x if self.copies == 1 else torch.cat([x, x], dim=-1))
+            y = y + (x if self.copies == 1 else torch.cat([x, x], dim=axis))
         return y
 
 

@@ -30,11 +30,13 @@ class Model(nn.Module):
         n_types = len(config.type_map)
         self.descriptor = DESCRIPTORS[config.descriptor.type](config.descriptor, config.type_map)
         self.head = HEADS[config.fitting_net.type](config.fitting_net, n_types, self.descriptor)
+        self.descriptor.needs_axes = self.head.OUTPUT != "energy"
+        deleted = pair_table(config.pair_exclude_types, n_types)
         self.prepare = Prepare(
-            pair_table(config.pair_exclude_types, n_types),
+            torch.zeros_like(deleted) if self.descriptor.DELETES_PAIRS else deleted,
             self.descriptor.cap if capped else [],
             self.head.net.n_nets,
-            self.descriptor.indexer(capped),
+            self.descriptor.indexer(capped, deleted),
         )
         has_output = torch.tensor([t not in config.atom_exclude_types for t in range(n_types)])
         self.register_buffer("has_output", has_output, persistent=False)
@@ -79,6 +81,7 @@ class Model(nn.Module):
             numb_fparam=head.numb_fparam,
             numb_aparam=head.numb_aparam,
             default_fparam=head.default_fparam,
+            halo_width=self.descriptor.halo_width,
         )
 
     def description(self) -> dict[str, Any]:

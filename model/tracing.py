@@ -11,8 +11,15 @@ from torch import Tensor, fx
 SETTINGS = {
     "cpp.dynamic_threads": True,  # or this machine's core count is compiled in
     "assert_indirect_indexing": False,  # drivers check the types, and all other indices come from `prepare`
+    "cpp.use_decompose_tanh": True,  # one exponential, at a fraction of the cost
     "aot_inductor.precompile_headers": False,  # slower than it saves for one graph
 }
+
+
+def _index_add(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Inductor hands scatter_add to ATen's vectorised kernel, but adds the entries of index_add one by one."""
+    shape = [-1 if axis == dim else 1 for axis in range(source.dim())]
+    return target.scatter_add(dim, index.view(shape).expand_as(source), source)
 
 
 def trace(function: Callable[..., Sequence[Tensor]], example: Sequence[Tensor], n_static: int = 0) -> fx.GraphModule:
@@ -32,7 +39,12 @@ def trace(function: Callable[..., Sequence[Tensor]], example: Sequence[Tensor], 
     # With duck shapes, sizes that happen to be equal would share one symbol.
     with shape_config.patch(use_duck_shape=False), warnings.catch_warnings():  # type: ignore[attr-defined]
         warnings.simplefilter("ignore")  # torch's notes to its own developers
-        graph = make_fx(pinned, dict(core_aten_decompositions()), "symbolic", _allow_non_fake_inputs=True)(*example)
+        graph = make_fx(
+            pinned,
+            {**core_aten_decompositions(), torch.ops.aten.index_add.default: _index_add},
+            "symbolic",
+            _allow_non_fake_inputs=True,
+        )(*example)
     graph.graph.eliminate_dead_code()
     graph.recompile()
     return graph

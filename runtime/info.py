@@ -16,6 +16,7 @@ class ModelInfo:
     numb_fparam: int
     numb_aparam: int
     default_fparam: list[float] | None
+    halo_width: int = 0  # of the features that a message-passing model sends between atoms
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import forces
+from . import forces, halo  # noqa: F401 (compiled packages call the operators of halo)
 from .artefact import Artefact, ProgramEntry
 from .frames import Floats, Frame
 from .info import ModelInfo

@@ -17,14 +17,24 @@ class Case:
     tensor: bool = False
 
 
+TORCH = ("eager", "aoti")
 CASES = (
     Case("se_e2_a", compiled_in_ci=True),
     Case("se_e2_a.pth"),
     Case("se_e2_a_overflow", smooth=False),
     Case("se_e2_a_fparam_aparam", parameters=True),
     Case("se_e2_a_one_side_excluded", jumps_at_cutoff=True),
-    Case("dipole", ("eager", "aoti"), tensor=True),
-    Case("polar", ("eager", "aoti"), tensor=True),
+    Case("dpa1_v2_strip"),
+    Case("dpa1_attention", TORCH),
+    Case("dpa1_v2_attention", TORCH, compiled_in_ci=True),
+    Case("dpa1_default", TORCH, jumps_at_cutoff=True),
+    Case("dpa2_small", TORCH, compiled_in_ci=True, message_passing=True),
+    Case("dpa2_attention", TORCH, message_passing=True),
+    Case("dpa3", TORCH, compiled_in_ci=True, jumps_at_cutoff=True, message_passing=True),
+    Case("dpa3_dynamic", TORCH, jumps_at_cutoff=True, message_passing=True),
+    Case("dpa3_overflow", TORCH, smooth=False, jumps_at_cutoff=True, message_passing=True),
+    Case("dipole", TORCH, tensor=True),
+    Case("polar", TORCH, tensor=True),
 )
 
 # The largest error against DeePMD-kit in float64. That of fused is the default tolerance of export.

@@ -14,6 +14,7 @@ import pytest
 from dpaot.cli import main
 from dpaot.model import Model
 from dpaot.model.config import ModelConfig
+from dpaot.model.environment import Environment
 from dpaot.model.schema import parse
 
 ROOT = Path(__file__).parents[1]
@@ -52,7 +53,7 @@ def reference_frame(case, frame):
 
 
 def new_model(descriptor=(), fitting_net=(), capped=False, **model):
-    """A narrow se_e2_a model with statistics and offsets that are not trivial."""
+    """A narrow model, by default se_e2_a, with statistics and offsets that are not trivial."""
     type_map = model.pop("type_map", ["O", "H"])
     section = {
         "type_map": type_map,
@@ -60,12 +61,16 @@ def new_model(descriptor=(), fitting_net=(), capped=False, **model):
         "fitting_net": {"neuron": [8, 8], "seed": 2, **dict(fitting_net)},
         **model,
     }
+    if dict(descriptor).get("type") in ("dpa2", "dpa3"):
+        section["descriptor"] = {"seed": 1}
     section["descriptor"] |= dict(descriptor)
     built = Model(parse(ModelConfig, section, "test"), capped)
+    has_mean = not getattr(built.config.descriptor, "set_davg_zero", True)
     for t in range(len(type_map)):
-        built.descriptor.environment.mean[t, 0] = 0.03 + 0.01 * t
-        built.descriptor.environment.std[t] = 0.06 + 0.01 * t
-        built.descriptor.environment.std[t, 0] = 0.11
+        for environment in [module for module in built.modules() if isinstance(module, Environment)]:
+            environment.mean[t, 0] = 0.03 + 0.01 * t if has_mean else 0
+            environment.std[t] = 0.06 + 0.01 * t
+            environment.std[t, 0] = 0.11
         built.head.out_bias[t] = -1.5 - t
     return built
 

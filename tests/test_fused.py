@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from ase.data import chemical_symbols
 from support import ROOT, model_file, new_model, quietly, random_frame, spawn
 
 from dpaot.export import export
@@ -13,6 +14,7 @@ from dpaot.runtime.artefact import Artefact
 from dpaot.runtime.host import cpu_flags
 
 SMOOTH = ["gelu", "softplus", "sigmoid", "silu", "linear"]
+DPA1 = {"attn_layer": 0, "sel": 40}
 OPTIONS = {
     **{name: ({"activation_function": name}, {"activation_function": name}) for name in SMOOTH},
     **{name: ({}, {"activation_function": name}) for name in ("relu", "relu6", "silut:0.4")},
@@ -24,6 +26,14 @@ OPTIONS = {
     "late switch": ({"rcut_smth": 3.8, "env_protection": 0.2}, {}),
     "vacuum": ({}, {"atom_ener": [None, 0.0], "numb_fparam": 1, "numb_aparam": 2}),
     "aparam as mask": ({}, {"numb_fparam": 1, "numb_aparam": 2, "use_aparam_as_mask": True}),
+    "DPA-1 concat": ({**DPA1, "type": "se_atten"}, {"atom_ener": [0.0]}),
+    "DPA-1 concat with a skip": (
+        {**DPA1, "type": "se_atten", "tebd_dim": 3, "type_one_side": True},
+        {"numb_aparam": 1},
+    ),
+    "DPA-1 strip": ({**DPA1, "type": "se_atten", "tebd_input_mode": "strip", "concat_output_tebd": False}, {}),
+    "DPA-1 v2": ({**DPA1, "type": "se_atten_v2", "exclude_types": [[1, 1]]}, {"dim_case_embd": 2}),
+    "constant vacuum": ({}, {"atom_ener": [None, 0.0], "dim_case_embd": 1}),
     "everything excluded": ({"exclude_types": [[0, 0], [0, 1]]}, {}),
 }
 
@@ -131,6 +141,29 @@ def test_subset_of_elements_keeps_the_function(tmp_path):
         assert Runtime(path).type_map == names
         assert_same(Runtime(path), Runtime(load(model_file(case))), frame, 1e-6)
         assert_same(Runtime(load(path)), Runtime(load(model_file(case))), frame, 1e-12)
+
+
+def test_cap_of_dpa1_pools_all_types(tmp_path):
+    model = new_model({**DPA1, "type": "se_atten_v2", "sel": 12}, capped=True, pair_exclude_types=[[0, 0]])
+    path, messages = export(model, tmp_path / "model", programs=["fused"]), []
+    for source in (path, model):
+        with pytest.warns(RuntimeWarning, match=r"than sel \[12\] holds") as caught:
+            Runtime(source).evaluate(*random_frame(0))
+        messages.append(str(caught[0].message))
+    assert messages[0] == messages[1]
+    assert_same(Runtime(path), Runtime(model), random_frame(0), 1e-6)
+
+
+@pytest.mark.parametrize("by_electrons", [False, True])
+def test_few_of_118_elements(tmp_path, by_electrons):
+    descriptor = {**DPA1, "type": "se_atten_v2", "use_econf_tebd": by_electrons}
+    model = new_model(descriptor, type_map=chemical_symbols[1:119])
+    with pytest.raises(ValueError, match="118 elements would be too large.*--elements"):
+        export(model, tmp_path / "model", programs=["fused"])
+    names = ["Og", "H", "Cu", "O"]  # with four types, the type embedding gains a skip connection
+    fused = Runtime(export(model, tmp_path / "model", programs=["fused"], elements=names))
+    coords, types, box = random_frame(0, n_types=4)
+    assert_same(fused, Runtime(model), (coords, np.array(names)[types], box), 1e-6)
 
 
 def test_header_is_plain_c(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cases import TOLERANCE, rows
 from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
-from support import FRAMES, model_file, random_frame, reference_frame, with_manifest
+from support import FRAMES, model_file, quietly, random_frame, reference_frame, with_manifest
 
 pytestmark = pytest.mark.slow
 FRAME = random_frame(0, n=30, side=8)
@@ -34,6 +34,7 @@ def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
     done = lammps(tmp_path, script, ranks)
     assert done.returncode == 0, done.stdout
     assert f"runs as {backend}" in done.stdout
+    assert done.stdout.count("more neighbours than") <= len(FRAMES) * (not case.smooth)  # once for each pair_style
     for frame in FRAMES:
         inputs, wanted = reference_frame(case.name, frame)
         if case.message_passing:
@@ -72,6 +73,33 @@ def test_names_may_repeat_reorder_and_hide(artefact, runtime, tmp_path, backend,
     wanted = runtime("se_e2_a", backend).evaluate(coords, np.array([1, -1, 0, 1])[types], box, atomic=True)
     for name in ("energy", "forces", "atom_energy", "virial"):
         np.testing.assert_allclose(found[name], getattr(wanted, name), atol=1e-10)
+
+
+@pytest.mark.compiles
+@on_ranks
+def test_message_passing_through_a_run(artefact, runtime, tmp_path, ranks):
+    """With a hidden type, a hybrid style, atoms that change ranks, and a rank that starts empty."""
+    coords, box = FRAME[0] * 0.8 + [5, 9, 9], np.diag([26.0, 25, 25])
+    types = np.arange(30) % 3
+    lines = [
+        *setup_lines(coords, types, box, 3)[0],
+        f"pair_style hybrid/overlay deepmd {artefact('dpa3', 'aoti')} zero 3",
+    ]
+    lines += ["pair_coeff * * deepmd O H NULL", "pair_coeff * * zero", "fix m all move linear 500 0 0", "run 10"]
+    done = lammps(tmp_path, [*lines, "unfix m", *measure_lines("end")], ranks)
+    assert done.returncode == 0, done.stdout
+    assert "Nlocal:             15 ave          30 max           0 min" not in done.stdout
+    wanted = quietly(runtime("dpa3", "eager").evaluate, coords, np.array([0, 1, -1])[types], box)
+    found = read_results(tmp_path, "end", np.eye(3))
+    np.testing.assert_allclose(found["forces"], wanted.forces, atol=1e-10)
+
+
+@pytest.mark.compiles
+def test_fault_on_one_rank_does_not_leave_the_others_in_an_exchange(artefact, tmp_path):
+    lines = setup_lines([[5, 5, 5], [5, 5, 5], [25, 5, 5]], [0, 1, 0], np.diag([40.0, 20, 20]), 2)[0]
+    done = lammps(tmp_path, [*lines, f"pair_style deepmd {artefact('dpa3', 'aoti')}", "pair_coeff * *", "run 0"], 2)
+    assert done.returncode != 0
+    assert "ERROR: pair_style deepmd: atoms 1 and 2 are coincident" in done.stdout
 
 
 def test_real_units(fused, expected, tmp_path):

@@ -5,8 +5,9 @@ import warnings
 import numpy as np
 import pytest
 from cases import TOLERANCE, rows
-from support import FRAMES, model_file, quietly, reference_frame
+from support import FIXTURES, FRAMES, model_file, quietly, reference_frame
 
+from dpaot.export import export
 from dpaot.model import load
 from dpaot.runtime import Runtime
 
@@ -24,18 +25,29 @@ def test_matches_deepmd(runtime, case, backend, frame):
         np.testing.assert_allclose(getattr(found, name), value, rtol=0, atol=atoms * TOLERANCE[backend], err_msg=name)
 
 
-@pytest.mark.parametrize("backend", ["eager", "fused", pytest.param("aoti", marks=pytest.mark.full)])
-def test_binding_cap_warns_once_with_the_sel_needed(artefact, backend):
-    case = "se_e2_a_overflow"
-    runtime = Runtime(load(model_file(case)) if backend == "eager" else artefact(case, backend))
-    inputs, _ = reference_frame(case, "cubic")
+@pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.smooth))
+def test_binding_cap_warns_once_with_the_sel_needed(artefact, case, backend):
+    runtime = Runtime(load(model_file(case.name)) if backend == "eager" else artefact(case.name, backend))
     with warnings.catch_warnings(record=True, action="always") as caught:
-        for _ in range(3):
-            runtime.evaluate(**inputs)
-    messages = [str(warning.message) for warning in caught if "sel" in str(warning.message)]
-    assert len(messages) == 1
-    assert "sel [10, 12]" in messages[0]
-    assert "needs sel [19, 21]" in messages[0]
+        for frame in FRAMES:
+            runtime.evaluate(**reference_frame(case.name, frame)[0])
+    (message,) = [str(warning.message) for warning in caught if "sel" in str(warning.message)]
+    assert {"se_e2_a_overflow": "[10, 12] holds; keeping them all needs sel [19, 21]", "dpa3_overflow": "needs"}[
+        case.name
+    ] in message
+
+
+@pytest.mark.parametrize("head", ["aa", "zz"])
+def test_heads_of_a_multitask_file(tmp_path, head):
+    path = FIXTURES / "containers" / "multitask.pt"
+    with np.load(path.with_suffix(".npz")) as file:
+        arrays = dict(file)
+    fused = export(path, tmp_path / "model", head=head, programs=["fused"])
+    for backend, source in (("eager", load(path, head)), ("fused", fused)):
+        found = Runtime(source).evaluate(arrays["coords"], arrays["types"], arrays["box"])
+        atoms = len(arrays["types"]) if backend == "fused" else 1
+        np.testing.assert_allclose(found.energy, arrays[f"{head}.energy"], rtol=0, atol=atoms * TOLERANCE[backend])
+        np.testing.assert_allclose(found.forces, arrays[f"{head}.forces"], rtol=0, atol=TOLERANCE[backend])
 
 
 def test_cap_that_does_not_bind_is_silent():

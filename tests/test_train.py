@@ -333,10 +333,19 @@ def example_input(name, steps):
     return with_changes(document, {"training.numb_steps": steps})
 
 
-@pytest.mark.parametrize("name", ["se_e2_a", "molecules"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "se_e2_a",
+        "molecules",
+        "dpa1",
+        "dpa2",
+        *(pytest.param(n, marks=pytest.mark.full) for n in ("dpa1_attention", "dpa3")),
+    ],
+)
 def test_energy_examples(here, name):
     assert train(example_input(name, 100 if name == "molecules" else 3)) == 0
-    assert all(np.isfinite(column).all() for column in curve().values())
+    assert all(np.isfinite(column).all() for key, column in curve().items() if "_v_" not in key)  # water has no virial
 
 
 @pytest.mark.parametrize("name", ["dipole", pytest.param("polar", marks=pytest.mark.full)])

@@ -12,6 +12,7 @@ from support import new_model
 from dpaot.model.data import Request, open_systems
 from dpaot.model.data.graphs import GraphBuilder
 from dpaot.model.data.survey import every_sample
+from dpaot.model.products import grouped_product
 from dpaot.model.schema import by_type
 from dpaot.model.training.config import DataConfig
 from dpaot.model.training.curve import figures_of
@@ -295,6 +296,16 @@ def test_statistics(systems):
     counts = np.array([np.bincount(sample.frame.types) for sample in samples])
     rest = np.ravel([sample.labels["energy"] for sample in samples]) + 1.25 * counts[:, 1]
     np.testing.assert_allclose(model.head.out_bias[:, 0], [rest @ counts[:, 0] / (counts[:, 0] ** 2).sum(), -1.25, 0])
+
+
+def test_large_products_have_the_gradients_of_plain_ones():
+    random = torch.Generator().manual_seed(0)
+    x, matrices = (torch.randn(shape, generator=random).requires_grad_() for shape in ((3, 8, 200), (4, 200, 110)))
+    net, results = torch.tensor([0, 0, 3]), []
+    for y in (grouped_product(x, matrices, net), x @ matrices[net]):
+        (slope,) = torch.autograd.grad((y / 20).tanh().sum(), x, create_graph=True)
+        results.append([y, *torch.autograd.grad(slope.square().sum() + y.sum(), (x, matrices))])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 def test_rare_composition_in_a_structure_file_is_sampled(tmp_path):

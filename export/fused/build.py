@@ -13,11 +13,12 @@ from ...runtime.fused import FusedBackend
 from ..check import Reference
 from . import layout
 from .basis import fit_basis
-from .form import Form
+from .form import form_of
 from .tables import Grid, finer_grids, tabulate
 
 # Shares of the tolerance. The rest is left for rounding, and for frames that tuning did not see.
 GRID_SHARE, WIDTH_SHARE, TOTAL_SHARE = 0.1, 0.35, 0.5
+MAX_CURVES = 40_000  # about 200 MB of tables
 THRESHOLDS = [10 ** (-k / 4) for k in range(52)]  # on the importance of a product, falling
 
 
@@ -25,9 +26,17 @@ class OutOfReach(Exception):
     """No fused program meets the tolerance."""
 
 
+def why_too_large(model: Model) -> str | None:
+    """Tables are keyed by pairs of types, so their size goes with the square of the number of elements."""
+    n_types = len(model.type_map)
+    if n_types**2 * model.descriptor.n_axes <= MAX_CURVES:
+        return None
+    return f"tables for all pairs of {n_types} elements would be too large; name those you use with --elements"
+
+
 class FusedBuilder:
     def __init__(self, model: Model, reach: float, reference: Reference) -> None:
-        self._form, self._reach, self._reference = Form(model), reach, reference
+        self._form, self._reach, self._reference = form_of(model), reach, reference
         self._precision = model.info.precision
         self._bases = [fit_basis(self._form, t, reach) for t in range(self._form.n_types)]
         self._fixed = layout.fixed_arrays(self._form, getattr(torch, self._precision))

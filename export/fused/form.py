@@ -5,12 +5,16 @@ E = net(A^T A[:, :M2], parameters) + offset
 """
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ...model import Model
-from ...model.descriptors.se_e2_a import SeE2A
+from ...model.descriptors.dpa1 import DPA1
+from ...model.descriptors.se_e2_a import EmbeddingConfig, SeE2A
+from ...model.environment import Environment
 from ...model.heads import EnergyHead
 from ...model.mlp import MLP
 
@@ -49,56 +53,115 @@ def layers_of(nets: MLP, k: int) -> list[Dense]:
 
 
 def why_not_fused(model: Model) -> str | None:
-    if not isinstance(model.head, EnergyHead):
+    descriptor, head = model.descriptor, model.head
+    if not isinstance(head, EnergyHead):
         return "it serves energy models only"
-    if not isinstance(model.descriptor, SeE2A):
+    if not isinstance(descriptor, SeE2A) and not (isinstance(descriptor, DPA1) and not descriptor.layers):
         return "the descriptor's edge embedding depends on more than distance and types"
+    if (
+        isinstance(descriptor, DPA1)
+        and descriptor.config.concat_output_tebd
+        and head.has_vacuum
+        and head.config.n_inputs
+    ):
+        return "it does not combine atom_ener, a type embedding and fparam or aparam"
     return None
 
 
-class Form:
-    def __init__(self, model: Model) -> None:
-        self.model = model = model.in_precision("float64").requires_grad_(False)
-        descriptor, head = model.descriptor, model.head
-        assert isinstance(descriptor, SeE2A)
-        assert isinstance(head, EnergyHead)
-        self._descriptor, self._head = descriptor, head
-        self.n_types = n_types = len(model.type_map)
-        self.environment = descriptor.environment
-        self.width, self.n_axes = descriptor.n_axes, descriptor.config.axis_neuron
-        self.scale = 1 / sum(descriptor.slots)
+def form_of(model: Model) -> "Form":
+    model = model.in_precision("float64").requires_grad_(False)
+    return _SeE2AForm(model) if isinstance(model.descriptor, SeE2A) else _DPA1Form(model)
 
-        slots = descriptor.empty_slots() * self.scale
-        self.base = (descriptor.sel[:, None] * slots).sum(1)  # [T, M]
-        self.slot = slots[:, :n_types]  # [T, T, M]
-        self.rules = torch.where(model.prepare.deleted, DELETED, torch.where(descriptor.silenced, SILENCED, NORMAL))
-        self.nets = descriptor.net_of[:, :n_types]  # [T, T]
-        self.embeddings = [layers_of(descriptor.embedding, k) for k in range(int(self.nets.max()) + 1)]
+
+class Form:
+    """A subclass fills in what depends on the descriptor."""
+
+    environment: Environment
+    base: Tensor  # [T, M]
+    slot: Tensor  # [T, T, M]
+    nets: Tensor  # [T, T], positions in `embeddings`
+    embeddings: list[list[Dense]]
+    pair_bias: Tensor | None = None  # [T, T, width], added in the first layer of the embedding net
+    pair_gain: Tensor | None = None  # [T, T, 2, M]: G is multiplied by 1 + gain[0] + w gain[1]
+    appended: Tensor  # [T, any], what follows A^T A in the descriptor
+
+    def __init__(self, model: Model, silenced: Tensor) -> None:
+        head = model.head
+        assert isinstance(head, EnergyHead)
+        self.model, self._head, self.n_types = model, head, len(model.type_map)
+        self.width, self.n_axes = model.descriptor.n_axes, cast(EmbeddingConfig, model.config.descriptor).axis_neuron
+        self.scale = 1 / sum(model.descriptor.cap)
+        self.rules = torch.where(model.prepare.deleted, DELETED, torch.where(silenced, SILENCED, NORMAL))
 
         # The engine hands the net all parameters, aparam that only masks included.
         unused = head.config.numb_fparam + head.config.numb_aparam - head.config.n_inputs
-        self.parameter_shift = torch.nn.functional.pad(head.parameter_mean, (0, unused))
-        self.parameter_scale = torch.nn.functional.pad(head.parameter_inverse_std, (0, unused))
+        self.parameter_shift = pad(head.parameter_mean, (0, unused))
+        self.parameter_scale = pad(head.parameter_inverse_std, (0, unused))
         self.offset = head.net_bias[:, 0] + head.out_bias[:, 0]
-        self.subtracts_vacuum = head.subtracts_vacuum
+        self.subtracts_vacuum = head.subtracts_vacuum & bool(head.config.n_inputs)
+        if not head.config.n_inputs:  # the output for a zero descriptor is then a constant
+            vacuum = pad(head.case_embedding, (model.descriptor.n_features, 0)).expand(self.n_types, 1, -1)
+            nets = torch.arange(self.n_types) % head.net.n_nets
+            self.offset = self.offset - head.subtracts_vacuum * head.net.through(vacuum, nets).flatten()
 
     def rows(self, t: int, r: Tensor) -> Tensor:
         """[n, 2]: X[0] and |X[1:]| for a centre of type t."""
-        vec = torch.nn.functional.pad(r[:, None], (0, 2))
-        return self.environment(vec, torch.full((len(r),), t))[:, :2]
+        return self.environment(pad(r[:, None], (0, 2)), torch.full((len(r),), t))[:, :2]
 
     def embed(self, t: int, r: Tensor) -> Tensor:
         """G [T, n, M] for each type of neighbour, with the 1/S."""
+        raise NotImplementedError
+
+    def fitting(self, t: int, features: Tensor) -> list[Dense]:
+        """The net of type t for inputs [z, parameters], where A^T A is z @ features."""
+        head = self._head
+        first, *rest = layers_of(head.net, t % head.net.n_nets)
+        n_products, n_used = features.shape[1], head.config.n_inputs
+        matrix = features.new_zeros(len(features) + len(self.parameter_shift), len(first.matrix))
+        matrix[: len(features), :n_products] = features
+        matrix[len(features) :, self.model.descriptor.n_features :].diagonal()[:n_used] = 1
+        constants = torch.cat([pad(self.appended[t], (n_products, n_used)), head.case_embedding])
+        return [*first.after(matrix, constants), *rest]
+
+
+class _SeE2AForm(Form):
+    def __init__(self, model: Model) -> None:
+        self._descriptor = descriptor = cast(SeE2A, model.descriptor)
+        super().__init__(model, descriptor.silenced)
+        self.environment = descriptor.environment
+        slots = descriptor.empty_slots() * self.scale
+        self.base, self.slot = (descriptor.sel[:, None] * slots).sum(1), slots[:, : self.n_types]
+        self.nets = descriptor.net_of[:, : self.n_types]
+        self.embeddings = [layers_of(descriptor.embedding, k) for k in range(int(self.nets.max()) + 1)]
+        self.appended = slots[:, 0, :0]
+
+    def embed(self, t: int, r: Tensor) -> Tensor:
         x = self.rows(t, r)[None, :, :1].expand(self.n_types, -1, -1)
         return self.scale * self._descriptor.embedding.through(x, self.nets[t])
 
-    def fitting(self, t: int, features: Tensor) -> list[Dense]:
-        """The net of type t for inputs [z, parameters], where the descriptor is z @ features."""
-        head = self._head
-        first, *rest = layers_of(head.net, t if head.net.n_nets > 1 else 0)
-        n_features, n_used = features.shape[1], head.config.n_inputs
-        matrix = features.new_zeros(len(features) + len(self.parameter_shift), len(first.matrix))
-        matrix[: len(features), :n_features] = features
-        matrix[len(features) :, n_features:].diagonal()[:n_used] = 1
-        constants = torch.cat([features.new_zeros(n_features + n_used), head.case_embedding])
-        return [*first.after(matrix, constants), *rest]
+
+class _DPA1Form(Form):
+    def __init__(self, model: Model) -> None:
+        descriptor = cast(DPA1, model.descriptor)
+        super().__init__(model, descriptor.excluded)
+        self._block = block = descriptor.two_body
+        self._Y, self.environment, T = descriptor.type_embedding(), block.environment, self.n_types
+        P = block.empty_slot()
+        self.base = self._Y.new_zeros(T, self.width) if P is None else block.environment.empty_slot() * P
+        self.slot = self.scale * self.base[:, None].expand(-1, T, -1)
+        self.nets = torch.zeros(T, T, dtype=torch.int64)
+        self.appended = self._Y if descriptor.config.concat_output_tebd else self._Y[:, :0]
+
+        y, (first, *rest) = block.type_inputs(self._Y), layers_of(block.net, 0)
+        self.pair_gain = y.new_zeros(T, T, 2, self.width)
+        if block.type_net:
+            self.pair_gain[:, :, int(block.smooth)] = block.type_net(y)
+        constants = y[..., :1] * 0 if block.type_net else pad(y, (1, 0))
+        only_x = torch.eye(1, len(first.matrix), dtype=torch.float64)
+        self.embeddings = [[*first.after(only_x, 0 * only_x[0]), *rest]]
+        self.pair_bias = first.after(only_x, constants)[0].bias - self.embeddings[0][0].bias
+
+    def embed(self, t: int, r: Tensor) -> Tensor:
+        u = torch.arange(self.n_types)[:, None].expand(-1, len(r))
+        x, w = self.rows(t, r)[:, :1].expand(self.n_types, -1, -1), self.environment.weight(pad(r[:, None], (0, 2)))
+        return self.scale * self._block.embed(x, w, torch.tensor(t), u, self._Y)

@@ -78,6 +78,8 @@ def fixed_arrays(form: Form, dtype: torch.dtype) -> Arrays:
             "subtracts_vacuum": _integers(form.subtracts_vacuum[t]),
             **_under("exact", _plan(form, t, identity, pairs, features, dtype)),
         }
+        if form.pair_bias is not None and form.pair_gain is not None:
+            center |= {"pair_bias": form.pair_bias[t], "pair_gain": form.pair_gain[t]}
         arrays |= _under(f"center.{t}", center)
     return arrays
 

@@ -1,6 +1,14 @@
 """Descriptors, by their `type` in the config."""
 
 from .base import Descriptor
+from .dpa1 import DPA1
+from .dpa2 import DPA2
+from .dpa3 import DPA3
 from .se_e2_a import SeE2A
 
-DESCRIPTORS: dict[str, type[Descriptor]] = {"se_e2_a": SeE2A, "se_a": SeE2A}
+DESCRIPTORS: dict[str, type[Descriptor]] = {
+    **dict.fromkeys(("se_e2_a", "se_a"), SeE2A),
+    **dict.fromkeys(("se_atten", "dpa1", "se_atten_v2"), DPA1),
+    "dpa2": DPA2,
+    "dpa3": DPA3,
+}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import torch
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from ..foreign import ForeignState
@@ -26,8 +26,23 @@ def _check_auto(rule: str) -> str:
 AutoSel = Annotated[str, AfterValidator(_check_auto)]
 
 
+TotalSel = Annotated[
+    PositiveInt | AutoSel,
+    BeforeValidator(lambda sel: sum(sel) if isinstance(sel, list) and all(isinstance(n, int) for n in sel) else sel),
+]
+
+
 def auto_sel(rule: str, count: int) -> int:
-    return 4 * math.ceil(int(float(rule.partition(":")[2] or 1.1) * count) / 4)
+    return 4 * max(1, math.ceil(int(float(rule.partition(":")[2] or 1.1) * count) / 4))
+
+
+def resolved(sel: int | str, counts: NeighborCounts, cutoff: float) -> int:
+    return sel if isinstance(sel, int) else auto_sel(sel, counts(cutoff)[1])
+
+
+def check_radii(section: Section, inner: str, outer: str) -> None:
+    if getattr(section, inner) >= getattr(section, outer):
+        raise ValueError(f"{inner} ({getattr(section, inner)}) must be less than {outer} ({getattr(section, outer)})")
 
 
 def check_types(key: str, values: Sequence[Any], n_types: int) -> None:
@@ -63,14 +78,20 @@ class DescriptorConfig(Section):
 
 
 class Descriptor(nn.Module):
-    """forward(graph) gives the features [N, n_features] and the rotating matrix [N, n_axes, 3] of each centre."""
+    """forward(graph) gives the features [N, n_features] and the rotating matrix [N, n_axes, 3] of each centre.
+
+    A class's `FOREIGN` gives DeePMD-kit's names for those of its submodules that it names otherwise.
+    """
 
     Config: ClassVar[type[DescriptorConfig]]
     NAME: ClassVar[str]
     NET_PER_TYPE: ClassVar[bool] = False  # whether each type needs its own fitting net
+    DELETES_PAIRS: ClassVar[bool] = False  # whether its indexer, not `Prepare`, applies pair_exclude_types
 
     n_features: int
     n_axes: int
+    needs_axes = True  # the model clears this if its head does not read the rotating matrix
+    halo_width = 0  # of the features that pass between atoms
 
     def __init__(self, config: Any, type_map: list[str]) -> None:
         super().__init__()
@@ -83,8 +104,8 @@ class Descriptor(nn.Module):
         """DeePMD-kit's limit on the neighbours of a centre: one number, or one for each type."""
         raise NotImplementedError
 
-    def indexer(self, capped: bool) -> nn.Module:
-        """This descriptor's part of `Prepare`."""
+    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
+        """This descriptor's part of `Prepare`. `deleted` [T, T] marks pair_exclude_types."""
         raise NotImplementedError
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
@@ -99,6 +120,3 @@ class Descriptor(nn.Module):
     def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
         """The section of a DeePMD-kit file, with what old files leave out filled in."""
         return section
-
-    def import_weights(self, state: ForeignState) -> None:
-        raise NotImplementedError

@@ -14,7 +14,7 @@ from ..graph import Graph, pair_table
 from ..indexing import count_neighbors, group_by_net, slots_by_center
 from ..layout import take
 from ..mlp import MLP, random_source, storage_dtype
-from .base import AutoSel, Descriptor, DescriptorConfig, NeighborCounts, auto_sel, renumber_pairs
+from .base import AutoSel, Descriptor, DescriptorConfig, NeighborCounts, auto_sel, check_radii, renumber_pairs
 
 
 class EmbeddingConfig(DescriptorConfig):
@@ -32,8 +32,7 @@ class EmbeddingConfig(DescriptorConfig):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.rcut_smth >= self.rcut:
-            raise ValueError(f"rcut_smth ({self.rcut_smth}) must be less than rcut ({self.rcut})")
+        check_radii(self, "rcut_smth", "rcut")
         if self.axis_neuron > self.neuron[-1]:
             raise ValueError(f"axis_neuron ({self.axis_neuron}) must not exceed the last neuron ({self.neuron[-1]})")
         return self
@@ -58,7 +57,7 @@ class SeE2AConfig(EmbeddingConfig):
     def with_sel(self, counts: NeighborCounts) -> Self:
         if isinstance(self.sel, list):
             return self
-        return self.model_copy(update={"sel": [max(auto_sel(self.sel, n), 4) for n in counts(self.rcut)[0]]})
+        return self.model_copy(update={"sel": [auto_sel(self.sel, n) for n in counts(self.rcut)[0]]})
 
 
 def contract(moments: Tensor, axis_neuron: int) -> tuple[Tensor, Tensor]:
@@ -72,6 +71,7 @@ class SeE2A(Descriptor):
     Config = SeE2AConfig
     NAME = "se_e2_a"
     NET_PER_TYPE = True
+    FOREIGN: ClassVar[Mapping[str, str]] = {"environment": "sea", "embedding": "sea.filter_layers"}
 
     sel: Tensor  # [U], the U >= T types that have slots
     net_of: Tensor  # [T, U], by the types of centre and neighbour
@@ -122,7 +122,7 @@ class SeE2A(Descriptor):
     def cap(self) -> list[int]:
         return self.slots
 
-    def indexer(self, capped: bool) -> nn.Module:
+    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
         return _Indexer(self.net_of)
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
@@ -148,11 +148,6 @@ class SeE2A(Descriptor):
     def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
         defaults = {"type_one_side": True, "neuron": [25, 50, 100], "axis_neuron": 16}  # of old frozen files
         return {**defaults, **section, **state.within("sea").settings(*defaults)}
-
-    def import_weights(self, state: ForeignState) -> None:
-        state = state.within("sea")
-        state.load_environment(self.environment)
-        state.within("filter_layers").load_nets(self.embedding)
 
 
 class _Indexer(nn.Module):

@@ -7,13 +7,26 @@ from typing import Any, Literal
 from ...runtime.files import PathLike
 from ..checkpoint import list_heads, load_with_training
 from ..config import ModelConfig
+from ..descriptors import DESCRIPTORS
 from ..heads import TensorConfig
 from ..model import Model
+from ..schema import Section
 
 # They steer training, or how numbers are stored, and do not change the function that given weights compute.
 FREE_MODEL_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "use_compile", "enable_tf32")
 FREE_NET_KEYS = ("seed", "trainable", "trainable_ln", "precision", "use_amp")
-UNCOMPARED = (*FREE_MODEL_KEYS, *FREE_NET_KEYS, "type_map", "absent_sel", "sel_type", "set_davg_zero")
+UNCOMPARED = (
+    *FREE_MODEL_KEYS,
+    *FREE_NET_KEYS,
+    "type_map",
+    "absent_sel",
+    "sel_type",
+    "set_davg_zero",
+    "update_residual",
+    "update_residual_init",
+    "fix_stat_std",
+    "skip_stat",
+)
 
 
 @dataclass(frozen=True)
@@ -81,9 +94,8 @@ class Pretrained:
 
         for key in FREE_MODEL_KEYS:
             setattr(config, key, getattr(wanted, key))
-        for part in ("descriptor", "fitting_net"):
-            for key in set(FREE_NET_KEYS) & set(type(getattr(config, part)).model_fields):
-                setattr(getattr(config, part), key, getattr(getattr(wanted, part), key))
+        _copy_free_keys(wanted.descriptor, config.descriptor)
+        _copy_free_keys(wanted.fitting_net, config.fitting_net)
         model = Model(config, source.capped, source.min_distance)
         model.descriptor.load_state_dict(source.descriptor.state_dict())
         if not self.new_head:
@@ -91,10 +103,20 @@ class Pretrained:
         return model
 
 
+def _copy_free_keys(source: Section, target: Section) -> None:
+    for key, value in source:
+        if key in FREE_NET_KEYS:
+            setattr(target, key, value)
+        elif isinstance(value, Section):
+            _copy_free_keys(value, getattr(target, key))
+
+
 def _differences(wanted: dict[str, Any], stored: dict[str, Any], prefix: str) -> list[str]:
     found = []
     for key, value in wanted.items():
         other = stored.get(key)
+        if key == "type" and value in DESCRIPTORS and DESCRIPTORS[value] is DESCRIPTORS.get(str(other)):
+            continue  # two names for one descriptor
         if isinstance(value, dict) and isinstance(other, dict) and key not in UNCOMPARED:
             found += _differences(value, other, f"{prefix}.{key}")
         elif key not in UNCOMPARED and value != other and not (key.endswith("sel") and str(value).startswith("auto")):

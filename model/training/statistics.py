@@ -14,6 +14,7 @@ from ..model import Model
 from .sampler import Dataset
 
 ATOMS_PER_GRAPH = 1000
+ENOUGH_ATOMS = 20_000  # of each type, for the statistics of the environment
 
 
 def bias_labels(output: str) -> list[str]:
@@ -25,7 +26,7 @@ class Statistics:
     """Frames are read again for each pass, so the size of the sample costs no memory."""
 
     def __init__(self, model: Model, dataset: Dataset, graphs: GraphBuilder, n_batches: int, seed: int) -> None:
-        self._model, self._dataset, self._graphs = model, dataset, graphs
+        self._model, self._dataset, self._graphs, self._seed = model, dataset, graphs, seed
         self._labels = bias_labels(model.head.OUTPUT)
         self._draws = dataset.for_statistics(n_batches, seed, self._labels)
 
@@ -33,15 +34,22 @@ class Statistics:
         return (sample for draw in self._draws for sample in self._dataset.samples(draw))
 
     def _chunks(self) -> Iterator[list[Sample]]:
+        """The sample in random order, less the frames all of whose elements have been seen often enough."""
         chunk: list[Sample] = []
-        atoms = 0
-        for sample in self._samples():
-            if chunk and atoms + len(sample.frame.types) > ATOMS_PER_GRAPH:
+        seen = np.zeros(len(self._model.type_map), dtype=np.int64)
+        frames = [entry for draw in self._draws for entry in draw]
+        for s, k in np.random.default_rng(self._seed).permutation(frames).tolist():
+            types = self._dataset.systems[s].types(k)
+            counts = np.bincount(types[types >= 0], minlength=len(seen))
+            if (seen[counts > 0] >= ENOUGH_ATOMS).all():
+                continue
+            if chunk and len(types) + sum(len(sample.frame.types) for sample in chunk) > ATOMS_PER_GRAPH:
                 yield chunk
-                chunk, atoms = [], 0
-            chunk.append(sample)
-            atoms += len(sample.frame.types)
-        yield chunk
+                chunk = []
+            chunk.append(self._dataset.systems[s].sample(k))
+            seen += counts
+        if chunk:
+            yield chunk
 
     def __iter__(self) -> Iterator[Graph]:
         return (Graph(self._model.prepare(*self._graphs(chunk).inputs)[0]) for chunk in self._chunks())

@@ -52,18 +52,20 @@ class TabulatedSeE2A(SeE2A):
 
     def edge_moments(self, X: Tensor, x: Tensor, graph: Graph) -> Tensor:
         t, u = graph.types[graph.center], graph.types[graph.neighbor]
-        position = torch.log1p(x - self.environment.empty_slot()[t]) / self.spacing
+        # Edges lie along the last axis here, where they fill vector registers.
+        position = torch.log1p(x - self.environment.empty_slot()[t]).T / self.spacing
         piece = position.detach().floor().clamp(0, PIECES - 1)
         place = position - piece - 0.5
-        weights = self.lagrange[-1]
-        for power in reversed(range(STENCIL - 1)):
-            weights = weights * place + self.lagrange[power]
+        powers = [torch.ones_like(place), place]
+        while len(powers) < STENCIL:
+            powers.append(powers[-1] * place)
+        weights = self.lagrange.T @ torch.cat(powers)  # [STENCIL, E]
 
         n_centers, columns = graph.center_types.shape[0], self.n_types * KNOTS
-        first = (graph.center * self.n_types + u)[:, None] * KNOTS + piece.long()
-        rows = 4 * (first + self.stencil)[:, :, None] + self.stencil[:4]
-        C = sum_into((weights[:, :, None] * X[:, None]).flatten(), rows.flatten(), n_centers * columns * 4)
-        C, table = C.view(n_centers, columns, 4).mT, self.knots().flatten(1, 2)
+        first = graph.center * 4 * columns + u * KNOTS + piece.long()
+        index = first + (self.stencil[:4, None] * columns + self.stencil)[:, :, None]
+        C = sum_into((X.T.contiguous()[:, None] * weights).flatten(), index.flatten(), n_centers * 4 * columns)
+        C, table = C.view(n_centers, 4, columns), self.knots().flatten(1, 2)
         if (groups := graph.groups("fitting")) is None:
             return C @ table[0]
         A = groups.layout.spread(C).flatten(1, 2) @ take(table, groups.net)

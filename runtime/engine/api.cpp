@@ -9,10 +9,8 @@ struct dpaot_model {
         : artefact(path, options, warnings), target(artefact.program->target()) {
         const ModelInfo& model = artefact.info;
         for (const std::string& name : model.type_names) names.push_back(name.c_str());
-        info = {model.cutoff,   model.n_types(),
-                names.data(),   model.n_fparam,
-                model.n_aparam, !model.default_fparam.empty(),
-                artefact.backend.c_str(), artefact.precision.c_str(),
+        info = {model.cutoff, model.n_types(), names.data(), model.n_fparam, model.n_aparam,
+                !model.default_fparam.empty(), model.halo_width, artefact.backend.c_str(), artefact.precision.c_str(),
                 target.c_str()};
     }
 
@@ -77,13 +75,16 @@ dpaot_atoms checked(const ModelInfo& info, dpaot_atoms atoms) {
     return atoms;
 }
 
-void compute(dpaot_model& model, const System& system, size_t count, dpaot_results& results) {
+void prepare(dpaot_model& model, const System& system, size_t count, const dpaot_results& results) {
     require_pointers(count == 0 || results.forces);
     const size_t n_aparam = size_t(model.info.n_aparam);
     for (int32_t k = 0; n_aparam && k < system.list.n_centers; ++k)
         if (const int32_t i = system.list.centers[k]; !all_finite(system.atoms.aparam + size_t(i) * n_aparam, n_aparam))
             throw Error(DPAOT_BAD_INPUT, "aparam of atom ", system.name_of(i), " is not finite");
+    model.artefact.program->prepare(system);
+}
 
+void compute(dpaot_model& model, const System& system, size_t count, dpaot_results& results) {
     results.energy = 0;
     std::fill_n(results.forces, 3 * count, 0.0);
     if (results.virial) std::fill_n(results.virial, 9, 0.0);
@@ -110,13 +111,22 @@ const dpaot_info* dpaot_model_info(const dpaot_model* model) { return model ? &m
 
 dpaot_status dpaot_compute_with_list(dpaot_model* model, const dpaot_atoms* atoms, const dpaot_neighbors* list,
                                      dpaot_results* results) {
-    return guarded([&] {
+    System system{};
+    dpaot_status status = guarded([&] {
         require_pointers(model && atoms && list && results);
         require_pointers(list->n_centers == 0 || (list->centers && list->counts && list->neighbors));
-        System system{checked(model->artefact.info, *atoms), *list};
+        if (model->info.halo_width && !list->exchange)
+            throw Error(DPAOT_BAD_INPUT, "the model passes messages between atoms, so the list needs an exchange");
+        system = {checked(model->artefact.info, *atoms), *list};
         system.has_hidden = std::any_of(atoms->types, atoms->types + atoms->count, [](int32_t t) { return t < 0; });
-        compute(*model, system, size_t(atoms->count), *results);
+        prepare(*model, system, size_t(atoms->count), *results);
     });
+    const dpaot_exchange* exchange = model && model->info.halo_width && list ? list->exchange : nullptr;
+    if (exchange && exchange->agree(exchange->context, status != DPAOT_OK) && status == DPAOT_OK) {
+        last_error = "another domain failed";
+        status = DPAOT_ELSEWHERE;
+    }
+    return status != DPAOT_OK ? status : guarded([&] { compute(*model, system, size_t(atoms->count), *results); });
 }
 
 dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, const double* cell, const int32_t* periodic,
@@ -125,6 +135,7 @@ dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, const d
         require_pointers(model && atoms && results);
         const ModelInfo& info = model->artefact.info;
         const System system = model->cells.update(checked(info, *atoms), cell, periodic, info.cutoff);
+        prepare(*model, system, size_t(atoms->count), *results);
         compute(*model, system, size_t(atoms->count), *results);
     });
 }

@@ -27,6 +27,7 @@ ModelInfo read_info(const Json& model) {
     info.cutoff = model["cutoff"].number();
     info.n_fparam = int(model["numb_fparam"].integer(0, 1 << 16));
     info.n_aparam = int(model["numb_aparam"].integer(0, 1 << 16));
+    info.halo_width = int(model["halo_width"].integer(0, 1 << 20));
     if (!model["default_fparam"].is_null()) {
         for (const Json& value : model["default_fparam"].items()) info.default_fparam.push_back(value.number());
         if (int(info.default_fparam.size()) != info.n_fparam) throw Malformed("default_fparam has the wrong length");

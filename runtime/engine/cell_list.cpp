@@ -83,7 +83,8 @@ System CellList::update(const dpaot_atoms& atoms, const double* vectors, const i
         search(atoms.count, cutoff + skin);
         built_ = true;
     }
-    System system{atoms, {int32_t(centers_.size()), centers_.data(), counts_.data(), rows_.data(), 0}, owner_.data()};
+    System system{atoms, {int32_t(centers_.size()), centers_.data(), counts_.data(), rows_.data(), 0, nullptr},
+                  owner_.data()};
     system.atoms.count = int32_t(owner_.size());
     system.atoms.positions = positions_.data();
     system.atoms.types = types_.data();

@@ -19,7 +19,8 @@ typedef enum {
     DPAOT_BAD_INPUT = 1,   /* arguments, positions, types or the cell */
     DPAOT_BAD_FILE = 2,    /* a missing, damaged or foreign artefact */
     DPAOT_UNAVAILABLE = 3, /* no program of the artefact runs here */
-    DPAOT_FAILED = 4       /* out of memory, or a fault inside a program */
+    DPAOT_FAILED = 4,      /* out of memory, or a fault inside a program */
+    DPAOT_ELSEWHERE = 5    /* another domain failed; see dpaot_exchange */
 } dpaot_status;
 
 /* All zeros gives the defaults. */
@@ -37,6 +38,7 @@ typedef struct {
     int32_t n_fparam;
     int32_t n_aparam;
     int32_t has_default_fparam;
+    int32_t halo_width; /* above 0 for a message-passing model: the widest rows that it exchanges */
     const char* backend;
     const char* precision; /* "float32" or "float64" */
     const char* target;    /* instruction set of the code in use */
@@ -51,6 +53,18 @@ typedef struct {
     const int32_t* ids;      /* [count] names atoms in messages; NULL means their index */
 } dpaot_atoms;
 
+/* How a message-passing model reaches the owners of ghosts. All domains must compute together, empty ones too.
+ * A DPAOT_FAILED may arise between exchanges and leave the other domains waiting: end them. */
+typedef struct {
+    void* context;
+    /* Called once, before any exchange. Returns whether `failed` was non-zero in any domain. */
+    int32_t (*agree)(void* context, int32_t failed);
+    /* `rows` is [count, width]. Copies the row of each owner to its ghosts. */
+    void (*forward)(void* context, double* rows, int32_t width);
+    /* Adds the rows of ghosts to their owners. */
+    void (*reverse)(void* context, double* rows, int32_t width);
+} dpaot_exchange;
+
 /* A full list. It may reach beyond the cutoff. */
 typedef struct {
     int32_t n_centers;
@@ -58,6 +72,7 @@ typedef struct {
     const int32_t* counts;           /* by atom index */
     const int32_t* const* neighbors; /* by atom index */
     int32_t flag_bits;               /* cleared from each entry before it is used as an index */
+    const dpaot_exchange* exchange;  /* may be NULL if halo_width is 0 */
 } dpaot_neighbors;
 
 /* Arrays are overwritten, and all but `forces` may be NULL. */

@@ -9,25 +9,38 @@ class ExactEmbedding {
 public:
     explicit ExactEmbedding(const Kernels<double>& kernels) : kernels_(kernels) {}
 
-    // Leaves G and dG/dr at the distance r in `value` and `slope`.
-    void evaluate(const std::vector<Dense<double>>& net, const Radial<double>& radial, double r) {
+    // Leaves G and dG/dr, for a neighbour of type u at the distance r, in `value` and `slope`.
+    template <class Real>
+    void evaluate(const FusedModel<Real>& model, const Center<Real>& center, size_t u, double r) {
+        const Radial<double>& radial = center.precise_radial;
         const double t = std::clamp((radial.cutoff - r) * radial.inverse_ramp, 0.0, 1.0);
-        const double s = t * t * t * (10 + t * (6 * t - 15)) / (r + radial.protection);
-        const double d_s = (-30 * radial.inverse_ramp * t * t * (1 - t) * (1 - t) - s) / (r + radial.protection);
+        const double w = t * t * t * (10 + t * (6 * t - 15)), d_w = -30 * radial.inverse_ramp * t * t * (1 - t) * (1 - t);
+        const double s = w / (r + radial.protection), d_s = (d_w - s) / (r + radial.protection);
         value.assign(1, (s - radial.mean) * radial.inverse_std);
         slope.assign(1, d_s * radial.inverse_std);
-        for (const Dense<double>& layer : net) apply(layer);
+
+        const std::vector<Dense<double>>& net = model.embeddings[size_t(center.nets[u])];
+        const bool typed = !center.pair_bias.empty();
+        apply(net[0], typed ? &center.pair_bias[u * size_t(net[0].outputs)] : nullptr);
+        for (size_t l = 1; l < net.size(); ++l) apply(net[l], nullptr);
+        for (size_t m = 0, width = value.size(); m < width; ++m) {
+            const double fixed = typed ? center.pair_gain[2 * u * width + m] : 0;
+            const double switched = typed ? center.pair_gain[(2 * u + 1) * width + m] : 0;
+            const double gain = model.embedding_scale * (1 + fixed + w * switched);
+            slope[m] = slope[m] * gain + value[m] * model.embedding_scale * d_w * switched;
+            value[m] *= gain;
+        }
     }
 
     Array<double> value, slope;
 
 private:
-    void apply(const Dense<double>& layer) {
+    void apply(const Dense<double>& layer, const double* extra_bias) {
         const size_t outputs = size_t(layer.outputs), padded = size_t(round_up(layer.outputs, width_step));
         z_.assign(padded, 0);
         d_z_.assign(padded, 0);
         gain_.resize(padded);
-        std::copy(layer.bias.begin(), layer.bias.end(), z_.begin());
+        for (size_t n = 0; n < outputs; ++n) z_[n] = layer.bias[n] + (extra_bias ? extra_bias[n] : 0);
         for (size_t k = 0; k < size_t(layer.inputs); ++k) {
             const double *row = &layer.matrix[k * outputs], x = value[k], d_x = slope[k];
             for (size_t n = 0; n < outputs; ++n) {

@@ -80,7 +80,7 @@ private:
         double nearest = copy_edges(system, i, first, count);
         if (nearest < model_.reach * model_.reach) system.refuse_coincident(i, found, count);
 
-        if (exceeds_cap()) {
+        if (exceeds_cap(count)) {
             count = apply_cap(system, i, found, count);
             copy_edges(system, i, first, count);
         }
@@ -119,11 +119,12 @@ private:
         return nearest;
     }
 
-    bool exceeds_cap() {
+    bool exceeds_cap(int count) {
         bool exceeds = false;
         for (size_t u = 0; u < model_.cap.size(); ++u) {
-            needed[u] = std::max(needed[u], per_type_[u]);
-            exceeds |= per_type_[u] > model_.cap[u];
+            const int found = model_.cap.size() == 1 ? count : per_type_[u];
+            needed[u] = std::max(needed[u], found);
+            exceeds |= found > model_.cap[u];
         }
         capped |= exceeds;
         return exceeds;
@@ -138,7 +139,7 @@ private:
         int kept = 0;
         for (int k = 0; k < std::min(count, model_.total_cap); ++k) {
             const int32_t j = ranked_[size_t(k)].second;
-            const size_t u = size_t(system.atoms.types[j]);
+            const size_t u = model_.cap.size() == 1 ? 0 : size_t(system.atoms.types[j]);
             if (per_type_[u]++ < model_.cap[u]) found[kept++] = j;
         }
         return kept;
@@ -151,12 +152,12 @@ private:
         for (const Atom* atom = atoms; atom < atoms + count; ++atom)
             for (size_t e = atom->first; e < atom->first + size_t(atom->count); ++e) {
                 const double r = std::sqrt(system.squared_distance(atom->index, neighbor_[e]));
-                embedding_.evaluate(model_.embeddings[size_t(center.nets[size_t(table_[e])])], center.precise_radial, r);
+                embedding_.evaluate(model_, center, size_t(table_[e]), r);
                 const size_t start = edge_tables_.size();
                 edge_tables_.resize(start + table_terms * width);
                 for (size_t m = 0; m < embedding_.value.size(); ++m) {
-                    edge_tables_[start + m] = Real(model_.embedding_scale * embedding_.value[m]);
-                    edge_tables_[start + width + m] = Real(model_.embedding_scale * embedding_.slope[m]);
+                    edge_tables_[start + m] = Real(embedding_.value[m]);
+                    edge_tables_[start + width + m] = Real(embedding_.slope[m]);
                 }
                 table_[e] = next++;
             }

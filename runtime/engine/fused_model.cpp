@@ -120,15 +120,20 @@ FusedModel<Real>::FusedModel(const NamedArrays& arrays, const ModelInfo& info)
       parameter_scale(arrays.get<double>("parameter_scale", {info.n_parameters()})) {
     require(reach > coincident_below, "radii");
     if (arrays.has("cap")) {
-        cap = indices(arrays, "cap", {info.n_types()}, 1 << 20);
+        cap = indices(arrays, "cap", {arrays.extent("cap", 0) == 1 ? 1 : info.n_types()}, 1 << 20);
         total_cap = indices(arrays, "total_cap", {}, 1 << 30)[0];
     }
     while (arrays.has(text("embedding.", embeddings.size(), ".0.matrix")))
         embeddings.push_back(read_layers<double>(arrays, text("embedding.", embeddings.size(), '.'), 1));
     for (int type = 0; type < info.n_types(); ++type) {
-        const Center<Real>& center = centers.emplace_back(arrays, type, info);
+        Center<Real>& center = centers.emplace_back(arrays, type, info);
         for (const size_t net : center.nets)
             require(net < embeddings.size() && embeddings[net].back().outputs <= center.exact.width, "nets");
+        if (const std::string name = text("center.", type, ".pair_"); arrays.has(name + "bias")) {
+            require(embeddings.size() == 1, "nets");
+            center.pair_bias = arrays.get<double>(name + "bias", {info.n_types(), embeddings[0].front().outputs});
+            center.pair_gain = arrays.get<double>(name + "gain", {info.n_types(), 2, embeddings[0].back().outputs});
+        }
     }
 }
 

@@ -63,6 +63,8 @@ struct Center {
     Plan<Real> reduced, exact;
     Array<int32_t> nets;   // [types] embedding net of each neighbour type
     Array<int32_t> rules;  // [types] a PairRule
+    // Optional: [types, width] added in the net's first layer, and [types, 2, width] for G (1 + gain[0] + w gain[1]).
+    Array<double> pair_bias, pair_gain;
     bool has_rules;
     double offset;           // eV
     bool has_energy;         // false for atom_exclude_types
@@ -74,7 +76,7 @@ struct FusedModel {
     FusedModel(const NamedArrays& arrays, const ModelInfo& info);
 
     double reach;        // the tables start at this distance
-    Array<int32_t> cap;  // [types] sel of an imported model, else empty
+    Array<int32_t> cap;  // sel of an imported model, for each type or for all together; else empty
     int total_cap;
     double embedding_scale;
     Array<double> parameter_shift, parameter_scale;

@@ -18,7 +18,7 @@ constexpr double coincident_below = 1e-4;  // Angstrom
 struct ModelInfo {
     std::vector<std::string> type_names;
     double cutoff = 0;
-    int n_fparam = 0, n_aparam = 0;
+    int n_fparam = 0, n_aparam = 0, halo_width = 0;
     std::vector<double> default_fparam;
 
     int n_types() const { return int(type_names.size()); }
@@ -83,6 +83,8 @@ inline void add_virial(double* sum, const double g[3], const double v[3]) {
 class Program {
 public:
     virtual ~Program() = default;
+    // Whatever can fail for one domain alone, and so must come before any exchange between domains.
+    virtual void prepare(const System&) {}
     // Adds to results that start at zero.
     virtual void compute(const System& system, dpaot_results& results, Warnings& warnings) = 0;
     virtual std::string target() const = 0;

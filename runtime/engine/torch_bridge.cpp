@@ -2,11 +2,15 @@
 #include "torch_bridge.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/serialization/import.h>
+#include <torch/library.h>
 #include <torch/version.h>
 
 #include <sstream>
@@ -24,6 +28,27 @@ struct Loaded {
     Loaded(const char* path, std::istream& script, int threads)
         : package(path), prepare(torch::jit::load(script)), threads(threads) {}
 };
+
+thread_local const EdgeArrays* running = nullptr;
+
+// The operators of runtime/halo.py.
+template <bool outwards>
+at::Tensor halo(const at::Tensor& rows, const at::Tensor& like) {
+    if (!running || !running->exchange) return at::constant_pad_nd(rows, {0, 0, 0, like.size(0) - rows.size(0)});
+    const at::Tensor from = rows.to(at::kDouble).contiguous();
+    const at::Tensor to = at::empty({like.size(0), rows.size(1)}, at::kDouble);
+    running->exchange(running->context, outwards, from.const_data_ptr<double>(), to.data_ptr<double>(), rows.size(1));
+    return to.to(rows.scalar_type());
+}
+
+TORCH_LIBRARY_FRAGMENT(dpaot, library) {
+    if (!c10::Dispatcher::singleton().findSchema({"dpaot::halo", ""})) {  // LAMMPS may be running inside Python
+        library.def("halo(Tensor rows, Tensor like) -> Tensor");
+        library.def("halo_reverse(Tensor rows, Tensor like) -> Tensor");
+    }
+    library.impl("halo", torch::dispatch(c10::DispatchKey::CPU, halo<true>));
+    library.impl("halo_reverse", torch::dispatch(c10::DispatchKey::CPU, halo<false>));
+}
 
 template <class Body>
 const char* guarded(Body body) {
@@ -51,7 +76,8 @@ const char* open(const char* path, const char* prepare, int64_t size, int thread
 }
 
 const char* run(void* handle, const EdgeArrays* in, EdgeResults* out) {
-    return guarded([&] {
+    running = in;
+    const char* message = guarded([&] {
         Loaded& model = *static_cast<Loaded*>(handle);
         if (at::get_num_threads() != model.threads) at::set_num_threads(model.threads);
         const c10::InferenceMode inference;
@@ -77,6 +103,8 @@ const char* run(void* handle, const EdgeArrays* in, EdgeResults* out) {
                 model.outputs[0].const_data_ptr<double>(),
                 model.warning.c_str()};
     });
+    running = nullptr;
+    return message;
 }
 
 void close(void* handle) { delete static_cast<Loaded*>(handle); }

@@ -11,6 +11,9 @@ struct EdgeArrays {
     int64_t n_atoms, n_centers, n_edges, n_parameters;
     const int64_t *types, *center, *neighbor;
     const double *vec, *parameters;
+    // The halo: rows [n_centers, width] to [n_atoms, width] if outwards, else back. Null in a single domain.
+    void (*exchange)(void* context, bool outwards, const double* from, double* to, int64_t width);
+    void* context;
 };
 
 // For the edges that the model kept. Valid until the next run.

@@ -38,11 +38,14 @@ public:
 
     std::string target() const override { return target_; }
 
+    void prepare(const System& system) override { n_centers_ = collect(system); }
+
     void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
-        const size_t n_centers = collect(system);
+        const size_t n_centers = n_centers_;
+        system_ = &system;
         const EdgeArrays input{int64_t(atoms_.size()), int64_t(n_centers), int64_t(center_.size()),
-                               info_.n_parameters(),   types_.data(),      center_.data(),
-                               neighbor_.data(),       vec_.data(),        parameters_.data()};
+                               info_.n_parameters(), types_.data(), center_.data(), neighbor_.data(), vec_.data(),
+                               parameters_.data(), system.list.exchange ? exchange : nullptr, this};
         EdgeResults output;
         if (const char* message = bridge_.run(handle_, &input, &output))
             throw Error(DPAOT_FAILED, "the aoti program failed: ", message);
@@ -54,7 +57,7 @@ public:
         }
         for (int64_t e = 0; e < output.n_edges; ++e) {
             const size_t i = size_t(atoms_[size_t(output.center[e])]);
-            const size_t j = size_t(system.owner_of(atoms_[size_t(output.neighbor[e])]));
+            const size_t j = size_t(atoms_[size_t(output.neighbor[e])]);
             const double *g = output.gradient + 3 * e, *v = output.vec + 3 * e;
             for (size_t a = 0; a < 3; ++a) {
                 results.forces[3 * i + a] += g[a];
@@ -66,6 +69,18 @@ public:
     }
 
 private:
+    // Translates between the program's numbering of atoms and the driver's, around the driver's communication.
+    static void exchange(void* context, bool outwards, const double* from, double* to, int64_t columns) {
+        TorchProgram& self = *static_cast<TorchProgram*>(context);
+        const dpaot_exchange& driver = *self.system_->list.exchange;
+        const size_t width = size_t(columns), n_atoms = self.atoms_.size();
+        self.rows_.assign(size_t(self.system_->atoms.count) * width, 0.0);
+        const auto row = [&](size_t k) { return self.rows_.data() + size_t(self.atoms_[k]) * width; };
+        for (size_t k = 0; k < (outwards ? self.n_centers_ : n_atoms); ++k) std::copy_n(from + k * width, width, row(k));
+        (outwards ? driver.forward : driver.reverse)(driver.context, self.rows_.data(), int32_t(columns));
+        for (size_t k = 0; k < (outwards ? n_atoms : self.n_centers_); ++k) std::copy_n(row(k), width, to + k * width);
+    }
+
     // Numbers the atoms in use, centres first, lists their edges, and returns the number of centres.
     size_t collect(const System& system) {
         number_.assign(size_t(system.atoms.count), -1);
@@ -93,7 +108,7 @@ private:
             system.refuse_coincident(i, found_.data(), count);
             for (size_t n = 0; n < size_t(count); ++n) {
                 center_.push_back(int64_t(k));
-                neighbor_.push_back(number_of(found_[n]));
+                neighbor_.push_back(number_of(system.owner_of(found_[n])));
                 for (size_t a = 0; a < 3; ++a)
                     vec_.push_back(positions[3 * size_t(found_[n]) + a] - positions[3 * size_t(i) + a]);
             }
@@ -107,7 +122,9 @@ private:
     const std::string target_;
     Array<int32_t> number_, atoms_, found_;
     Array<int64_t> types_, center_, neighbor_;
-    Array<double> vec_, parameters_;
+    Array<double> vec_, parameters_, rows_;
+    size_t n_centers_ = 0;
+    const System* system_ = nullptr;
 };
 
 }  // namespace

@@ -1,0 +1,55 @@
+"""Rewrites of a traced graph whose weights are constants."""
+
+import operator
+
+import torch
+from torch import Tensor, fx
+
+from ..model.products import suits_onednn
+
+SMALLEST_PRODUCT = 512  # entries of a matrix; below it, oneDNN's set-up outweighs its speed
+
+
+def _value(graph: fx.GraphModule, node: fx.Node) -> Tensor:
+    return operator.attrgetter(str(node.target))(graph)
+
+
+def _constant(graph: fx.GraphModule, value: Tensor, before: fx.Node) -> fx.Node:
+    name = f"constant_for_{before.name}"
+    graph.register_buffer(name, value.detach().clone(memory_format=torch.contiguous_format))
+    with graph.graph.inserting_before(before):
+        return graph.graph.get_attr(name)
+
+
+def _tidy(graph: fx.GraphModule) -> None:
+    graph.graph.eliminate_dead_code()
+    used = {node.target for node in graph.graph.find_nodes(op="get_attr")}
+    for name, _ in [*graph.named_buffers(recurse=False), *graph.named_parameters(recurse=False)]:
+        if name not in used:
+            delattr(graph, name)
+    graph.recompile()
+
+
+def fold_constants(graph: fx.GraphModule) -> None:
+    """Computes now whatever depends on the weights alone, such as tables over types."""
+    known: dict[fx.Node, object] = {}
+    for node in graph.graph.nodes:
+        if node.op == "get_attr":
+            known[node] = _value(graph, node)
+        elif node.op == "call_function" and node.all_input_nodes and known.keys() >= set(node.all_input_nodes):
+            arguments, keywords = fx.node.map_arg((node.args, node.kwargs), known.__getitem__)  # type: ignore[type-var]
+            known[node] = node.target(*arguments, **keywords)
+    for node, value in known.items():
+        if node.op != "get_attr" and isinstance(value, Tensor) and not known.keys() >= set(node.users):
+            node.replace_all_uses_with(_constant(graph, value, node))
+    _tidy(graph)
+
+
+def use_onednn(graph: fx.GraphModule) -> None:
+    for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default):
+        rows, weights = node.args
+        if weights.op == "get_attr" and suits_onednn(matrix := _value(graph, weights)):
+            if matrix.numel() >= SMALLEST_PRODUCT:
+                node.target = torch.ops.mkldnn._linear_pointwise.default
+                node.args = rows, _constant(graph, matrix.T, node), None, "none", [], ""
+    _tidy(graph)
