@@ -30,7 +30,7 @@ def forms(name):
         steps["small.pth"] = "--pt compress -i frozen.pth -o small.pth -t input.json"
     for file, arguments in steps.items():
         note = folder / f"{file}.failed"
-        if not (folder / file).exists() and not note.exists():
-            if deepmd().start(["dp", *arguments.split()], folder, timed=True).wait():
-                shutil.copy(folder / "output.log", note)
+        tried = (folder / file).exists() or note.exists()
+        if not tried and deepmd().start(["dp", *arguments.split()], folder, timed=True).wait():
+            shutil.copy(folder / "output.log", note)
     return [folder / file for file in steps if not (folder / f"{file}.failed").exists()]

@@ -48,8 +48,8 @@ def fold_constants(graph: fx.GraphModule) -> None:
 def use_onednn(graph: fx.GraphModule) -> None:
     for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default):
         rows, weights = node.args
-        if weights.op == "get_attr" and suits_onednn(matrix := _value(graph, weights)):
-            if matrix.numel() >= SMALLEST_PRODUCT:
-                node.target = torch.ops.mkldnn._linear_pointwise.default
-                node.args = rows, _constant(graph, matrix.T, node), None, "none", [], ""
+        matrix = _value(graph, weights) if weights.op == "get_attr" else None
+        if matrix is not None and suits_onednn(matrix) and matrix.numel() >= SMALLEST_PRODUCT:
+            node.target = torch.ops.mkldnn._linear_pointwise.default
+            node.args = rows, _constant(graph, matrix.T, node), None, "none", [], ""
     _tidy(graph)

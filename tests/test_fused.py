@@ -158,7 +158,7 @@ def test_cap_of_dpa1_pools_all_types(tmp_path):
 def test_few_of_118_elements(tmp_path, by_electrons):
     descriptor = {**DPA1, "type": "se_atten_v2", "use_econf_tebd": by_electrons}
     model = new_model(descriptor, type_map=chemical_symbols[1:119])
-    with pytest.raises(ValueError, match="118 elements would be too large.*--elements"):
+    with pytest.raises(ValueError, match=r"118 elements would be too large.*--elements"):
         export(model, tmp_path / "model", programs=["fused"])
     names = ["Og", "H", "Cu", "O"]  # with four types, the type embedding gains a skip connection
     fused = Runtime(export(model, tmp_path / "model", programs=["fused"], elements=names))

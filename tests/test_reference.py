@@ -44,7 +44,7 @@ def test_heads_of_a_multitask_file(tmp_path, head):
         arrays = dict(file)
     fused = export(path, tmp_path / "model", head=head, programs=["fused"])
     for backend, source in (("eager", load(path, head)), ("fused", fused)):
-        found = Runtime(source).evaluate(arrays["coords"], arrays["types"], arrays["box"])
+        found = Runtime(source).evaluate(arrays["coords"], arrays["types"], None)
         atoms = len(arrays["types"]) if backend == "fused" else 1
         np.testing.assert_allclose(found.energy, arrays[f"{head}.energy"], rtol=0, atol=atoms * TOLERANCE[backend])
         np.testing.assert_allclose(found.forces, arrays[f"{head}.forces"], rtol=0, atol=TOLERANCE[backend])
