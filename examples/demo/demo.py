@@ -28,7 +28,7 @@ def alloys(count: int, seed: int) -> Iterator[Atoms]:
         atoms.symbols[silver] = "Ag"
         strain = np.eye(3) * random.uniform(0.97, 1.04) + random.normal(0, 0.01, (3, 3))
         atoms.set_cell(atoms.cell @ strain, scale_atoms=True)
-        atoms.positions += random.normal(0, random.uniform(0.03, 0.16), (32, 3))
+        atoms.positions += random.normal(0, random.uniform(0.03, 0.12), (32, 3))
         atoms.calc = EMT()
         labels = {"energy": atoms.get_potential_energy(), "forces": atoms.get_forces(), "stress": atoms.get_stress()}
         atoms.calc = SinglePointCalculator(atoms, **labels)
