@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from .environment import Environment
 from .mlp import MLP
 
-# Second names of tensors, tables of compressed models, and masks that follow from the config.
-_REDUNDANT = ("._networks.", ".compress_info", ".compress_data", ".type_embd_data", "type_mask")
+# Second names of tensors, tables of compressed models, and constants that follow from the config.
+_REDUNDANT = ("._networks.", ".compress_info", ".compress_data", ".type_embd_data", "type_mask", ".econf_tebd")
 
 
 class ForeignState:

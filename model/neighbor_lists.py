@@ -23,23 +23,27 @@ def within(center: Tensor, vec: Tensor, n_centers: int, cutoff: float, limit: in
 
 class ListIndexer(nn.Module):
     """For each list gives `name.edge`, `name.neighbor` and `name.filled`, all [N, K] with K at least 1; and
-    `neighbor_count` [N], which includes the edges between `excluded` types that the lists leave out.
+    `neighbor_count` [N]. Edges between `excluded` or `deleted` types [T, T] compete for places under a limit, and
+    are then left out. Only the deleted ones are missing from the count.
 
     lists: (name, cutoff, limit or 0, the limit's key in the config).
     """
 
     excluded: Tensor
+    deleted: Tensor
 
-    def __init__(self, lists: list[tuple[str, float, int, str]], excluded: Tensor) -> None:
+    def __init__(self, lists: list[tuple[str, float, int, str]], excluded: Tensor, deleted: Tensor) -> None:
         super().__init__()
         self.lists = lists
         self.register_buffer("excluded", excluded, persistent=False)
+        self.register_buffer("deleted", deleted, persistent=False)
 
     def forward(
         self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
     ) -> tuple[dict[str, Tensor], str]:
-        arrays = {"neighbor_count": torch.bincount(center, minlength=n_centers)}
-        active = ~self.excluded[types[center], types[neighbor]]
+        pair = types[center] * self.deleted.size(0) + types[neighbor]
+        counted, active = (~self.deleted).flatten()[pair], (~self.deleted & ~self.excluded).flatten()[pair]
+        arrays = {"neighbor_count": torch.bincount(center[counted], minlength=n_centers)}
         first_warning = ""
         for name, cutoff, limit, key in self.lists:
             keep, warning = within(center, vec, n_centers, cutoff, limit, key)

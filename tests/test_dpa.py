@@ -15,7 +15,7 @@ from data_support import (
     write_tree,
     write_xyz,
 )
-from support import model_file, new_model, quietly, random_frame
+from support import model_file, new_model, quietly, random_frame, reference_frame
 
 from dpaot.export import export
 from dpaot.model import load
@@ -134,6 +134,14 @@ def test_deleted_pairs_do_not_interact(name):
     runtime = Runtime(model)
     parts = [runtime.evaluate(coords[types == t], types[types == t], box).energy for t in (0, 1)]
     assert runtime.evaluate(coords, types, box).energy == pytest.approx(sum(parts), abs=1e-11)
+
+
+def test_excluded_edges_compete_for_the_places_of_dpa2():
+    inputs, expected = reference_frame("dpa2_exclusions", "triclinic")
+    with pytest.warns(RuntimeWarning, match="more neighbours than"):
+        found = Runtime(load(model_file("dpa2_exclusions"))).evaluate(**inputs, atomic=True)
+    for name, value in expected.items():
+        np.testing.assert_allclose(getattr(found, name), value, rtol=0, atol=1e-10)
 
 
 def test_dead_updates_of_dpa3_are_skipped():

@@ -130,7 +130,7 @@ class DPA1(TypedDescriptor):
         return [self.config.sel]
 
     def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
-        return ListIndexer([(TwoBody.LIST, math.inf, 0, "sel")], self.excluded)
+        return ListIndexer([(TwoBody.LIST, math.inf, 0, "sel")], self.excluded, deleted)
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         self.two_body.fit_statistics(graphs)

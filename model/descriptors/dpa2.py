@@ -87,6 +87,7 @@ class DPA2(TypedDescriptor):
 
     Config = DPA2Config
     NAME = "dpa2"
+    DELETES_PAIRS = True
     FOREIGN: ClassVar[Mapping[str, str]] = {
         **{"two_body": "repinit", "three_body": "repinit_three_body", "environment": "repformers"},
         **{"to_node": "g1_shape_tranform", "type_to_node": "tebd_transform"},
@@ -146,7 +147,7 @@ class DPA2(TypedDescriptor):
         lists = [(TwoBody.LIST, math.inf, 0, ""), ("messages", former.rcut, capped * former.nsel, "repformer.nsel")]
         if self.three_body and self.three_body_list != "messages":
             lists.append((self.three_body_list, init.three_body_rcut, capped * init.three_body_sel, "three_body_sel"))
-        return ListIndexer(lists, self.excluded)
+        return ListIndexer(lists, self.excluded, deleted)
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         def fit(environment: Environment, name: str, n_slots: int, zero_mean: bool) -> None:

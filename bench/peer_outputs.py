@@ -1,0 +1,21 @@
+"""Runs in DeePMD-kit's environment: python peer_outputs.py FOLDER...
+
+In each folder, trains input.json, freezes the model, and evaluates frame.npz into outputs.npz.
+"""
+
+import os
+import sys
+
+import numpy as np
+from deepmd.infer import DeepEval
+from deepmd.main import main
+
+for folder in sys.argv[1:]:
+    os.chdir(folder)
+    main(["--pt", "train", "input.json", "--skip-neighbor-stat"])
+    main(["--pt", "freeze", "-c", "model.ckpt.pt", "-o", "frozen"])
+    frame = dict(np.load("frame.npz"))
+    coords, box, types = (frame.pop(name) for name in ("coords", "box", "types"))
+    outputs = DeepEval("model.ckpt.pt", no_jit=True).eval(coords[None], box[None], types, atomic=True, **frame)
+    names = ("energy", "forces", "virial", "atom_energy") if isinstance(outputs, tuple) else ("atom_tensor",)
+    np.savez("outputs.npz", **dict(zip(names, outputs if isinstance(outputs, tuple) else [outputs], strict=False)))

@@ -1,0 +1,140 @@
+"""Options that no reference case has: DeePMD-kit trains each model for a few steps, and dpaot must give its
+outputs, from the checkpoint and from the frozen file, and must find its statistics in the same data.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from data_support import labelled, train, tree_of, with_changes, write_tree
+from harness import deepmd
+from support import quietly, random_frame
+
+from dpaot.model import load
+from dpaot.runtime import Runtime
+
+EMBEDDING = {"rcut": 4.0, "rcut_smth": 1.0, "neuron": [4, 8], "axis_neuron": 3}
+SE_E2_A = {"type": "se_e2_a", "sel": [14, 14, 14], **EMBEDDING}
+DPA1 = {"type": "se_atten", "sel": 28, "attn": 5, "attn_layer": 1, **EMBEDDING}
+DPA2 = {
+    "type": "dpa2",
+    "repinit": {"nsel": 28, "use_three_body": True, "three_body_rcut": 2.6, "three_body_sel": 10, **EMBEDDING},
+    "repformer": {"rcut": 3.2, "rcut_smth": 2.0, "nsel": 16, "nlayers": 2, "g1_dim": 6, "g2_dim": 4, "axis_neuron": 2}
+    | {"attn1_hidden": 3, "attn1_nhead": 2, "attn2_hidden": 3, "attn2_nhead": 2},
+}
+DPA3 = {
+    "type": "dpa3",
+    "repflow": {"e_rcut": 4.0, "e_rcut_smth": 2.0, "e_sel": 28, "a_rcut": 3.0, "a_rcut_smth": 2.0, "a_sel": 14}
+    | {"nlayers": 3, "n_dim": 6, "e_dim": 5, "a_dim": 4, "axis_neuron": 2},
+}
+EXCLUSIONS = {"descriptor.exclude_types": [[0, 2]], "pair_exclude_types": [[1, 1]], "descriptor.env_protection": 0.1}
+PARAMETERS = {"fitting_net.numb_fparam": 2, "fitting_net.numb_aparam": 1}
+
+MODELS = {
+    "se_e2_a vacuum": (SE_E2_A, {"fitting_net.atom_ener": [0.0, None, 0.0], "descriptor.resnet_dt": True} | PARAMETERS),
+    "se_e2_a presets": (SE_E2_A, {"preset_out_bias": {"energy": [None, -1.5, None]}} | EXCLUSIONS),
+    "se_e2_a activations": (
+        SE_E2_A,
+        {
+            "descriptor.activation_function": "gelu",
+            "fitting_net.activation_function": "softplus",
+            "atom_exclude_types": [1],
+        },
+    ),
+    "se_e2_a polar": (SE_E2_A, {"fitting_net.type": "polar", "fitting_net.scale": [1.0, 2.0, 0.5]}),
+    "dpa1 strip, not smooth": (
+        DPA1,
+        {"descriptor.tebd_input_mode": "strip", "descriptor.normalize": False, "descriptor.attn_dotr": False}
+        | {"descriptor.use_econf_tebd": True, "descriptor.use_tebd_bias": True, "descriptor.scaling_factor": 2.0}
+        | EXCLUSIONS,
+    ),
+    "dpa1 v2": (
+        DPA1,
+        {"descriptor.type": "se_atten_v2", "descriptor.type_one_side": True, "descriptor.tebd_dim": 3}
+        | {"descriptor.temperature": 0.7, "fitting_net.atom_ener": [0.0, None, None]}
+        | EXCLUSIONS
+        | PARAMETERS,
+    ),
+    "dpa1 dipole": (DPA1, {"fitting_net.type": "dipole", "descriptor.concat_output_tebd": False}),
+    "dpa2 defaults": (DPA2, {"descriptor.add_tebd_to_repinit_out": True} | EXCLUSIONS),
+    "dpa2 old style": (
+        DPA2,
+        {
+            f"descriptor.repformer.{key}": False
+            for key in ("g1_out_mlp", "g1_out_conv", "use_sqrt_nnei", "set_davg_zero")
+        }
+        | {"descriptor.repformer.update_style": "res_incr", "descriptor.repinit.type_one_side": True}
+        | {"descriptor.repinit.tebd_input_mode": "strip", "descriptor.repinit.set_davg_zero": False}
+        | EXCLUSIONS,
+    ),
+    "dpa2 polar": (
+        DPA2,
+        {"fitting_net.type": "polar", "descriptor.repinit.tebd_dim": 2, "descriptor.repinit.three_body_neuron": [5, 5]},
+    ),
+    "dpa3 compressed angles": (
+        DPA3,
+        {"descriptor.repflow.a_compress_rate": 2, "descriptor.repflow.n_multi_edge_message": 2}
+        | {"descriptor.repflow.fix_stat_std": 0.0, "descriptor.repflow.use_exp_switch": True}
+        | {"descriptor.concat_output_tebd": True}
+        | EXCLUSIONS,
+    ),
+    "dpa3 without angles": (
+        DPA3,
+        {"descriptor.repflow.update_angle": False, "descriptor.repflow.update_style": "res_avg"},
+    ),
+    "dpa3 dipole": (DPA3, {"fitting_net.type": "dipole", "descriptor.repflow.smooth_edge_update": True}),
+}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root, random = tmp_path_factory.mktemp("agreement"), np.random.default_rng(0)
+    for s, types in enumerate(([0, 1, 1, 2, 0, 1], [0, 0, 0, 1, 2, 2, 2, 1], [2, 1, 1, 1, 0])):
+        frames = [labelled(10 * s + k, len(types), types=np.minimum(types, 1)) | {"types": types} for k in range(3)]
+        for frame in frames:
+            frame.update(fparam=random.random(2), aparam=random.random(len(types)))
+            frame.update(dipole=random.random(3), polarizability=frame["virial"])
+        write_tree(root / "data" / str(s), tree_of(frames) | {"type_map.raw": ["O", "H", "Cr"]})
+
+    found = {}
+    for k, (name, (descriptor, changes)) in enumerate(MODELS.items()):
+        model = {"type_map": ["O", "H", "Cr"], "descriptor": descriptor, "fitting_net": {"neuron": [7, 7]}}
+        tensor = "fitting_net.type" in changes
+        document = {
+            "model": with_changes(model, changes),
+            "learning_rate": {"type": "exp", "start_lr": 0.03, "stop_lr": 0.01},
+            "loss": {"type": "tensor", "pref": 1.0, "pref_atomic": 0.0} if tensor else {"type": "ener"},
+            "training": {"training_data": {"systems": str(root / "data"), "batch_size": 1}, "numb_steps": 4},
+        }
+        (folder := found.setdefault(name, root / str(k))).mkdir()
+        (folder / "input.json").write_text(json.dumps(document))
+        frame = dict(
+            zip(("coords", "types", "box"), random_frame(k, n=24, n_types=3, side=5.9), strict=True)
+        )  # over sel
+        extra = (
+            {"fparam": random.random(2), "aparam": random.random((24, 1))}
+            if PARAMETERS.keys() <= changes.keys()
+            else {}
+        )
+        np.savez(folder / "frame.npz", **frame, **extra)
+    deepmd().run("python", Path(__file__).with_name("peer_outputs.py"), *found.values(), folder=root)
+    return found
+
+
+@pytest.mark.parametrize("file", ["model.ckpt.pt", "frozen.pth"])
+@pytest.mark.parametrize("name", MODELS)
+def test_outputs(folders, name, file):
+    folder = folders[name]
+    found = quietly(Runtime(load(folder / file)).evaluate, **np.load(folder / "frame.npz"), atomic=True)
+    for key, expected in np.load(folder / "outputs.npz").items():
+        np.testing.assert_allclose(np.ravel(getattr(found, key)), expected.ravel(), rtol=0, atol=1e-10, err_msg=key)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_statistics(folders, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert train(json.loads((folders[name] / "input.json").read_text())) == 0
+    ours, theirs = (dict(load(path).named_buffers()) for path in ("model.ckpt.pt", folders[name] / "model.ckpt.pt"))
+    for key in [key for key in theirs if key.endswith(("mean", "std", "out_bias"))]:
+        np.testing.assert_allclose(ours[key], theirs[key], rtol=0, atol=1e-9, err_msg=key)
