@@ -1,6 +1,7 @@
 """Rewrites of a traced graph whose weights are constants."""
 
 import operator
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -32,12 +33,12 @@ def _tidy(graph: fx.GraphModule) -> None:
 
 def fold_constants(graph: fx.GraphModule) -> None:
     """Computes now whatever depends on the weights alone, such as tables over types."""
-    known: dict[fx.Node, object] = {}
+    known: dict[fx.Node, Any] = {}
     for node in graph.graph.nodes:
         if node.op == "get_attr":
             known[node] = _value(graph, node)
         elif node.op == "call_function" and node.all_input_nodes and known.keys() >= set(node.all_input_nodes):
-            arguments, keywords = fx.node.map_arg((node.args, node.kwargs), known.__getitem__)  # type: ignore[type-var]
+            arguments, keywords = fx.node.map_arg((node.args, node.kwargs), known.__getitem__)
             known[node] = node.target(*arguments, **keywords)
     for node, value in known.items():
         if node.op != "get_attr" and isinstance(value, Tensor) and not known.keys() >= set(node.users):

@@ -19,7 +19,13 @@ from support import model_file, new_model, quietly, random_frame, reference_fram
 
 from dpaot.export import export
 from dpaot.model import load
+from dpaot.model.data import Request, open_systems
+from dpaot.model.data.graphs import GraphBuilder
+from dpaot.model.data.survey import every_sample
 from dpaot.model.descriptors.type_embedding import electron_configuration
+from dpaot.model.schema import by_type
+from dpaot.model.training.loss import LOSSES
+from dpaot.model.training.objective import Objective
 from dpaot.runtime import Runtime
 
 REPINIT = {"rcut": 4.0, "rcut_smth": 0.5, "nsel": "auto", "neuron": [4, 8], "axis_neuron": 2, "use_three_body": True}
@@ -58,6 +64,22 @@ def test_training_learns_and_restarts(here, name):
     unbroken = weights()
     assert train(training_input(data, changes), "--restart", "model.ckpt-50") == 0
     assert np.array_equal(weights(), unbroken)
+
+
+@each
+def test_bfloat16_steps_follow_float32_ones(tmp_path, name):
+    """use_amp applies on GPUs; this runs the same code under the CPU's autocast."""
+    data = write_xyz(tmp_path / "data.xyz", [labelled(0, 12)])
+    samples = list(every_sample(open_systems([data], Request(["O", "H"], 4.0, ("energy", "force")))))
+    model, loss = new_model(fixed_sel(NARROW[name])).in_precision("float32"), by_type({}, LOSSES, "ener")
+    gradients = []
+    for amp in (False, True):
+        objective = Objective(model, loss, loss.terms("energy"), amp)
+        example = objective.example(samples, GraphBuilder("vesin", 4.0, torch.device("cpu"))(samples))
+        gradients.append(
+            torch.cat([g.flatten() for g in objective.gradients(example, torch.ones(2))[1] if g is not None])
+        )
+    assert 1e-4 < (gradients[1] - gradients[0]).norm() / gradients[0].norm() < 0.1
 
 
 @pytest.mark.full

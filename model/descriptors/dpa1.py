@@ -88,7 +88,7 @@ class Attention(nn.Module):
         return self.norm(G + self.output((weights * gate) @ value))
 
     def of_empty_slot(self, P: Tensor) -> Tensor:
-        return self.norm(P + self.output.bias)  # it attends to nothing
+        return self.norm(P + self.output(P.new_zeros(self.config.attn)))  # it attends to nothing
 
 
 class DPA1(TypedDescriptor):

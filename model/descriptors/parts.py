@@ -57,8 +57,9 @@ class Residual(nn.Module):
     def __init__(self, n_terms: int, width: int, style: UpdateStyle, scale: float, init: str, make: Maker) -> None:
         super().__init__()
         self.style = style
+        mean, std = (scale, 0.0) if init == "const" else (0.0, scale)
         for k in range(n_terms if style == "res_residual" else 0):
-            self.register_parameter(str(k), normal((width,), *((scale, 0) if init == "const" else (0, scale)), *make))
+            self.register_parameter(str(k), normal((width,), mean, std, *make))
 
     def forward(self, x: Tensor, terms: Sequence[Tensor]) -> Tensor:
         if self.style == "res_residual":
