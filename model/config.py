@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SerializeAsAny, field_validator, model_validator
 
-from .descriptors import DESCRIPTORS
+from .descriptors import DESCRIPTORS, DPA4_NAMES
 from .descriptors.base import DescriptorConfig, TypePairs, check_types
 from .heads import HEADS, HeadConfig
 from .schema import Section, by_type
@@ -18,11 +18,12 @@ class ModelConfig(Section):
     )
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         **dict.fromkeys(("spin", "use_srtab", "modifier", "type_embedding", "model_dict", "shared_dict"), (None,)),
-        "bridging_method": (None, "None", "none"),
+        "lora": (None,),
+        "bridging_method": (None, "None", "none", "NONE"),
         "hessian_mode": (None, False),
     }
 
-    type: Literal["standard"] = "standard"
+    type: Literal["standard", "dpa4"] = "standard"
     type_map: list[str] = Field(min_length=1, description="Element names; the position is the type")
     descriptor: SerializeAsAny[DescriptorConfig]
     fitting_net: SerializeAsAny[HeadConfig] = Field(default={}, validate_default=True)
@@ -36,6 +37,18 @@ class ModelConfig(Section):
     use_compile: bool = Field(False, description="Compile the training step")
     enable_tf32: bool = Field(False, description="Let float32 products use TF32 while training on a GPU")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _dpa4_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("type") in (None, "standard"):
+            return given
+        if given["type"] not in DPA4_NAMES:
+            raise ValueError(f"the type '{given['type']}' is not implemented in dpaot; choose from standard, dpa4")
+        parts = {key: given.get(key, {}) for key in ("descriptor", "fitting_net")}
+        for (key, part), kind in zip(parts.items(), ("dpa4", "dpa4_ener"), strict=True):
+            parts[key] = {"type": kind, **part} if isinstance(part, dict) else part
+        return {"enable_tf32": True, **given, **parts, "type": "dpa4"}
+
     @field_validator("descriptor", mode="before")
     @classmethod
     def _descriptor(cls, section: Any) -> DescriptorConfig:
@@ -45,6 +58,18 @@ class ModelConfig(Section):
     @classmethod
     def _head(cls, section: Any) -> HeadConfig:
         return by_type(section, {name: kind.Config for name, kind in HEADS.items()}, "ener")
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        head = self.fitting_net.type
+        if self.descriptor.type != "dpa4" and "dpa4" in (self.type, head.partition("_")[0]):
+            raise ValueError("the model type dpa4 and the fitting net dpa4_ener need the dpa4 descriptor")
+        if self.descriptor.type == "dpa4" and HEADS[head].OUTPUT != "energy":
+            raise ValueError(f"a {head} head on the dpa4 descriptor is not implemented in dpaot")
+        for key in ("pair_exclude_types", "atom_exclude_types"):
+            if self.descriptor.type == "dpa4" and getattr(self, key):
+                raise ValueError(f"'{key}' with the dpa4 descriptor is not implemented in dpaot")
+        return self
 
     @model_validator(mode="after")
     def _fits_type_map(self) -> Self:

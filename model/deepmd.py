@@ -46,14 +46,16 @@ def _build(section: dict[str, Any], root: ForeignState) -> Model:
     state = root.within("atomic_model")
     section = _fresh(section)
     descriptor = _fresh(section.get("descriptor") or {}, "type_map")
-    if kind := DESCRIPTORS.get(descriptor.get("type", "")):
+    is_standard = section.get("type", "standard") == "standard"
+    if kind := DESCRIPTORS.get(descriptor.get("type", section.get("type", ""))):
         descriptor = kind.import_config(descriptor, state.within("descriptor"))
     head = _fresh(section.get("fitting_net") or {}, "type_map", "exclude_types")
-    head = {"neuron": [128, 128, 128], **head, **state.within("fitting_net").settings("neuron", "resnet_dt")}
+    if is_standard:
+        head = {"neuron": [128, 128, 128], **head, **state.within("fitting_net").settings("neuron", "resnet_dt")}
     config = parse(ModelConfig, {**section, "descriptor": descriptor, "fitting_net": head}, "its config", "model")
 
     distance = root.get("min_nbor_dist")
-    model = Model(config, capped=True, min_distance=float(distance) if distance is not None and distance > 0 else None)
+    model = Model(config, is_standard, float(distance) if distance is not None and distance > 0 else None)
     state.within("descriptor").load_tree(model.descriptor)
     model.head.import_weights(state)
     if leftovers := state.leftovers():

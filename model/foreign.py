@@ -13,6 +13,11 @@ from .mlp import MLP
 _REDUNDANT = ("._networks.", ".compress_info", ".compress_data", ".type_embd_data", "type_mask", ".econf_tebd")
 
 
+def foreign_name(module: nn.Module, name: str) -> str:
+    """DeePMD-kit's name for a parameter or submodule, from the class's `FOREIGN`. Empty if it adds no level."""
+    return getattr(module, "FOREIGN", {}).get(name, "" if isinstance(getattr(module, name), Environment) else name)
+
+
 class ForeignState:
     """A view below a prefix. It records what was taken, so that no weight can be left out unnoticed."""
 
@@ -33,6 +38,9 @@ class ForeignState:
     def discard(self, *names: str) -> None:
         self._taken.update(self._prefix + name for name in names)
 
+    def discard_containing(self, *parts: str) -> None:
+        self._taken.update(name for name in self._entries if any(part in name for part in parts))
+
     def take(self, name: str, shape: Sequence[int] | None = None) -> Tensor:
         value = self.get(name)
         if not isinstance(value, Tensor):
@@ -46,18 +54,20 @@ class ForeignState:
         target.detach().copy_(self.take(name, target.shape))
 
     def load_tree(self, module: nn.Module) -> None:
-        """Fills a module and its submodules, whose names its class may translate in `FOREIGN`."""
+        """Fills a module and its submodules. In the foreign name of a list of parameters, {} is the position."""
+        if isinstance(module, Environment):
+            return self.load_environment(module)
+        if isinstance(module, MLP):
+            return self.load_nets(module)
         for name, parameter in module.named_parameters(recurse=False):
-            self.load(parameter, name)
+            self.load(parameter, foreign_name(module, name))
         for name, child in module.named_children():
-            foreign = getattr(module, "FOREIGN", {}).get(name, "" if isinstance(child, Environment) else name)
-            state = self.within(foreign) if foreign else self
-            if isinstance(child, Environment):
-                state.load_environment(child)
-            elif isinstance(child, MLP):
-                state.load_nets(child)
+            foreign = foreign_name(module, name)
+            if "{}" in foreign:
+                for k, parameter in enumerate(child.parameters()):
+                    self.load(parameter, foreign.format(k))
             else:
-                state.load_tree(child)
+                (self.within(foreign) if foreign else self).load_tree(child)
 
     def load_nets(self, nets: MLP) -> None:
         for k in range(nets.n_nets):

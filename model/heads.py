@@ -1,19 +1,22 @@
 """Fitting heads: from the features of an atom to its energy, dipole or polarizability."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ..runtime.info import OUTPUT_SIZES
 from .activations import ActivationName
 from .descriptors.base import Descriptor, check_types
+from .descriptors.dpa4.config import default_width
+from .descriptors.parts import Maker
 from .foreign import ForeignState
+from .gated import GatedNet
 from .graph import Graph
 from .mlp import MLP, random_source, storage_dtype
-from .schema import Precision, Section
+from .schema import FullPrecision, Precision, Section
 
 
 class HeadConfig(Section):
@@ -69,6 +72,20 @@ class EnergyConfig(HeadConfig):
         return self.model_copy(update={"atom_ener": [entries.get(t, 0.0) for t in kept] if entries else []})
 
 
+class GatedConfig(EnergyConfig):
+    IGNORED: ClassVar[Collection[str]] = (*EnergyConfig.IGNORED, "resnet_dt")
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        **dict.fromkeys(("numb_fparam", "numb_aparam", "dim_case_embd"), (0,)),
+        **dict.fromkeys(("case_film_embd", "use_aparam_as_mask"), (False,)),
+        **{"default_fparam": (None,), "atom_ener": ([],), "activation_function": ("silu",)},
+    }
+
+    type: Annotated[str, BeforeValidator(lambda name: "dpa4_ener")]
+    neuron: list[NonNegativeInt] = Field([0], description="Hidden widths; 0 means as the descriptor's ffn_neurons 0")
+    activation_function: ActivationName = "silu"
+    precision: FullPrecision = "float32"
+
+
 class TensorConfig(HeadConfig):
     ALIASES: ClassVar[Mapping[str, str]] = {**HeadConfig.ALIASES, "dipole_type": "sel_type", "pol_type": "sel_type"}
 
@@ -117,20 +134,18 @@ class Head(nn.Module):
     def __init__(self, config: Any, n_types: int, descriptor: Descriptor, n_out: int = 1) -> None:
         super().__init__()
         self.config, self.dtype = config, getattr(torch, config.precision)
-        self.net = MLP(
-            n_types if descriptor.NET_PER_TYPE else 1,
-            [descriptor.n_features + config.n_inputs + config.dim_case_embd, *config.neuron],
-            config.activation_function,
-            config.resnet_dt,
-            storage_dtype(config.precision),
-            random_source(config.seed),
-            n_out,
-        )
+        self.net = self.make_net(n_types if descriptor.NET_PER_TYPE else 1, descriptor.n_features, n_out)
         self.register_buffer("parameter_mean", torch.zeros(config.n_inputs, dtype=torch.float64))
         self.register_buffer("parameter_inverse_std", torch.ones(config.n_inputs, dtype=torch.float64))
         self.register_buffer("case_embedding", torch.zeros(config.dim_case_embd, dtype=torch.float64))
         self.register_buffer("net_bias", torch.zeros(n_types, n_out, dtype=torch.float64))
         self.register_buffer("out_bias", torch.zeros(n_types, OUTPUT_SIZES[self.OUTPUT], dtype=torch.float64))
+
+    def make_net(self, n_nets: int, n_features: int, n_out: int) -> MLP | GatedNet:
+        config = self.config
+        widths = [n_features + config.n_inputs + config.dim_case_embd, *config.neuron]
+        make = Maker(storage_dtype(config.precision), random_source(config.seed))
+        return MLP(n_nets, widths, config.activation_function, config.resnet_dt, *make, n_out)
 
     def run_net(self, features: Tensor, graph: Graph) -> Tensor:
         parts = [features]
@@ -140,7 +155,8 @@ class Head(nn.Module):
         if self.config.dim_case_embd:
             parts.append(self.case_embedding.expand(features.shape[0], -1))
         x = torch.cat([part.to(self.dtype) for part in parts], dim=1) if parts[1:] else features.to(self.dtype)
-        return self.net(x, graph.groups("fitting")).double()
+        with torch.autocast(x.device.type, enabled=False):  # bfloat16 is too coarse for an energy
+            return self.net(x, graph.groups("fitting")).double()
 
     def select_types(self, kept: list[int]) -> dict[str, Tensor]:
         by_type = ("net_bias", "out_bias", *(["net."] if self.net.n_nets > 1 else []))
@@ -151,7 +167,7 @@ class Head(nn.Module):
         self.out_bias.copy_(model.take("out_bias", (1, *self.out_bias.shape))[0].nan_to_num(0.0, torch.inf, -torch.inf))
         state = model.within("fitting_net")
         state.load(self.net_bias, "bias_atom_e")
-        state.within("filter_layers").load_nets(self.net)
+        state.within("filter_layers").load_tree(self.net)
         if self.config.dim_case_embd:
             state.load(self.case_embedding, "case_embd")
         n = self.config.numb_fparam
@@ -160,11 +176,11 @@ class Head(nn.Module):
                 state.load(self.parameter_mean[part], f"{name}_avg")
                 state.load(self.parameter_inverse_std[part], f"{name}_inv_std")
         state.discard("aparam_avg", "aparam_inv_std", "default_fparam_tensor", "scale", "constant_matrix")
-        model.discard("out_std")
+        model.discard("out_std", "dens_force_rmsd")
 
 
 class EnergyHead(Head):
-    Config = EnergyConfig
+    Config: ClassVar[type[HeadConfig]] = EnergyConfig
     OUTPUT = "energy"
 
     subtracts_vacuum: Tensor  # [T]
@@ -182,6 +198,14 @@ class EnergyHead(Head):
         if self.has_vacuum:
             energy = energy - self.subtracts_vacuum[t, None] * self.run_net(torch.zeros_like(features), graph)
         return energy + self.net_bias[t] + self.out_bias[t]
+
+
+class GatedHead(EnergyHead):
+    Config = GatedConfig
+
+    def make_net(self, n_nets: int, n_features: int, n_out: int) -> GatedNet:
+        widths = [n_features, *(width or default_width(n_features) for width in self.config.neuron)]
+        return GatedNet(widths, Maker(self.dtype, random_source(self.config.seed)))
 
 
 class DipoleHead(Head):
@@ -218,4 +242,7 @@ class PolarHead(Head):
         return self.scale[t, None] * alpha.flatten(1)
 
 
-HEADS: dict[str, type[Head]] = {"ener": EnergyHead, "dipole": DipoleHead, "polar": PolarHead}
+HEADS: dict[str, type[Head]] = {
+    **{"ener": EnergyHead, "dipole": DipoleHead, "polar": PolarHead},
+    **dict.fromkeys(("dpa4_ener", "sezm_ener"), GatedHead),
+}

@@ -82,6 +82,7 @@ class Model(nn.Module):
             numb_aparam=head.numb_aparam,
             default_fparam=head.default_fparam,
             halo_width=self.descriptor.halo_width,
+            center_share=0.5 if self.config.type == "dpa4" else 0.0,
         )
 
     def description(self) -> dict[str, Any]:

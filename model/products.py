@@ -34,6 +34,12 @@ class _OneDnnProduct(torch.autograd.Function):
         )
 
 
+def product(x: Tensor, matrix: Tensor) -> Tensor:
+    """x @ matrix, for many rows x [n, n_in]."""
+    plain = is_fake(x) or not len(x) or not suits_onednn(matrix) or torch.is_autocast_enabled("cpu")
+    return x @ matrix if plain else _OneDnnProduct.apply(x, matrix)
+
+
 def grouped_product(x: Tensor, matrices: Tensor, net: Tensor) -> Tensor:
     """x[g] @ matrices[net[g]] for x [G, K, n_in]."""
     if is_fake(net) or not net.is_cpu or not len(net) or matrices[0].numel() < LARGE:
@@ -41,6 +47,5 @@ def grouped_product(x: Tensor, matrices: Tensor, net: Tensor) -> Tensor:
     # Outside a trace the data may steer a loop, which spares copying large matrices and their gradients.
     used, counts = (values.tolist() for values in net.unique_consecutive(return_counts=True))
     each = matrices.to(x.dtype).unbind()
-    product = _OneDnnProduct.apply if suits_onednn(each[0]) else torch.mm
     parts = [product(rows.flatten(0, 1), each[k]) for k, rows in zip(used, x.split(counts), strict=True)]
     return torch.cat(parts).unflatten(0, x.shape[:2])

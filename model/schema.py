@@ -6,10 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-Precision = Annotated[
-    Literal["float64", "float32", "float16", "bfloat16"],
-    BeforeValidator(lambda name: "float64" if name == "default" else name),
-]
+_default_precision = BeforeValidator(lambda name: "float64" if name == "default" else name)
+Precision = Annotated[Literal["float64", "float32", "float16", "bfloat16"], _default_precision]
+FullPrecision = Annotated[Literal["float64", "float32"], _default_precision]
 
 
 def suggest(word: str, choices: Collection[str]) -> str:

@@ -12,6 +12,6 @@ def forces(gradient: Tensor, center: Tensor, neighbor: Tensor, n_atoms: int) -> 
     return sum_into(gradient, center, n_atoms) - sum_into(gradient, neighbor, n_atoms)
 
 
-def atom_virials(gradient: Tensor, vec: Tensor, neighbor: Tensor, n_atoms: int) -> Tensor:
-    """[n_atoms, 3, 3], force index first. The whole term of an edge goes to its neighbour."""
-    return -sum_into(gradient[:, :, None] * vec[:, None, :], neighbor, n_atoms)
+def atom_virials(gradient: Tensor, vec: Tensor, owner: Tensor, n_atoms: int) -> Tensor:
+    """[n_atoms, 3, 3], force index first. The whole term of an edge goes to its `owner`."""
+    return -sum_into(gradient[:, :, None] * vec[:, None, :], owner, n_atoms)

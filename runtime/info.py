@@ -17,6 +17,7 @@ class ModelInfo:
     numb_aparam: int
     default_fparam: list[float] | None
     halo_width: int = 0  # of the features that a message-passing model sends between atoms
+    center_share: float = 0.0  # of an edge's term in the per-atom virials; the rest goes to the neighbour
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -93,10 +93,14 @@ class TorchBackend:
             return [Result(tensor=rows.sum(axis=0), atom_tensor=rows) for rows in by_frame(outputs[0])]
         atom_energy, gradient = outputs
         n_atoms = len(batch.types)
+        virials = forces.atom_virials(gradient, inputs["vec"], inputs["neighbor"], n_atoms)
+        if atomic and self._info.center_share:
+            by_center = forces.atom_virials(gradient, inputs["vec"], inputs["center"], n_atoms)
+            virials = virials.lerp(by_center, self._info.center_share)
         columns = (
             by_frame(atom_energy),
             by_frame(forces.forces(gradient, inputs["center"], inputs["neighbor"], n_atoms)),
-            by_frame(forces.atom_virials(gradient, inputs["vec"], inputs["neighbor"], n_atoms)),
+            by_frame(virials),
         )
         return [
             Result(e.sum(), f, w.sum(axis=0), atom_energy=e if atomic else None, atom_virial=w if atomic else None)

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 from ase.data import atomic_numbers
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from torch import Tensor, nn
 
 from ..graph import pair_table
 from ..mlp import random_source
+from ..schema import FullPrecision
 from .base import Descriptor, DescriptorConfig, renumber_pairs
 from .parts import Linear, Maker
 
@@ -79,9 +80,7 @@ class TypeEmbedding(nn.Module):
 
 
 class TypedConfig(DescriptorConfig):
-    precision: Annotated[
-        Literal["float64", "float32"], BeforeValidator(lambda name: "float64" if name == "default" else name)
-    ] = "float64"
+    precision: FullPrecision = "float64"
     use_tebd_bias: bool = False
     use_econf_tebd: bool = Field(False, description="Embed electron configurations, not one-hot types")
     concat_output_tebd: bool = Field(True, description="Append the centre's type embedding to the features")

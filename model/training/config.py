@@ -24,6 +24,7 @@ from pydantic import (
 from ...runtime.files import PathLike
 from ..config import ModelConfig
 from ..data.stores import read_text
+from ..heads import HEADS
 from ..schema import Section, by_type
 from .loss import LOSSES, LossConfig
 from .optimizers import OPTIMIZERS, OptimizerConfig
@@ -142,8 +143,9 @@ class Input(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         head = self.model.fitting_net.type
-        if (head == "ener") != (self.loss.type == "ener"):
-            raise ValueError(f"a {head} model needs loss.type '{'ener' if head == 'ener' else 'tensor'}'")
+        is_energy = HEADS[head].OUTPUT == "energy"
+        if is_energy != (self.loss.type == "ener"):
+            raise ValueError(f"a {head} model needs loss.type '{'ener' if is_energy else 'tensor'}'")
         if self.validating:
             warnings.warn("the `validating` section has no effect; see validation_data", RuntimeWarning, stacklevel=2)
         return self

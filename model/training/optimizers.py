@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
+from ..foreign import foreign_name
 from ..mlp import Layer
 from ..schema import Section
 from .muon import Muon
@@ -81,7 +82,8 @@ class HybridMuonConfig(OptimizerConfig):
     def build(self, model: nn.Module) -> Optimizer:
         routes: dict[str | tuple[int, int], list[nn.Parameter]] = {"adam": [], "adamw": []}
         for prefix, module in model.named_modules():
-            for name, parameter in module.named_parameters(prefix, recurse=False):
+            for own, parameter in module.named_parameters(recurse=False):
+                name = f"{prefix}.{foreign_name(module, own)}"
                 # DeePMD-kit keeps each net apart, so the axis that counts them is no part of the shape.
                 shape = list(parameter.shape[1:] if isinstance(module, Layer) else parameter.shape)
                 if parameter.requires_grad:

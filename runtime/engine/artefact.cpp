@@ -25,6 +25,7 @@ ModelInfo read_info(const Json& model) {
     ModelInfo info;
     for (const Json& name : model["type_map"].items()) info.type_names.push_back(name.string());
     info.cutoff = model["cutoff"].number();
+    info.center_share = model["center_share"].number();
     info.n_fparam = int(model["numb_fparam"].integer(0, 1 << 16));
     info.n_aparam = int(model["numb_aparam"].integer(0, 1 << 16));
     info.halo_width = int(model["halo_width"].integer(0, 1 << 20));

@@ -17,7 +17,7 @@ constexpr double coincident_below = 1e-4;  // Angstrom
 
 struct ModelInfo {
     std::vector<std::string> type_names;
-    double cutoff = 0;
+    double cutoff = 0, center_share = 0;
     int n_fparam = 0, n_aparam = 0, halo_width = 0;
     std::vector<double> default_fparam;
 
@@ -74,10 +74,10 @@ struct System {
     bool has_hidden = false;
 };
 
-// sum[a, b] -= g[a] v[b], with g = dU/dvec.
-inline void add_virial(double* sum, const double g[3], const double v[3]) {
+// sum[a, b] -= share g[a] v[b], with g = dU/dvec.
+inline void add_virial(double* sum, const double g[3], const double v[3], double share = 1) {
     for (int a = 0; a < 3; ++a)
-        for (int b = 0; b < 3; ++b) sum[3 * a + b] -= g[a] * v[b];
+        for (int b = 0; b < 3; ++b) sum[3 * a + b] -= share * g[a] * v[b];
 }
 
 class Program {

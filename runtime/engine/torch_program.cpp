@@ -64,7 +64,9 @@ public:
                 results.forces[3 * j + a] -= g[a];
             }
             if (results.virial) add_virial(results.virial, g, v);
-            if (results.atom_virial) add_virial(results.atom_virial + 9 * j, g, v);
+            if (!results.atom_virial) continue;
+            add_virial(results.atom_virial + 9 * i, g, v, info_.center_share);
+            add_virial(results.atom_virial + 9 * j, g, v, 1 - info_.center_share);
         }
     }
 

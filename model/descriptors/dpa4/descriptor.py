@@ -1,0 +1,112 @@
+"""The blocks of DPA-4, and the descriptor that they make."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ...foreign import ForeignState
+from ...graph import Graph
+from ...indexing import slots_by_center
+from ...mlp import random_source
+from ..base import Descriptor, DescriptorConfig
+from ..parts import Maker
+from .config import DPA4Config
+from .convolution import Convolution
+from .edges import EdgeFeatures, Edges
+from .grid import FeedForward, ScalarFeedForward
+from .layers import EquivariantNorm, Init
+from .seed import Seed
+
+# Stored tables that follow from the config, or are unused.
+_DERIVED = (
+    *("expand_index", "balance_weight", "m0_idx", "pos_indices", "neg_indices", "kernel_compact_index"),
+    *("kernel_dense_index", "descriptor.gie.", "descriptor.wigner_calc.", "version_tensor"),
+)
+
+
+class Block(nn.Module):
+    FOREIGN: ClassVar[Mapping[str, str]] = {"conv": "so2_conv", "post_norm": "post_so2_norm", "norms": "pre_ffn_norms"}
+
+    def __init__(self, config: DPA4Config, L: int, M: int, init: Init) -> None:
+        super().__init__()
+        C, units = config.channels, range(config.ffn_blocks)
+        self.n_rows = (L + 1) ** 2
+        self.conv = Convolution(config, L, M, init)
+        self.post_norm = EquivariantNorm(L, C, 1e-5 if config.edge_norm else 1.0, init)
+        self.norms = nn.ModuleList(EquivariantNorm(L, C, 1e-5, init) for _ in units)
+        frames = min(config.kmax, L) if config.ffn_so3_grid else None
+        operation = config.grid_branch[2], config.grid_mlp[2]
+        self.ffns = nn.ModuleList(FeedForward(L, frames, C, config.hidden_width, *operation, init) for _ in units)
+
+    def forward(self, x: Tensor, edges: Edges, only_scalar: bool) -> Tensor:
+        x = x[: self.n_rows]
+        x = x + self.post_norm(self.conv(x, edges))
+        for norm, ffn in zip(self.norms, self.ffns, strict=True):
+            update = ffn(norm(x), only_scalar and ffn is self.ffns[-1])
+            x = x[: len(update)] + update
+        return x
+
+
+class DPA4(Descriptor):
+    Config = DPA4Config
+    NAME = "dpa4"
+    FOREIGN: ClassVar[Mapping[str, str]] = {"edges": "", "seed": "", "read_out": "output_ffn"}
+
+    def __init__(self, config: DPA4Config, type_map: list[str]) -> None:
+        super().__init__(config, type_map)
+        self.config, self.n_features, self.n_axes = config, config.channels, 0
+        self.halo_width = (config.degrees[0] + 1) ** 2 * config.n_focus * config.stream_width
+        init = Init(Maker(getattr(torch, config.precision), random_source(config.seed)))
+        self.edges = EdgeFeatures(config, len(type_map), init)
+        self.seed = Seed(config, len(type_map), init)
+        self.blocks = nn.ModuleList(
+            Block(config, *each, init) for each in zip(config.degrees, config.orders, strict=True)
+        )
+        L, widths = config.degrees[-1], (config.channels, config.hidden_width)
+        self.read_out = (
+            ScalarFeedForward(*widths, init)
+            if config.so3_readout == "none"
+            else FeedForward(L, min(config.kmax, L), *widths, 0, config.so3_readout == "mlp", init)
+        )
+
+    def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        exact = torch.autocast(graph.vec.device.type, enabled=False)  # only the blocks may run in bfloat16
+        with exact:
+            edges = self.edges(graph)
+            x = self.seed(edges)
+        for block in self.blocks:
+            x = block(x, edges, only_scalar=block is self.blocks[-1] and self.config.so3_readout == "none")
+        with exact:
+            features = x[0] + self.read_out(x, only_scalar=True)[0]
+        return features, features[:, :0, None]
+
+    @property
+    def cap(self) -> list[int]:
+        return [self.config.sel if isinstance(self.config.sel, int) else 256]
+
+    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
+        return _Indexer()
+
+    def fit_statistics(self, graphs: Iterable[Graph]) -> None:
+        """It has none."""
+
+    def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
+        weights = self.state_dict()
+        return self.config, weights | {key: weights[key][[*kept, -1]] for key in ("edges.embedding", "seed.embedding")}
+
+    @classmethod
+    def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
+        version = state.get("version_tensor")
+        if version is None or float(version) < 1.1 - 1e-6:
+            raise ValueError("its DPA-4 is older than version 1.1, whose equations dpaot implements; train it again")
+        state.discard_containing(*_DERIVED)
+        return section
+
+
+class _Indexer(nn.Module):
+    def forward(
+        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
+    ) -> tuple[dict[str, Tensor], str]:
+        return slots_by_center("slots", center, n_centers), ""

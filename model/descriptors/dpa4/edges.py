@@ -1,0 +1,92 @@
+"""What the edges know before any message is passed."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...graph import Graph
+from ...layout import Layout, take
+from ..parts import Linear
+from .angular import Wigner, edge_frames
+from .config import DPA4Config
+from .layers import Init, RMSNorm
+
+
+def envelope(r: Tensor, cutoff: float, order: int) -> Tensor:
+    """(1 - t)^4 times the first terms of the series of (1 - t)^-4, with t = r / cutoff."""
+    t, series = (r / cutoff).clamp(max=1), torch.zeros_like(r)
+    for k in reversed(range(order)):
+        series = series * t + math.comb(k + 3, 3)
+    return (1 - t).square().square() * series
+
+
+@dataclass(frozen=True)
+class Edges:
+    graph: Graph
+    slots: Layout
+    vec: Tensor  # [E, 3]
+    r: Tensor  # [E, 1]
+    f: Tensor  # [E, 1], the envelope
+    rbf: Tensor  # [E, n_radial]
+    D: Tensor  # [E, 2 M + 1, (L + 1)^2]; see `Wigner`
+    # rho[l] is hidden @ W_last[:, l]. It is only ever read by linear maps, so it is never formed.
+    hidden: Tensor  # [E, width]
+    W_last: Tensor  # [width, L + 1, C]
+    embedding: Tensor  # [T + 1, C]
+
+    def of_types(self, for_center: Tensor, for_neighbor: Tensor) -> Tensor:
+        """[E, d]: the sum of a row of each table [T, d]."""
+        graph = self.graph
+        own, other = take(for_center, graph.center_types), take(for_neighbor, graph.types)
+        return take(own, graph.center) + take(other, graph.neighbor)
+
+    def radial(self, W: Tensor) -> Tensor:
+        """[E, d]: the map W [degrees, C, d] of rho[l] + Emb[type_i] + Emb[type_j]."""
+        by_type = self.embedding @ W.sum(0)
+        return self.hidden @ (self.W_last[:, : len(W)].flatten(1) @ W.flatten(0, 1)) + self.of_types(by_type, by_type)
+
+    def rows(self, orders: list[int], n_columns: int) -> Tensor:
+        """[E, len(orders), n_columns] of D."""
+        middle = self.D.shape[1] // 2
+        return torch.stack([self.D[:, middle + m, :n_columns] for m in orders], dim=1)
+
+
+class EdgeFeatures(nn.Module):
+    FOREIGN: ClassVar[Mapping[str, str]] = {
+        "embedding": "type_embedding.adam_type_embedding",
+        "omega": "radial_basis.adam_freqs",
+        "net": "radial_embedding.net",
+    }
+
+    def __init__(self, config: DPA4Config, n_types: int, init: Init) -> None:
+        super().__init__()
+        self.config, C, L = config, config.channels, config.degrees[0]
+        self.embedding = init.type_table(n_types, C)
+        frequencies = torch.arange(1, config.n_radial + 1, dtype=torch.float64) * math.pi / config.rcut
+        self.omega = nn.Parameter(frequencies[None].to(init.dtype))
+        widths = [config.n_radial, *(width or C for width in config.radial_mlp)]
+        layers: list[nn.Module] = []
+        for n_in, n_out in pairwise(widths):
+            layers += [Linear(n_in, n_out, init.make, False), *[RMSNorm([n_out], 1e-7, init)] * config.edge_norm]
+            layers.append(nn.SiLU())
+        self.net = nn.ModuleList([*layers, Linear(widths[-1], (L + 1) * C, init.make, False)])
+        self.wigner = Wigner(L, max(config.orders), init.dtype)
+
+    def forward(self, graph: Graph) -> Edges:
+        config, vec = self.config, graph.vec.to(self.omega.dtype)
+        squared = vec.square().sum(1, keepdim=True)
+        r = (squared + config.eps**2).sqrt()
+        f = envelope(r, float(np.float32(config.rcut)), config.env_exp[1])  # DeePMD-kit rounds this cutoff
+        hidden = rbf = envelope(r, config.rcut, config.env_exp[0]) / r * torch.sin(self.omega * r)
+        *layers, last = self.net
+        for layer in layers:
+            hidden = layer(hidden)
+        D = self.wigner(edge_frames(vec * squared.rsqrt()))
+        W_last = last.get_parameter("matrix").unflatten(1, (-1, config.channels))
+        return Edges(graph, graph.layout("slots"), vec, r, f, rbf, D, f * hidden, W_last, self.embedding)

@@ -1,0 +1,67 @@
+"""The features that an atom starts with."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from ...layout import take
+from .angular import degrees_of_rows
+from .config import DPA4Config
+from .edges import Edges
+from .layers import Init, RMSNorm
+
+
+class Seed(nn.Module):
+    FOREIGN: ClassVar[Mapping[str, str]] = {
+        "embedding": "env_seed_embedding.env_type_embed.adam_type_embedding",
+        **{"Wa": "env_seed_embedding.rbf_proj_layer1.matrix", "Wb": "env_seed_embedding.rbf_proj_layer2.matrix"},
+        **{"Wc": "env_seed_embedding.g_layer1.matrix", "Wd": "env_seed_embedding.g_layer2.matrix"},
+        "We": "env_seed_embedding.output_proj.matrix",
+        **{"scale_norm": "film_scale_norm", "log_scale": "film_scale_strength_log"},
+        **{"shift_norm": "film_shift_norm", "log_shift": "film_shift_strength_log"},
+    }
+
+    degree: Tensor
+
+    def __init__(self, config: DPA4Config, n_types: int, init: Init) -> None:
+        super().__init__()
+        C = config.channels
+        De, Dt = min(C, 128), min(32, max(8, C // 4))
+        Dr = max(32, De - 2 * Dt)
+        Dh = min(256, max(2 * De, Dr + 2 * Dt))
+        self.n_axes, self.parts = min(4 if De < 64 else 8, max(1, De - 1)), [Dr, Dt, Dt]
+        self.embedding = init.type_table(n_types, Dt)
+        self.Wa, self.Wb = init.normal(config.n_radial, Dr), init.normal(Dr, Dr)
+        self.Wc, self.Wd = init.normal(Dr + 2 * Dt, Dh), init.normal(Dh, De)
+        self.We = init.constant(0, De * self.n_axes, 2 * C)
+        self.scale_norm, self.shift_norm = (
+            RMSNorm([1, C], config.eps, init) if config.edge_norm else nn.Identity() for _ in range(2)
+        )
+        self.log_scale, self.log_shift = (init.constant(math.log(0.01), 1) for _ in range(2))
+        self.register_buffer("degree", degrees_of_rows(config.degrees[0])[1:], persistent=False)
+
+    def forward(self, edges: Edges) -> Tensor:
+        """[(L + 1)^2, N, C]. The last map of each radial net is applied after the sum over edges."""
+        spread = edges.slots.spread
+        nu = (0.25 + spread(edges.f).square().sum(1, keepdim=True)).rsqrt()
+
+        of_distance, of_neighbor, of_center = self.Wc.split(self.parts)
+        types = edges.of_types(self.embedding @ of_center, self.embedding @ of_neighbor)
+        G = silu(silu(edges.rbf @ self.Wa) @ (self.Wb @ of_distance) + types)
+        s = edges.f / edges.r * torch.cat([torch.ones_like(edges.r), edges.vec / edges.r], dim=1)
+        B = (nu * (spread(s).mT @ spread(G))) @ self.Wd
+        J = (B[..., None] * B[:, :, None, : self.n_axes]).sum(1)
+        scale, shift = (J.flatten(1) @ self.We).chunk(2, dim=1)
+        scalars = take(edges.embedding, edges.graph.center_types)
+        scalars = scalars * (1 + self.log_scale.exp() * self.scale_norm(scale).tanh())
+        scalars = scalars + self.log_shift.exp() * self.shift_norm(shift).tanh()
+        if not len(self.degree):
+            return scalars[None]
+
+        Y = edges.D[:, edges.D.shape[1] // 2, 1:]
+        moments = (nu * (spread(Y).mT @ spread(edges.hidden))).transpose(0, 1)
+        return torch.cat([scalars[None], moments @ edges.W_last.index_select(1, self.degree).transpose(0, 1)])
