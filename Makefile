@@ -47,7 +47,7 @@ tools:
 	    { echo "missing: Python's headers (Debian: python3-dev)"; exit 1; }
 	@command -v $(COMPILER) >/dev/null || { echo "missing: the C++ compiler $(COMPILER) (Debian: g++)"; exit 1; }
 
-$(VENV)/installed: pyproject.toml setup.py constraints.txt $(wildcard runtime/engine/*.*) runtime/libdpaot.so | tools
+$(VENV)/installed: pyproject.toml setup.py constraints.txt $(wildcard runtime/engine/*.* runtime/include/*) runtime/libdpaot.so | tools
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e ".[all]"
 	touch $@

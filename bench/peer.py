@@ -11,7 +11,7 @@ STEPS = 200
 def trained(name):
     """The folder of a short run of one of the example inputs, in float32."""
     folder = CACHE / name
-    if not (folder / f"model.ckpt-{STEPS}.pt").exists():
+    if not any(folder.rglob(f"model.ckpt-{STEPS}.pt")):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         example_input(name, folder, numb_steps=STEPS)
@@ -26,6 +26,8 @@ def forms(name):
         "frozen.pth": "--pt freeze -c model.ckpt.pt -o frozen",
         "frozen.pt2": "convert-backend frozen.pth frozen.pt2",
     }
+    if name == "dpa4":
+        steps = {"frozen.pt2": steps["frozen.pth"]}
     if name == "dpa1":
         steps["small.pth"] = "--pt compress -i frozen.pth -o small.pth -t input.json"
     for file, arguments in steps.items():

@@ -40,8 +40,9 @@ def test_se_e2_a(tmp_path, rounds, report, precision):
         ("dpa1_attention", "aoti", 1, (10, 4), 1.5),
         ("dpa2", "aoti", 1, (40, 10), 1.5),
         ("dpa3", "aoti", 1, (10, 2), 3),
+        ("dpa4", "aoti", 1, (10, 6), 2),
     ],
-    ids=["dpa1", "dpa1_attention", "dpa2", "dpa3"],
+    ids=["dpa1", "dpa1_attention", "dpa2", "dpa3", "dpa4"],
 )
 def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
     """In float32, against the fastest of DeePMD-kit's forms. Memory per atom is the growth when the box is doubled."""

@@ -1,9 +1,11 @@
 """Training on one core."""
 
+import json
 import re
 
 import numpy as np
 import pytest
+from data_support import crystals_and_clusters, curve, reported_dpa4_input, with_changes
 from harness import OURS, WATER_MODEL, data, deepmd, example_input, training_rows, water_dynamics
 from peer import STEPS, trained
 
@@ -22,6 +24,41 @@ def test_step_of_se_e2_a(tmp_path, rounds, report):
     report("times as fast (target 4)", theirs / ours)
     report("peak MB, dpaot and DeePMD-kit", [round(value) for value in memory])
     report("share of the memory (target 0.5)", memory[0] / memory[1])
+
+
+def test_step_of_dpa4(tmp_path, rounds, report):
+    """Both eager."""
+    example_input("dpa4", tmp_path, numb_steps=15, disp_freq=5)
+
+    def step(side):
+        times, _ = training_rows(side, tmp_path)
+        return (times[15] - times[5]) / 10
+
+    ours, theirs = rounds(1, lambda: step(OURS), lambda: step(deepmd()))
+    report("s per step, dpaot and DeePMD-kit", [round(ours, 3), round(theirs, 3)])
+    report("times as fast (target 2)", theirs / ours)
+
+
+def test_compiled_dpa4_on_crystals_and_clusters(tmp_path, rounds, report):
+    """The full job that tests/test_dpa4.py runs narrowly."""
+    document = reported_dpa4_input(crystals_and_clusters(tmp_path / "data", 1000))
+    curves = {}
+
+    def run(compiled):
+        (tmp_path / "input.json").write_text(json.dumps(with_changes(document, {"model.use_compile": compiled})))
+        times, _ = training_rows(OURS, tmp_path, flags=["--skip-neighbor-stat"])
+        output = (tmp_path / "output.log").read_text()
+        assert output.count("compiling the training step") == compiled
+        assert "eagerly" not in output, output
+        curves[compiled] = curve(tmp_path / "lcurve.out")
+        report(f"seconds to step 1, compiled {compiled}", times[1])
+        return (times[30] - times[1]) / 29
+
+    report("s per step, compiled and eager", rounds(1, lambda: run(True), lambda: run(False)))
+    for name in ("mae_e_trn", "mae_f_trn"):
+        difference = np.abs(curves[True][name] - curves[False][name]).max() / curves[False][name].max()
+        report(f"largest difference of {name}, as a share of its largest value", float(difference))
+        assert difference < 0.02
 
 
 def test_start_with_5000_systems(tmp_path, rounds, report):
@@ -56,7 +93,7 @@ def test_accuracy_and_energy_conservation(tmp_path, rounds, report):
     report("range of the total energy, meV/atom (target 0.1)", float(1e3 * np.ptp(run.thermo[:, 2]) / run.atoms))
 
 
-@pytest.mark.parametrize("name", ["dpa1", "dpa1_attention", "dpa2", "dpa3"])
+@pytest.mark.parametrize("name", ["dpa1", "dpa1_attention", "dpa2", "dpa3", "dpa4"])
 def test_loss_falls_as_in_deepmd(tmp_path, rounds, report, name):
     """This checks the initial weights, which reference outputs cannot."""
     example_input(name, tmp_path, numb_steps=STEPS)

@@ -1,8 +1,9 @@
-"""`dp lmp` and `dp lammps-plugin`."""
+"""`dp lmp`, `dp lammps-plugin` and `dp cmake-dir`."""
 
 from argparse import Namespace
 
 from ..lammps_interface.plugin import build_plugin, run_lammps
+from ..runtime.fused import LIBRARY
 
 
 def run(arguments: Namespace) -> None:
@@ -10,4 +11,8 @@ def run(arguments: Namespace) -> None:
 
 
 def print_folder(arguments: Namespace) -> None:
-    print(build_plugin())
+    print(build_plugin(arguments.include))
+
+
+def print_cmake_folder(arguments: Namespace) -> None:
+    print(LIBRARY.with_name("cmake"))

@@ -16,6 +16,7 @@ OTHER_BACKENDS = ("--tf", "--tensorflow", "--jax", "--pd", "--paddle", "--pt-exp
 def dp(argv: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _dp_parser()
+    n_words = len(words)
     while words and words[0] in ("--pt", "--pytorch", "-b", "--backend", *OTHER_BACKENDS):
         flag = words.pop(0)
         chosen = words.pop(0) if flag in ("-b", "--backend") and words else flag.lstrip("-")
@@ -24,7 +25,7 @@ def dp(argv: Sequence[str] | None = None) -> NoReturn:
     if words[:1] == ["lmp"]:  # every later word is LAMMPS's
         _run("dp lmp", "lammps:run", argparse.Namespace(arguments=words[1:]))
     arguments = parser.parse_args(words)
-    arguments.words = words
+    arguments.words, arguments.backend_given = words, len(words) < n_words
     _run(f"dp {arguments.command}", arguments.function, arguments)
 
 
@@ -33,6 +34,12 @@ def dp_export(argv: Sequence[str] | None = None) -> NoReturn:
     add = parser.add_argument
     add("model", help=MODEL_HELP)
     add("-o", "--output", help="default: the model's name, ending in .dpaot")
+    _add_export_options(parser)
+    _run("dp-export", "export:run", parser.parse_args(argv))
+
+
+def _add_export_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--programs", type=_names, metavar="A,B", help="fused, aoti (default: all that apply)")
     add("--device", default="cpu", help="the device to compile for (default: cpu)")
     add("--precision", choices=("float32", "float64"), help="default: the model's")
@@ -40,7 +47,6 @@ def dp_export(argv: Sequence[str] | None = None) -> NoReturn:
     add("--tolerance", type=float, help="largest force error of fused in eV/A (default: 1e-6; 1e-4 in float32)")
     add("--data", help=f"frames to measure that error on: {DATA_HELP}")
     add("--elements", type=_names, metavar="A,B", help="keep only these elements, in this order")
-    _run("dp-export", "export:run", parser.parse_args(argv))
 
 
 def _names(text: str) -> list[str]:
@@ -65,6 +71,7 @@ def _dp_parser() -> argparse.ArgumentParser:
     def command(name: str, function: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         sub.set_defaults(function=function)
+        sub.add_argument("-v", "--log-level", help=argparse.SUPPRESS)  # DeePMD-kit's; there is one level
         return sub
 
     sub = command("train", "train:run", "train a model")
@@ -79,6 +86,33 @@ def _dp_parser() -> argparse.ArgumentParser:
     add("--use-pretrain-script", action="store_true", help="take the descriptor and fitting net from MODEL")
     add("--skip-neighbor-stat", action="store_true", help="look for coincident atoms in 20,000 frames at most")
     add("--nproc", type=_at_least(1), default=1, metavar="N", help="train on N processes of this machine")
+
+    add("-m", "--mpi-log", help=argparse.SUPPRESS)
+
+    sub = command("freeze", "export:freeze", "export the newest checkpoint, as dp-export does")
+    add = sub.add_argument
+    add("-c", "--checkpoint", "--checkpoint-folder", default=".", help="a checkpoint or its folder (default: .)")
+    add("-o", "--output", default="frozen_model", help="default: frozen_model.pth")
+    _add_export_options(sub)
+
+    sub = command("compress", "export:compress", "export a frozen model, as dp-export does")
+    add = sub.add_argument
+    add("-i", "--input", default="frozen_model", help="default: frozen_model.pth")
+    add("-o", "--output", default="frozen_model_compressed", help="default: frozen_model_compressed.pth")
+    for flags in ("-s --step", "-e --extrapolate", "-f --frequency", "-c --checkpoint-folder", "-t --training-script"):
+        add(*flags.split(), help="accepted, with no effect; see --tolerance")
+    _add_export_options(sub)
+
+    add = command("model-devi", "model_devi:run", "measure how far several models disagree on data").add_argument
+    graphs = [f"graph.{k:03}" for k in range(4)]
+    add("-m", "--models", nargs="+", default=graphs, metavar="MODEL", help="default: graph.000.pth to graph.003.pth")
+    add("-s", "--system", default=".", metavar="DATA", help=DATA_HELP)
+    add("-o", "--output", default="model_devi.out", help="the table is appended to it (default: model_devi.out)")
+    add("-f", "--frequency", type=_at_least(1), default=1, metavar="N", help="steps between frames, for column 1")
+    add("--real_error", "--real-error", action="store_true", help="measure from the labels, not from the mean")
+    add("--atomic", action="store_true", help="add the force deviation of each atom")
+    add("--relative", type=float, metavar="L", help="divide force deviations by the mean force plus L")
+    add("--relative_v", "--relative-v", type=float, metavar="L", help="the same for the virial")
 
     add = command("test", "test:run", "measure a model's errors on labelled data").add_argument
     add("-m", "--model", required=True, help=MODEL_HELP)
@@ -125,7 +159,9 @@ def _dp_parser() -> argparse.ArgumentParser:
     add("--model-branch", "--head", metavar="HEAD", help="the head of a multi-task model")
 
     command("lmp", "lammps:run", "run LAMMPS with pair_style deepmd; all arguments are passed on")
-    command("lammps-plugin", "lammps:print_folder", "build the LAMMPS plugin and print its folder")
+    add = command("lammps-plugin", "lammps:print_folder", "build the LAMMPS plugin and print its folder").add_argument
+    add("--include", action="append", default=[], metavar="DIR", help="headers of your own LAMMPS, and of its MPI")
+    command("cmake-dir", "lammps:print_cmake_folder", "print the folder of the C API's CMake config")
     return parser
 
 

@@ -7,7 +7,8 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 
 from ..model.training.curve import Figures
 from ..model.training.distributed import end_with_launcher, launch
@@ -63,7 +64,19 @@ def _keep_freed_memory() -> None:
         mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
 
 
+def _refuse_tensorflow_workflow() -> None:
+    """By default DP-GEN waits for TensorFlow's files, which shows only after all the training. Its command tells."""
+    with suppress(OSError):
+        if b"if [ ! -f model.ckpt.index ]" in Path(f"/proc/{os.getppid()}/cmdline").read_bytes():
+            raise ValueError(
+                "DP-GEN expects TensorFlow checkpoints and .pb models, which dpaot does not write. "
+                'Set "train_backend": "pytorch" in its param.json'
+            )
+
+
 def run(arguments: Namespace) -> int:
+    if not arguments.backend_given:
+        _refuse_tensorflow_workflow()
     if arguments.nproc > 1 and "DPAOT_LAUNCHER" not in os.environ:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             raise ValueError("--nproc starts the ranks itself; leave it out under torchrun")

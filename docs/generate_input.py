@@ -37,7 +37,7 @@ def _quoted(names: typing.Iterable[str]) -> str:
 def _table(path: str, title: str, section: type[Section]) -> list[str]:
     lines, nested = [f"## {title}", "", "| key | default | note |", "|---|---|---|"], []
     for key, field in section.model_fields.items():
-        if key == "type" or f"{path}.{key}" in BY_TYPE:
+        if key == "type" or f"{path}.{key}" in BY_TYPE or key in (*section.IGNORED, *section.UNSUPPORTED):
             continue
         notes = [field.description] if field.description else []
         if typing.get_origin(field.annotation) is typing.Literal:

@@ -19,7 +19,9 @@ QUANTITIES = ("atom_energy", "forces", "atom_tensor")
 def _evaluate(backend: Backend, frames: list[Frame]) -> list[Result]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # probes overflow sel, and close in, on purpose
-        return [backend.compute([frame], atomic=True)[0] for frame in frames]  # singly, to reach the smallest sizes
+        return [
+            backend.compute([backend], [frame], True)[0][0] for frame in frames
+        ]  # singly, to reach the smallest sizes
 
 
 def _largest(results: list[Result], baseline: list[Result] | None = None) -> Errors:

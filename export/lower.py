@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..model import Model
 from ..model.tracing import export_graph, trace
-from .passes import fold_constants, use_onednn
+from .passes import fold_constants, inline_small_products, use_onednn
 
 
 def lower(model: Model, example: dict[str, Tensor]) -> torch.export.ExportedProgram:
@@ -23,6 +23,7 @@ def lower(model: Model, example: dict[str, Tensor]) -> torch.export.ExportedProg
     values = [value.contiguous() for value in example.values()]
     graph = trace(program, values)
     fold_constants(graph)
+    inline_small_products(graph)
     use_onednn(graph)
     return export_graph(graph, values)
 

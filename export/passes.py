@@ -7,7 +7,10 @@ import torch
 from torch import Tensor, fx
 
 from ..model.products import suits_onednn
+from ..model.tracing import known_size
 
+aten = torch.ops.aten
+LONGEST_INLINED = 32  # of the two shorter sides of a product
 SMALLEST_PRODUCT = 512  # entries of a matrix; below it, oneDNN's set-up outweighs its speed
 
 
@@ -37,7 +40,7 @@ def fold_constants(graph: fx.GraphModule) -> None:
     for node in graph.graph.nodes:
         if node.op == "get_attr":
             known[node] = _value(graph, node)
-        elif node.op == "call_function" and node.all_input_nodes and known.keys() >= set(node.all_input_nodes):
+        elif node.op == "call_function" and known.keys() >= set(node.all_input_nodes):
             arguments, keywords = fx.node.map_arg((node.args, node.kwargs), known.__getitem__)
             known[node] = node.target(*arguments, **keywords)
     for node, value in known.items():
@@ -46,8 +49,27 @@ def fold_constants(graph: fx.GraphModule) -> None:
     _tidy(graph)
 
 
+def inline_small_products(graph: fx.GraphModule) -> None:
+    """A small matrix product for each edge becomes a sum that Inductor joins with the gathers around it,
+    so that their results are never stored.
+    """
+    for node in graph.graph.find_nodes(op="call_function", target=aten.bmm.default):
+        (count, rows, inner), columns = node.args[0].meta["val"].shape, node.meta["val"].shape[2]
+        sizes = [known_size(size) for size in (rows, inner, columns)]
+        if known_size(count) or not all(sizes) or sorted(sizes)[1] > LONGEST_INLINED:
+            continue
+        with graph.graph.inserting_before(node):
+            add = graph.graph.call_function
+            terms = add(
+                aten.mul.Tensor,
+                tuple(add(aten.unsqueeze.default, pair) for pair in zip(node.args, (3, 1), strict=True)),
+            )
+        node.target, node.args = aten.sum.dim_IntList, (terms, [2])
+    _tidy(graph)
+
+
 def use_onednn(graph: fx.GraphModule) -> None:
-    for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default):
+    for node in graph.graph.find_nodes(op="call_function", target=aten.mm.default):
         rows, weights = node.args
         matrix = _value(graph, weights) if weights.op == "get_attr" else None
         if matrix is not None and suits_onednn(matrix) and matrix.numel() >= SMALLEST_PRODUCT:

@@ -14,6 +14,7 @@ from ..model import Model, load
 from ..model.checkpoint import artefact_members, find_model
 from ..runtime.artefact import KINDS, Artefact, ProgramEntry, is_artefact, write_artefact
 from ..runtime.files import PathLike, atomic_path, check_writable
+from ..runtime.host import why_unusable
 from ..runtime.runtime import Backend, open_program
 from ..runtime.torch_backend import TorchBackend
 from . import aoti, probes
@@ -52,8 +53,9 @@ def export(
 
     built = _inherited(source) if source and is_artefact(source) and model is original else {}
     kinds = _kinds(model, programs)
-    if programs is None and tolerance is None and data is None and any(key[0] == "fused" for key in built):
-        kinds.remove("fused")  # it runs anywhere, and may have been tuned with options not repeated here
+    if programs is None:  # what runs here stays: fused may have been tuned with options that are not repeated
+        kept = {entry.kind for entry, _ in built.values() if not why_unusable(entry)}
+        kinds = [kind for kind in kinds if kind not in kept or (kind == "fused" and (tolerance or data))]
     if "aoti" in kinds:
         aoti.check_compiler()
 

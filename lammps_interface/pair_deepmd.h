@@ -1,55 +1,47 @@
-// pair_style deepmd. The class has a name of its own, so as not to clash with DeePMD-kit's in one process.
+// pair_style deepmd.
 #pragma once
 
-#include <memory>
-#include <set>
-#include <string>
-#include <vector>
-
-#include "dpaot.h"
+#include "comm.h"
+#include "deviation.h"
 #include "pair.h"
+#include "parameters.h"
 
-namespace LAMMPS_NS {
+namespace dpaot_lammps {
 
-class PairDpaot : public Pair {
+class PairDeepmd : public Communicating<Pair> {
 public:
-    explicit PairDpaot(LAMMPS* lmp);
-    ~PairDpaot() override;
+    explicit PairDeepmd(LAMMPS* lmp);
+    ~PairDeepmd() override;
 
     void settings(int narg, char** arg) override;
     void coeff(int narg, char** arg) override;
     void init_style() override;
     double init_one(int i, int j) override;
+    void setup() override;
     void compute(int eflag, int vflag) override;
     void* extract(const char* name, int& dim) override;
 
-    int pack_forward_comm(int n, int* atoms, double* buffer, int, int*) override;
-    void unpack_forward_comm(int n, int first, double* buffer) override;
-    int pack_reverse_comm(int n, int first, double* buffer) override;
-    void unpack_reverse_comm(int n, int* atoms, double* buffer) override;
+    // A restart file holds the style's name alone, as DeePMD-kit's do.
+    void write_restart(FILE*) override {}
+    void read_restart(FILE* file) override { read_restart_settings(file); }
+    void read_restart_settings(FILE*) override;
 
 private:
-    dpaot_exchange halo();
-    void allocate();
-    void set_units();
-    void settle(dpaot_status status);
-    std::string message_of(int rank, const char* text);
-    void tally(const dpaot_results& results, int n_all);
+    struct Buffers {
+        std::vector<double> forces, atom_energy, atom_virial;
+        double virial[9];
+    };
 
-    std::unique_ptr<dpaot_model, void (*)(dpaot_model*)> model_{nullptr, dpaot_close};
-    const dpaot_info* info_ = nullptr;
-    std::vector<double> fparam_, aparam_;
+    void check_heat_flux();
+    void tally(const dpaot_results& results);
+
+    std::unique_ptr<Models> models_;
+    std::unique_ptr<Parameters> parameters_;
+    std::unique_ptr<DeviationFile> deviations_;
+    std::vector<Buffers> buffers_;     // for each model
     std::vector<int32_t> model_type_;  // by LAMMPS type; -1 hides it
     double** scale_ = nullptr;         // for fix adapt; entry [1][1] scales everything
-    double angstrom_ = 1, electronvolt_ = 1, cutoff_ = 0;  // in LAMMPS's units
-
-    std::set<std::string> warned_;
-
-    double* halo_rows_ = nullptr;  // [atoms and ghosts, halo_width_], during an exchange
-    size_t halo_width_ = 0;
-
-    std::vector<int32_t> types_;
-    std::vector<double> positions_, atom_aparam_, forces_, atom_energy_, atom_virial_;
+    double cutoff_ = 0;                // in LAMMPS's units
 };
 
-}  // namespace LAMMPS_NS
+}  // namespace dpaot_lammps

@@ -1,40 +1,95 @@
 // The entry point that LAMMPS calls when it loads the plugin.
 #include <dlfcn.h>
-#include <sys/stat.h>
+#include <link.h>
 
 #include <cstdio>
+#include <cstring>
 
+#include "compute_deeptensor.h"
 #include "pair_deepmd.h"
 
+namespace dpaot_lammps {
 namespace {
 
 // What LAMMPS expects of a plugin. Its wheel does not ship the header that declares this.
 struct Registration {
     const char *lammps_version, *style, *name, *info, *author;
-    void* (*create)(void* lammps);
+    void* create;
     void* handle;
 };
 
-// A plugin depends on the layout of LAMMPS's classes, which changes even between updates of one version,
-// and LAMMPS does not tell its update. So the library itself is recognised.
-bool built_for_this_lammps(const void* function_in_lammps) {
-    Dl_info library;
-    struct stat status;
-    return dladdr(function_in_lammps, &library) && stat(library.dli_fname, &status) == 0 &&
-           status.st_size == DPAOT_LAMMPS_BYTES;
+// Such as "22 Jul 2025 - Update 4". No function of LAMMPS tells the update, so it is read from the text of
+// `lmp -h`, in the binary that holds `function`.
+std::string release_of(const void* function) {
+    struct Search {
+        uintptr_t function;
+        std::string found;
+    } search{reinterpret_cast<uintptr_t>(function), "unknown"};
+    const auto visit = [](dl_phdr_info* binary, size_t, void* data) {
+        Search& search = *static_cast<Search*>(data);
+        const auto *first = binary->dlpi_phdr, *last = first + binary->dlpi_phnum;
+        const auto holds = [&](const auto& part) {
+            return part.p_type == PT_LOAD && search.function - (binary->dlpi_addr + part.p_vaddr) < part.p_memsz;
+        };
+        if (std::none_of(first, last, holds)) return 0;
+        const std::string marker = "Massively Parallel Simulator - ";
+        for (const bool code : {false, true})  // reading the code would page all of it in
+            for (const auto* part = first; part != last; ++part) {
+                if (part->p_type != PT_LOAD || !(part->p_flags & PF_R) || bool(part->p_flags & PF_X) != code) continue;
+                const void* start = reinterpret_cast<const void*>(binary->dlpi_addr + part->p_vaddr);
+                if (const void* at = memmem(start, part->p_filesz, marker.data(), marker.size())) {
+                    const char* text = static_cast<const char*>(at) + marker.size();
+                    search.found.assign(text, std::strcspn(text, "\n"));
+                    return 1;
+                }
+            }
+        return 1;
+    };
+    dl_iterate_phdr(visit, &search);
+    return search.found;
 }
 
-void* create_pair(void* lammps) { return new LAMMPS_NS::PairDpaot(static_cast<LAMMPS_NS::LAMMPS*>(lammps)); }
+// A plugin depends on the layout of LAMMPS's classes, which changes with the update, the size of its integers
+// and its MPI. Empty if all three are those that the plugin was built for.
+std::string mismatch(void* lammps, const void* function) {
+    if (const std::string found = release_of(function); found != DPAOT_LAMMPS_RELEASE)
+        return "LAMMPS " DPAOT_LAMMPS_RELEASE ", and this is " + found;
+    Dl_info binary;
+    void* symbols = dladdr(function, &binary) ? dlopen(binary.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+    const auto find = [&](const char* name) { return dlsym(symbols ? symbols : RTLD_DEFAULT, name); };
+    const auto setting = reinterpret_cast<int (*)(void*, const char*)>(find("lammps_extract_setting"));
+    const auto has_mpi = reinterpret_cast<int (*)()>(find("lammps_config_has_mpi_support"));
+    if (!setting || !has_mpi) return "a LAMMPS that exports its library interface";
+#if defined(MPI_STUBS)
+    const std::string built = "no MPI";
+#elif defined(OPEN_MPI)
+    const std::string built = "Open MPI";
+#else
+    const std::string built = "an MPI of the MPICH family";
+#endif
+    const std::string running = !has_mpi() ? "no MPI" : find("ompi_mpi_comm_world") ? "Open MPI" : "an MPI of the MPICH family";
+    if (built != running) return "a LAMMPS with " + built + ", and this one has " + running;
+    if (setting(lammps, "tagint") != sizeof(tagint)) return "a LAMMPS with another size of integers (see -DLAMMPS_BIGBIG)";
+    return "";
+}
+
+void* create_pair(void* lammps) { return new PairDeepmd(static_cast<LAMMPS*>(lammps)); }
+
+void* create_compute(void* lammps, int narg, char** arg) { return new ComputeDeeptensor(static_cast<LAMMPS*>(lammps), narg, arg); }
 
 }  // namespace
+}  // namespace dpaot_lammps
 
 extern "C" void lammpsplugin_init(void* lammps, void* handle, void* callback) {
-    if (!built_for_this_lammps(callback)) {
-        std::fputs("dpaot: pair_style deepmd is not available: the plugin was built for another LAMMPS (the "
-                   "lammps " DPAOT_LAMMPS_VERSION " package). Start that one with `dp lmp`.\n",
-                   stderr);
+    using namespace dpaot_lammps;
+    if (const std::string reason = mismatch(lammps, callback); !reason.empty()) {
+        std::fprintf(stderr, "dpaot: pair_style deepmd is not available: the plugin was built for %s. Build one for "
+                             "this LAMMPS with `dp lammps-plugin --include DIR`, or use `dp lmp`.\n", reason.c_str());
         return;
     }
-    Registration pair{"22 Jul 2025", "pair", "deepmd", "Deep Potential models (dpaot)", "dpaot", create_pair, handle};
-    reinterpret_cast<void (*)(Registration*, void*)>(callback)(&pair, lammps);
+    const char* version = static_cast<LAMMPS*>(lammps)->version;
+    Registration styles[] = {
+        {version, "pair", "deepmd", "Deep Potential models", "dpaot", reinterpret_cast<void*>(create_pair), handle},
+        {version, "compute", "deeptensor/atom", "Deep Potential tensors", "dpaot", reinterpret_cast<void*>(create_compute), handle}};
+    for (Registration& style : styles) reinterpret_cast<void (*)(Registration*, void*)>(callback)(&style, lammps);
 }

@@ -1,55 +1,44 @@
-"""Builds the plugin for the LAMMPS of the `lammps` extra, and starts that LAMMPS."""
+"""Builds the plugin, and starts the LAMMPS of the `lammps` extra."""
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Sequence
-from importlib import metadata
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ..runtime.fused import LIBRARY, SOURCES
+from ..runtime.fused import HEADERS, LIBRARY
 from ..runtime.native import build_library
+from . import headers
+from .headers import installed
 
 HERE = Path(__file__).parent
-LAMMPS_VERSION = "2025.7.22"
-INSTALL = 'install dpaot with its `lammps` extra: pip install ".[lammps]"'
+DEEPMD_NAME = "libdeepmd_lmp.so"  # what scripts give to `plugin load`
 
 
-def _installed(package: str, name: str) -> Path:
-    """A file of another package. Importing `lammps` instead would ask this module for the plugin."""
-    try:
-        distribution = metadata.distribution(package)
-    except metadata.PackageNotFoundError:
-        raise RuntimeError(f"the package {package} is not installed; {INSTALL}") from None
-    if package == "lammps" and not distribution.version.startswith(LAMMPS_VERSION):
-        raise RuntimeError(f"the plugin needs LAMMPS {LAMMPS_VERSION}, not {distribution.version}; {INSTALL}")
-    for line in (distribution.read_text("RECORD") or "").splitlines():
-        if (path := line.partition(",")[0]).endswith(f"/{name}"):
-            return Path(str(distribution.locate_file(path))).resolve()
-    raise RuntimeError(f"the installed {package} package has no {name}; {INSTALL}")
-
-
-def build_plugin() -> Path:
-    """The folder to put in LAMMPS_PLUGIN_PATH."""
-    library = _installed("lammps", "liblammps.so.0")
-    version = metadata.version("lammps")
-    constants = {"PYTHON": sys.executable, "LAMMPS_VERSION": version, "LAMMPS_BYTES": library.stat().st_size}
+def build_plugin(include: Sequence[str] = ()) -> Path:
+    """The folder to put in LAMMPS_PLUGIN_PATH. `include` names the headers of another LAMMPS than the extra's."""
+    lammps = headers.of_own_lammps(include) if include else headers.of_extra()
+    constants = {"PYTHON": sys.executable, "LAMMPS_RELEASE": lammps.release}
+    main, parts = HERE / "plugin.cpp", [path for path in sorted(HERE.glob("*.cpp")) if path.name != "plugin.cpp"]
     flags = [
-        *("-std=c++17", "-O2", "-DLAMMPS_SMALLBIG", "-DMPICH_SKIP_MPICXX", "-Wl,-Bsymbolic"),
+        *("-std=c++17", "-O1", "-DMPICH_SKIP_MPICXX", "-DOMPI_SKIP_MPICXX", "-Wl,-Bsymbolic"),
+        *shlex.split(os.environ.get("CXXFLAGS", "") if include else ""),
         *(f"-DDPAOT_{name}={json.dumps(value, ensure_ascii=False)}" for name, value in constants.items()),
-        *(
-            f"-I{path}"
-            for path in (_installed("lammps", "pair.h").parent, _installed("mpich", "mpi.h").parent, SOURCES)
-        ),
+        *(f"-I{path}" for path in (HEADERS, *lammps.folders)),
         *("-idirafter", str(HERE / "fallback")),
+        *(f"-include{path}" for path in parts),  # as one unit, because LAMMPS's headers take most of the time
+        f"-Wl,-soname,{DEEPMD_NAME}",  # once loaded, it answers to that name
         *(str(LIBRARY), f"-Wl,-rpath,{LIBRARY.parent}", "-ldl"),
     ]
-    headers = [*sorted(HERE.glob("*.h")), SOURCES / "dpaot.h"]
+    inputs = [*parts, *sorted(HERE.glob("*.h")), HEADERS / "dpaot.h", lammps.folders[0] / "pair.h"]
     # LAMMPS loads the files whose names end in plugin.so.
-    return build_library(
-        "the LAMMPS plugin", "dpaotplugin.so", sorted(HERE.glob("*.cpp")), headers, flags, version
-    ).parent
+    plugin = build_library("the LAMMPS plugin", "dpaotplugin.so", [main], inputs, flags, lammps.release)
+    with suppress(OSError):  # it exists, or the cache is read-only
+        plugin.with_name(DEEPMD_NAME).symlink_to(plugin.name)
+    return plugin.parent
 
 
 def folder_for_lammps() -> str:
@@ -63,11 +52,11 @@ def folder_for_lammps() -> str:
 
 def run_lammps(arguments: Sequence[str]) -> NoReturn:
     """Replaces this process, so that MPI's launcher and signals deal with LAMMPS itself."""
-    program = _installed("lammps", "liblammps.so.0").with_name("lmp")
+    program = installed("lammps", "liblammps.so.0").with_name("lmp")
     environment = dict(os.environ)
     for name, folder in (
         ("LAMMPS_PLUGIN_PATH", build_plugin()),
-        ("LD_LIBRARY_PATH", _installed("mpich", "libmpi.so.12").parent),
+        ("LD_LIBRARY_PATH", installed("mpich", "libmpi.so.12").parent),
     ):
         environment[name] = os.pathsep.join(filter(None, [str(folder), environment.get(name)]))
     os.execve(program, [str(program), *arguments], environment)

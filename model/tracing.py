@@ -1,19 +1,40 @@
 """From a function that calls autograd to native code that serves every size."""
 
+import gc
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
+from .simplify import simplify
+
 SETTINGS = {
     "cpp.dynamic_threads": True,  # or this machine's core count is compiled in
     "assert_indirect_indexing": False,  # drivers check the types, and all other indices come from `prepare`
     "cpp.use_decompose_tanh": True,  # one exponential, at a fraction of the cost
+    "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
+    "pattern_matcher": False,  # its rewrites take long to find, and slow these graphs down
+    "aot_inductor.compile_wrapper_opt_level": "O0",  # the wrapper only calls kernels
+    "aot_inductor.enable_line_tables": False,
     "aot_inductor.precompile_headers": False,  # slower than it saves for one graph
 }
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Without torch's notes to its own developers, and without collections, which search millions of objects."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _index_add(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
@@ -37,17 +58,20 @@ def trace(function: Callable[..., Sequence[Tensor]], example: Sequence[Tensor], 
         return function(*values)
 
     # With duck shapes, sizes that happen to be equal would share one symbol.
-    with shape_config.patch(use_duck_shape=False), warnings.catch_warnings():  # type: ignore[attr-defined]
-        warnings.simplefilter("ignore")  # torch's notes to its own developers
+    with shape_config.patch(use_duck_shape=False), _undisturbed():  # type: ignore[attr-defined]
         graph = make_fx(
             pinned,
             {**core_aten_decompositions(), torch.ops.aten.index_add.default: _index_add},
             "symbolic",
             _allow_non_fake_inputs=True,
         )(*example)
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
+    simplify(graph)
     return graph
+
+
+def known_size(size: int | torch.SymInt) -> int:
+    """0 for a size that tracing left free."""
+    return int(size) if isinstance(size, int) or size.node.expr.is_number else 0
 
 
 def export_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> torch.export.ExportedProgram:
@@ -61,8 +85,7 @@ def export_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> torch.expo
 
     inputs = graph.graph.find_nodes(op="placeholder")
     shapes = tuple({axis: dim(size) for axis, size in enumerate(node.meta["val"].shape)} for node in inputs)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _undisturbed():
         return torch.export.export(graph, tuple(example), dynamic_shapes=shapes, strict=False)
 
 
@@ -71,7 +94,6 @@ def compile_package(program: torch.export.ExportedProgram) -> bytes:
 
     package = io.BytesIO()
     settings = {**SETTINGS, "aot_inductor.metadata": {}}  # torch would fill in its global one
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _undisturbed():
         aoti_compile_and_package(program, package_path=package, inductor_configs=settings)
     return package.getvalue()

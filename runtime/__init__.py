@@ -1,6 +1,7 @@
 """Runs exported models. Nothing here needs the code that trained them."""
 
-from .result import Result
+from .committee import Committee
+from .result import Deviation, Result
 from .runtime import Runtime
 
-__all__ = ["Result", "Runtime"]
+__all__ = ["Committee", "Deviation", "Result", "Runtime"]

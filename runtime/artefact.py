@@ -59,12 +59,17 @@ class Artefact:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
-        foreign = ValueError(f"{path} is not a dpaot artefact; dp-export makes one from a trained model")
+        foreign = ValueError(f"{path} is not a dpaot artefact; dp-export makes one from a .pt or .pth model")
         if not is_artefact(path):
             if any(name.endswith("/data.pkl") for name in _zip_names(path)):
                 raise ValueError(
                     f"{path} is a checkpoint or a DeePMD-kit model, not a dpaot artefact. Convert it with "
                     f"`dp-export {path}`, or run it eagerly with Runtime(dpaot.model.load(...))"
+                )
+            if self.path.suffix == ".pb":
+                raise ValueError(
+                    f"{path} is a TensorFlow model. Convert it with DeePMD-kit first "
+                    f"(dp convert-backend {path} model.pth), and then with: dp-export model.pth"
                 )
             raise foreign
         with self._reading() as archive:

@@ -24,7 +24,7 @@ class Calculator(calculator.Calculator):
     """
 
     name = "dpaot"
-    implemented_properties = ("energy", "free_energy", "forces", "stress", "energies")
+    implemented_properties: tuple[str, ...] = ("energy", "free_energy", "forces", "stress", "energies")
 
     def __init__(
         self,
@@ -38,11 +38,14 @@ class Calculator(calculator.Calculator):
         if (output := self.runtime._info.output) != "energy":
             raise ValueError(f"the calculator needs an energy model, and this is a {output} model; use Runtime")
 
+    def _types(self, atoms: Atoms) -> Any:
+        return atoms.get_chemical_symbols()
+
     def _model_parameters(self, atoms: Atoms) -> dict[str, Any]:
         info = self.runtime._info
         return {
             "fparam": atoms.info.get("fparam") if info.numb_fparam else None,
-            "aparam": atoms.arrays.get("aparam") if info.numb_aparam else None,
+            "aparam": atoms.arrays.get("aparam", atoms.info.get("aparam")) if info.numb_aparam else None,
         }
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
@@ -61,17 +64,19 @@ class Calculator(calculator.Calculator):
     ) -> None:
         super().calculate(atoms, properties, system_changes)
         self.results: dict[str, Any] = {}
-        if "fparam" in self.atoms.info:  # Atoms.copy shares the entries of `info`
-            self.atoms.info["fparam"] = copy.deepcopy(self.atoms.info["fparam"])
+        for name in self.atoms.info.keys() & {"fparam", "aparam"}:  # Atoms.copy shares the entries of `info`
+            self.atoms.info[name] = copy.deepcopy(self.atoms.info[name])
         out = self.runtime.evaluate(
             self.atoms.positions,
-            self.atoms.get_chemical_symbols(),
+            self._types(self.atoms),
             self.atoms.cell.array,
             pbc=self.atoms.pbc,
             atomic="energies" in properties,
             **self._model_parameters(self.atoms),
         )
         self.results = {"energy": float(out.energy), "free_energy": float(out.energy), "forces": out.forces}
+        if "virial" in self.implemented_properties:
+            self.results["virial"] = out.virial
         if out.stress is not None:
             self.results["stress"] = full_3x3_to_voigt_6_stress(out.stress)
         if out.atom_energy is not None:

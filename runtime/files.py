@@ -39,3 +39,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def write_text(path: PathLike, text: str) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def append_text(path: PathLike, text: str) -> None:
+    before = Path(path).read_bytes() if Path(path).is_file() else b""
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(before + os.fsencode(text))

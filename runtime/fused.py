@@ -7,7 +7,7 @@ import weakref
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int32, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from .result import Result
 
 LIBRARY = Path(__file__).with_name("libdpaot.so")
 SOURCES = Path(__file__).with_name("engine")
+HEADERS = Path(__file__).with_name("include")
+_ABI = 1
 _BAD_INPUT, _BAD_FILE = 1, 2
 
 
@@ -25,13 +27,16 @@ class _Options(ctypes.Structure):
 
 
 class _Atoms(ctypes.Structure):
-    _fields_ = (("count", c_int32), *((name, c_void_p) for name in ("positions", "types", "fparam", "aparam", "ids")))
+    _fields_ = (
+        ("count", c_int32),
+        *((name, c_void_p) for name in ("positions", "types", "fparam", "aparam", "ids", "cell", "periodic", "list")),
+    )
 
 
 class _Results(ctypes.Structure):
     _fields_ = (
         ("energy", c_double),
-        *((name, c_void_p) for name in ("forces", "virial", "atom_energy", "atom_virial")),
+        *((name, c_void_p) for name in ("forces", "virial", "atom_energy", "atom_virial", "atom_tensor")),
     )
 
 
@@ -41,9 +46,9 @@ def _engine() -> ctypes.CDLL:
         raise RuntimeError(f"the engine {LIBRARY} is missing; install dpaot again with pip, which builds it")
     engine = ctypes.CDLL(str(LIBRARY))
     signatures: dict[str, tuple[Any, list[Any]]] = {
-        "dpaot_open": (c_int, [c_char_p, POINTER(_Options), POINTER(c_void_p)]),
+        "dpaot_open_abi": (c_int, [c_int32, c_char_p, POINTER(_Options), POINTER(c_void_p)]),
         "dpaot_close": (None, [c_void_p]),
-        "dpaot_compute": (c_int, [c_void_p, POINTER(_Atoms), c_void_p, c_void_p, POINTER(_Results)]),
+        "dpaot_compute_committee": (c_int, [POINTER(c_void_p), c_int32, POINTER(_Atoms), POINTER(_Results)]),
         "dpaot_last_error": (c_char_p, []),
         "dpaot_next_warning": (c_char_p, [c_void_p]),
     }
@@ -66,23 +71,34 @@ def _address(array: NDArray[Any] | None) -> int | None:
 class FusedBackend:
     def __init__(self, path: Path, threads: int) -> None:
         self._handle = c_void_p()
-        _check(_engine().dpaot_open(os.fsencode(path), byref(_Options(b"fused", threads, None)), byref(self._handle)))
+        _check(
+            _engine().dpaot_open_abi(
+                _ABI, os.fsencode(path), byref(_Options(b"fused", threads, None)), byref(self._handle)
+            )
+        )
         weakref.finalize(self, _engine().dpaot_close, self._handle).atexit = False
 
-    def compute(self, frames: list[Frame], atomic: bool) -> list[Result]:
-        results = [self._one(frame, atomic, f"frame {k}: " * (len(frames) > 1)) for k, frame in enumerate(frames)]
-        while message := _engine().dpaot_next_warning(self._handle):
-            warnings.warn(message.decode(), RuntimeWarning, stacklevel=4)
-        return results
+    @classmethod
+    def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
+        handles = (c_void_p * len(backends))(*(backend._handle for backend in backends))
+        results = [
+            _compute(handles, frame, atomic, f"frame {k}: " * (len(frames) > 1)) for k, frame in enumerate(frames)
+        ]
+        for handle in handles:
+            while message := _engine().dpaot_next_warning(handle):
+                warnings.warn(message.decode(), RuntimeWarning, stacklevel=5)
+        return [[row[k] for row in results] for k in range(len(backends))]
 
-    def _one(self, frame: Frame, atomic: bool, where: str) -> Result:
-        n = len(frame.types)
-        inputs = [np.ascontiguousarray(array) for array in (frame.coords, frame.types, frame.fparam, frame.aparam)]
-        box = None if frame.box is None else np.ascontiguousarray(frame.box)
-        forces, virial = np.empty((n, 3)), np.empty((3, 3))
-        atom_energy, atom_virial = (np.empty(n), np.empty((n, 3, 3))) if atomic else (None, None)
-        atoms = _Atoms(n, *map(_address, inputs), None)
-        results = _Results(0.0, *map(_address, (forces, virial, atom_energy, atom_virial)))
-        periodic = (c_int32 * 3)(*frame.pbc)
-        _check(_engine().dpaot_compute(self._handle, byref(atoms), _address(box), periodic, byref(results)), where)
-        return Result(np.float64(results.energy), forces, virial, atom_energy=atom_energy, atom_virial=atom_virial)
+
+def _compute(handles: Any, frame: Frame, atomic: bool, where: str) -> list[Result]:
+    n = len(frame.types)
+    inputs = [np.ascontiguousarray(array) for array in (frame.coords, frame.types, frame.fparam, frame.aparam)]
+    box, periodic = None if frame.box is None else np.ascontiguousarray(frame.box), np.array(frame.pbc, np.int32)
+    atoms = _Atoms(n, *map(_address, (*inputs, None, box, periodic)))
+    shapes = ((n, 3), (3, 3), (n,), (n, 3, 3))[: 4 if atomic else 2]
+    arrays = [[np.empty(shape) for shape in shapes] for _ in handles]
+    results = (_Results * len(handles))(*(_Results(0.0, *map(_address, own)) for own in arrays))
+    _check(_engine().dpaot_compute_committee(handles, len(handles), byref(atoms), results), where)
+    return [
+        Result(np.float64(found.energy), *own[:2], None, *own[2:]) for found, own in zip(results, arrays, strict=True)
+    ]

@@ -10,12 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-# `like` has a row for each row of the result.
+
+def _in_one_domain(rows: Tensor, like: Tensor) -> Tensor:
+    """`like` has a row for each row of the result, which compiled code takes to be contiguous."""
+    return pad(rows.contiguous(), (0, 0, 0, len(like) - len(rows)))
+
+
 _LIBRARY = torch.library.Library("dpaot", "FRAGMENT")
 for _name in ("halo", "halo_reverse"):
     if not hasattr(torch.ops.dpaot, _name):  # LAMMPS, run from Python, may have loaded the bridge first
         _LIBRARY.define(f"{_name}(Tensor rows, Tensor like) -> Tensor")
-    _LIBRARY.impl(_name, lambda rows, like: pad(rows, (0, 0, 0, len(like) - len(rows))), "CompositeExplicitAutograd")
+    _LIBRARY.impl(_name, _in_one_domain, "CompositeExplicitAutograd")
     torch.library.register_fake(
         f"dpaot::{_name}", lambda rows, like: rows.new_empty(like.shape[0], rows.shape[1]), lib=_LIBRARY
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeVar
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,31 @@ class Result:
     atom_virial: Any = None  # [N, 3, 3] eV, force index first
     tensor: Any = None  # [3] dipole, or [9] polarizability
     atom_tensor: Any = None  # [N, 3] or [N, 9]
+    deviation: Any = None  # a `Deviation`, from a `Committee`
 
 
-def combine(results: list[Result], join: Callable[[list[Any]], Any]) -> Result:
-    """Applies `join` to each quantity that all the results have."""
-    columns = {field.name: [getattr(result, field.name) for result in results] for field in fields(Result)}
-    return Result(**{name: join(values) for name, values in columns.items() if all(v is not None for v in values)})
+@dataclass(frozen=True)
+class Deviation:
+    """How far the models of a `Committee` disagree, under the names of the columns of model_devi.out."""
+
+    max_devi_v: Any  # eV per atom, over the nine components of the virial
+    min_devi_v: Any
+    avg_devi_v: Any  # their root mean square
+    max_devi_f: Any  # eV/A, over the atoms
+    min_devi_f: Any
+    avg_devi_f: Any
+    devi_e: Any  # eV per atom
+    atm_devi_f: Any  # [N] eV/A
+
+
+Record = TypeVar("Record", Result, Deviation)
+
+
+def combine(records: list[Record], join: Callable[[list[Any]], Any]) -> Record:
+    """Applies `join` to each quantity that all the records have."""
+    joined = {}
+    for field in fields(records[0]):
+        values = [getattr(record, field.name) for record in records]
+        if all(value is not None for value in values):
+            joined[field.name] = combine(values, join) if field.name == "deviation" else join(values)
+    return type(records[0])(**joined)

@@ -4,8 +4,9 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 
 class Backend(Protocol):
-    def compute(self, frames: list[Frame], atomic: bool) -> list[Result]: ...
+    @classmethod
+    def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
+        """[backend][frame]. The backends have one cutoff, and share the search for neighbours."""
 
 
 class Runtime:
@@ -97,7 +100,7 @@ class Runtime:
         if not frames:
             raise ValueError("coords holds no frames")
         results = self._compute(frames, atomic)
-        return _like(coords, combine(results, np.stack) if stacked else results[0])
+        return like(coords, combine(results, np.stack) if stacked else results[0])
 
     def evaluate_batch(
         self,
@@ -130,18 +133,32 @@ class Runtime:
                 raise ValueError(f"frame {k}: {error}") from None
             checked += found
         results = self._compute(checked, atomic)
-        return [_like(entry[0], result) for entry, result in zip(entries, results, strict=True)]
+        return [like(entry[0], result) for entry, result in zip(entries, results, strict=True)]
 
     def _compute(self, frames: list[Frame], atomic: bool) -> list[Result]:
-        with self._lock:
-            results = self._backend.compute(frames, atomic)
-        for k, result in enumerate(results):
-            if result.virial is not None and (volume := frames[k].volume) > 0:
-                results[k] = replace(result, stress=-result.virial / volume)
-        return results
+        return compute_together([self], frames, atomic)[0]
 
     def __repr__(self) -> str:
         return f"Runtime(backend={self.backend!r}, type_map={self.type_map}, cutoff={self.cutoff})"
+
+
+def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool) -> list[list[Result]]:
+    """[runtime][frame], for distinct runtimes of the same elements."""
+    groups: dict[tuple[type[Backend], float], list[Runtime]] = {}
+    for runtime in runtimes:
+        groups.setdefault((type(runtime._backend), runtime.cutoff), []).append(runtime)
+    found: dict[Runtime, list[Result]] = {}
+    with ExitStack() as locks:
+        for runtime in sorted(runtimes, key=id):  # one order for all callers, or two could wait for each other
+            locks.enter_context(runtime._lock)
+        for (kind, _), group in groups.items():
+            found |= zip(group, kind.compute([runtime._backend for runtime in group], frames, atomic), strict=True)
+    return [list(map(_with_stress, found[runtime], frames)) for runtime in runtimes]
+
+
+def _with_stress(result: Result, frame: Frame) -> Result:
+    volume = 0 if result.virial is None else frame.volume
+    return replace(result, stress=-result.virial / volume) if volume > 0 else result
 
 
 def open_program(artefact: Artefact, program: ProgramEntry, threads: int) -> Backend:
@@ -173,7 +190,7 @@ def _choose(artefact: Artefact, device: str, backend: str) -> ProgramEntry:
     raise RuntimeError(f"{path}: {refusals}Add programs for this machine with: dp-export {path}")
 
 
-def _like(coords: Any, result: Result) -> Result:
+def like(coords: Any, result: Result) -> Result:
     if not hasattr(coords, "detach"):
         return result
     import torch

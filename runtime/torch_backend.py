@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -60,18 +60,21 @@ class TorchBackend:
         self._search = VesinSearch(SKIN, threads)
         self._warned = False
 
-    def compute(self, frames: list[Frame], atomic: bool) -> list[Result]:
-        results: list[Result] = []
+    @classmethod
+    def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
+        first, done = backends[0], 0
+        results: list[list[Result]] = [[] for _ in backends]
         waiting: list[Pairs] = []
-        with torch_threads(self._threads):
+        with torch_threads(first._threads):
             for k, frame in enumerate(frames):
                 try:
-                    waiting.append(find_pairs(frame, self._info.cutoff, self._search))
+                    waiting.append(find_pairs(frame, first._info.cutoff, first._search))
                 except ValueError as error:
                     raise ValueError(f"frame {k}: " * (len(frames) > 1) + str(error)) from None
                 if k == len(frames) - 1 or sum(len(pairs[0]) for pairs in waiting) >= EDGES_PER_CALL:
-                    results += self._run(frames[len(results) : k + 1], waiting, atomic)
-                    waiting = []
+                    for own, backend in zip(results, backends, strict=True):
+                        own += backend._run(frames[done : k + 1], waiting, atomic)
+                    waiting, done = [], k + 1
         return results
 
     def _run(self, frames: list[Frame], pairs: list[Pairs], atomic: bool) -> list[Result]:
@@ -81,7 +84,7 @@ class TorchBackend:
             outputs = self.program(inputs)
         if warning and not self._warned:
             self._warned = True
-            warnings.warn(warning, RuntimeWarning, stacklevel=5)
+            warnings.warn(warning, RuntimeWarning, stacklevel=6)
         if not all(output.isfinite().all() for output in outputs):
             raise ValueError("the model's result is not finite; look for atoms that are far too close")
 

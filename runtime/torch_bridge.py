@@ -1,4 +1,4 @@
-"""Builds the engine's bridge to libtorch. The engine runs this module and loads the path that it prints."""
+"""Builds the engine's bridge to libtorch. The engine runs this module and loads the first path that it prints."""
 
 import sys
 from importlib.util import find_spec
@@ -9,14 +9,19 @@ from .host import torch_version
 from .native import build_library
 
 
-def build_bridge() -> Path:
+def torch_folder() -> Path:
     spec = find_spec("torch")  # importing it would cost every MPI rank seconds
     if spec is None or spec.origin is None:
         raise RuntimeError("the aoti program needs torch, which is not installed")
-    root = Path(spec.origin).parent
+    return Path(spec.origin).parent
+
+
+def build_bridge() -> Path:
+    root = torch_folder()
     flags = [
         *("-std=c++20", "-O1", "-fvisibility=hidden"),
         *(f"-I{root}/include", f"-I{root}/include/torch/csrc/api/include"),
+        "-Wl,--disable-new-dtags",  # so that LD_LIBRARY_PATH cannot substitute another libtorch
         *(f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"),
     ]
     sources, headers = [SOURCES / "torch_bridge.cpp"], [SOURCES / "torch_bridge.h"]
@@ -25,7 +30,7 @@ def build_bridge() -> Path:
 
 if __name__ == "__main__":
     try:
-        print(build_bridge())
+        print(build_bridge(), torch_folder() / "lib", sep="\t")
     except RuntimeError as error:
         print(error)
         sys.exit(1)

@@ -15,6 +15,13 @@ class Case:
     parameters: bool = False
     message_passing: bool = False
     tensor: bool = False
+    single_precision: bool = False  # too coarse for the physics suite
+
+    def tolerance(self, backend, expected):
+        """The largest error against DeePMD-kit. That of fused is the default tolerance of export."""
+        if self.single_precision:
+            return 1e-5 * min(1.0, max(abs(expected).max(), 1e-3))
+        return TOLERANCE[backend]
 
 
 TORCH = ("eager", "aoti")
@@ -33,11 +40,14 @@ CASES = (
     Case("dpa3", TORCH, compiled_in_ci=True, jumps_at_cutoff=True, message_passing=True),
     Case("dpa3_dynamic", TORCH, jumps_at_cutoff=True, message_passing=True),
     Case("dpa3_overflow", TORCH, smooth=False, jumps_at_cutoff=True, message_passing=True),
+    Case("dpa4_mini", TORCH, compiled_in_ci=True, message_passing=True),
+    Case("dpa4_default", TORCH, message_passing=True),
+    Case("dpa4_focus", TORCH, message_passing=True),
+    Case("dpa4_pretrained", TORCH, message_passing=True, single_precision=True),
     Case("dipole", TORCH, tensor=True),
     Case("polar", TORCH, tensor=True),
 )
 
-# The largest error against DeePMD-kit in float64. That of fused is the default tolerance of export.
 TOLERANCE = {"eager": 1e-10, "aoti": 1e-10, "fused": 1e-6}
 
 

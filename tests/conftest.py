@@ -1,5 +1,6 @@
 import functools
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,13 +8,16 @@ from filelock import FileLock
 from support import model_file, quietly
 
 from dpaot.export import export
-from dpaot.model import load
+from dpaot.model import load, tracing
 from dpaot.runtime import Runtime
 
 
 @pytest.fixture(scope="session")
 def common(tmp_path_factory):
     """A folder that all workers of this run share."""
+    if kept := os.environ.get("DPAOT_TEST_KEEP"):  # spares compiling again while the models' code stays the same
+        os.makedirs(kept, exist_ok=True)
+        return Path(kept).absolute()
     base = tmp_path_factory.getbasetemp()
     return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
 
@@ -23,6 +27,7 @@ def _isolated(common):
     os.environ["DPAOT_CACHE"] = str(common / "cache")  # so that building on first use is tested, too
     os.environ.pop("DPAOT_DEBUG", None)
     torch.set_num_threads(1)
+    tracing.SETTINGS["aot_inductor.precompile_headers"] = True  # it pays over many graphs
 
 
 @pytest.fixture(scope="session")

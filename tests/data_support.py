@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
+from ase.data import chemical_symbols
 from support import command, random_frame
 
 from dpaot.model import load
@@ -28,7 +29,7 @@ def labelled(seed, n=8, periodic=True, types=None):
     force = np.zeros((n, 3))
     np.add.at(force, center, gradient)
     np.add.at(force, neighbor, -gradient)
-    energy = (strength * (3.5 - r) ** 3).sum() + np.array([-3.0, -1.0])[types].sum()
+    energy = (strength * (3.5 - r) ** 3).sum() + (2.0 * types - 3).sum()
     return {
         "coord": coords,
         "types": types,
@@ -115,6 +116,33 @@ def training_input(systems, changes=()):
         },
     }
     return with_changes(document, changes)
+
+
+def crystals_and_clusters(folder, count):
+    """One-frame systems of 1 to 100 atoms, half of them periodic, of up to five elements."""
+    random = np.random.default_rng(0)
+    for k in range(count):
+        n = k % 100 + 1
+        frame = labelled(k, n, periodic=(k + k // 100) % 2 == 0, types=random.choice(random.choice(5, 3), n))
+        write_tree(Path(folder) / f"{k:04}", tree_of([frame]) | {"type_map.raw": ["H", "O", "Si", "Fe", "U"]})
+    return str(folder)
+
+
+def reported_dpa4_input(systems):
+    """The job on whose first batch DeePMD-kit's compiled training failed."""
+    descriptor = {"type": "dpa4", "sel": 200, "rcut": 6.0, "env_exp": [7, 5], "channels": 64, "n_radial": 16}
+    descriptor |= {"lmax": 3, "mmax": 1, "n_blocks": 3, "so2_layers": 4, "use_amp": True, "precision": "float32"}
+    model = {"type": "dpa4", "type_map": chemical_symbols[1:119], "use_compile": True, "enable_tf32": True}
+    model["descriptor"] = descriptor | {"seed": 1}
+    model["fitting_net"] = {"type": "ener", "neuron": [240, 240, 240], "precision": "float32", "seed": 1}
+    training = {"training_data": {"systems": systems, "batch_size": "auto:64"}, "seed": 1}
+    return {
+        "model": model,
+        "learning_rate": {"type": "wsd", "start_lr": 2e-3, "stop_lr": 1e-5},
+        "loss": {"loss_func": "mae", "start_pref_e": 20, "limit_pref_e": 20, "start_pref_f": 20, "limit_pref_f": 20},
+        "optimizer": {"type": "HybridMuon"},
+        "training": training | {"numb_steps": 30, "disp_freq": 1},
+    }
 
 
 def with_changes(document, changes):

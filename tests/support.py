@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from dpaot.cli import main
 from dpaot.model import Model
@@ -61,10 +62,14 @@ def new_model(descriptor=(), fitting_net=(), capped=False, **model):
         "fitting_net": {"neuron": [8, 8], "seed": 2, **dict(fitting_net)},
         **model,
     }
-    if dict(descriptor).get("type") in ("dpa2", "dpa3"):
+    if dict(descriptor).get("type") in ("dpa2", "dpa3", "dpa4"):
         section["descriptor"] = {"seed": 1}
     section["descriptor"] |= dict(descriptor)
     built = Model(parse(ModelConfig, section, "test"), capped)
+    random = torch.Generator().manual_seed(0)
+    for weight in built.parameters():
+        if weight.dim() > 1 and not weight.any():  # a new DPA-4 has no forces
+            weight.detach().normal_(0, 0.1, generator=random)
     has_mean = not getattr(built.config.descriptor, "set_davg_zero", True)
     for t in range(len(type_map)):
         for environment in [module for module in built.modules() if isinstance(module, Environment)]:

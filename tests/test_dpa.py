@@ -1,4 +1,4 @@
-"""DPA-1, DPA-2 and DPA-3 beyond their reference cases: options, tensor heads, training and fine-tuning."""
+"""DPA-1 to DPA-4 beyond their reference cases: options, tensor heads, training and fine-tuning."""
 
 import numpy as np
 import pytest
@@ -47,7 +47,10 @@ NARROW = {
     "dpa2": {"type": "dpa2", "repinit": REPINIT, "repformer": REPFORMER, "seed": 1},
     "dpa3": {"type": "dpa3", "repflow": REPFLOW, "seed": 1},
 }
+DPA4 = {"type": "dpa4", "rcut": 4.0, "channels": 4, "lmax": 2, "n_blocks": 2, "mixing_layers": 2, "ffn_neurons": 4}
+NARROW["dpa4"] = DPA4 | {"n_radial": 4, "message_node_so3": True, "precision": "float64", "seed": 1}
 each = pytest.mark.parametrize("name", NARROW)
+before_dpa4 = pytest.mark.parametrize("name", ["dpa1", "dpa2", "dpa3"])
 
 
 def fixed_sel(section):
@@ -83,7 +86,7 @@ def test_bfloat16_steps_follow_float32_ones(tmp_path, name):
 
 
 @pytest.mark.full
-@each
+@before_dpa4
 def test_compiled_training_follows_eager(here, capsys, name):
     data = write_xyz("data.xyz", [labelled(k, n, periodic=k % 2 > 0) for k, n in enumerate((1, 2, 30, 9, 3))])
     changes = {"model.descriptor": NARROW[name], "training.numb_steps": 10, "training.training_data.batch_size": 1}
@@ -94,7 +97,7 @@ def test_compiled_training_follows_eager(here, capsys, name):
     np.testing.assert_allclose(weights(), eager, atol=1e-8)
 
 
-@each
+@before_dpa4
 @pytest.mark.parametrize("head", ["dipole", "polar"])
 def test_tensor_heads_train_and_rotate(here, name, head):
     frames = system_frames(4)
@@ -124,7 +127,7 @@ def test_tensor_head_of_a_message_passing_model_exports(tmp_path):
     np.testing.assert_allclose(found.atom_tensor, expected.atom_tensor, atol=1e-10)
 
 
-@pytest.mark.parametrize("case", ["dpa1_v2_attention", "dpa2_attention", "dpa3_dynamic"])
+@pytest.mark.parametrize("case", ["dpa1_v2_attention", "dpa2_attention", "dpa3_dynamic", "dpa4_mini"])
 def test_finetune_on_reordered_elements(here, case):
     frames = system_frames(3)
     document = with_changes(training_input(write_tree("data", tree_of(frames))), {"model": {"type_map": ["H", "O"]}})
@@ -138,7 +141,7 @@ def test_finetune_on_reordered_elements(here, case):
     assert np.abs(end - source).max() > 1e-4
 
 
-@pytest.mark.parametrize(("case", "names"), [("dpa1_v2_attention", ["H"]), ("dpa3_overflow", ["S", "Li"])])
+@pytest.mark.parametrize(("case", "names"), [("dpa1_v2_attention", ["H"]), ("dpa3_overflow", ["S", "Li"]), ("dpa4_default", ["U", "H"])])
 def test_subset_of_elements(case, names):
     coords, types, box = random_frame(0, n_types=len(names))
     model = load(model_file(case))
@@ -149,7 +152,7 @@ def test_subset_of_elements(case, names):
     assert found.energy == pytest.approx(expected.energy, abs=1e-11)
 
 
-@each
+@before_dpa4
 def test_deleted_pairs_do_not_interact(name):
     model = new_model(fixed_sel(NARROW[name]), pair_exclude_types=[[0, 1]])
     coords, types, box = random_frame(0)

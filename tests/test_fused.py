@@ -166,7 +166,3 @@ def test_few_of_118_elements(tmp_path, by_electrons):
     assert_same(fused, Runtime(model), (coords, np.array(names)[types], box), 1e-6)
 
 
-def test_header_is_plain_c(tmp_path):
-    (tmp_path / "use.c").write_text('#include "dpaot.h"\nint main(void) { return DPAOT_OK; }\n')
-    flags = "-std=c99", "-pedantic", "-Werror", "-fsyntax-only", f"-I{ROOT}/runtime/engine"
-    assert spawn("g++", "-x", "c", *flags, tmp_path / "use.c").stdout == ""

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cases import TOLERANCE, rows
+from cases import rows
 from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
 from support import FRAMES, model_file, quietly, random_frame, reference_frame, with_manifest
 
@@ -42,7 +42,7 @@ def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
         found = read_results(tmp_path, frame, rotations[frame])
         for name, value in wanted.items():
             atoms = len(inputs["types"]) if backend == "fused" and name in ("energy", "virial") else 1
-            tolerance = atoms * TOLERANCE[backend]
+            tolerance = atoms * case.tolerance(backend, value)
             np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance, err_msg=f"{frame} {name}")
 
 

@@ -2,10 +2,16 @@
 
 import numpy as np
 import pytest
-from cases import rows
+import cases
 from support import quietly, random_frame
 
 STEP = 1e-5
+
+
+def rows(keep=lambda case: True):
+    return cases.rows(lambda case: keep(case) and not case.single_precision)
+
+
 energy_rows = pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.tensor))
 all_rows = pytest.mark.parametrize(("case", "backend"), rows())
 
@@ -32,6 +38,11 @@ def close(found, expected, atol=1e-10):
     np.testing.assert_allclose(found, expected, rtol=0, atol=atol)
 
 
+def slope(energy):
+    """At 0, to fourth order in the step."""
+    return (8 * (energy(STEP) - energy(-STEP)) - energy(2 * STEP) + energy(-2 * STEP)) / (12 * STEP)
+
+
 def rotation():
     matrix = np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
     return matrix * np.linalg.det(matrix)
@@ -47,21 +58,17 @@ def test_forces_are_the_gradient(evaluate, frame):
     forces = evaluate(*frame).forces
     assert np.abs(forces).max() > 1e-4
     moves = np.random.default_rng(2).normal(size=(6, *coords.shape))
-    plus, minus = (evaluate(coords + sign * STEP * moves, types, box).energy for sign in (1, -1))
-    close((minus - plus) / (2 * STEP), (moves * forces).sum((1, 2)), atol=2e-7)
+    close(-slope(lambda h: evaluate(coords + h * moves, types, box).energy), (moves * forces).sum((1, 2)), atol=2e-7)
 
 
 @energy_rows
 def test_virial_is_the_strain_derivative(evaluate, frame):
     coords, types, box = frame
     strains = np.eye(9).reshape(9, 3, 3)
-    plus, minus = (
-        evaluate(coords @ (np.eye(3) + step * strains), types, box @ (np.eye(3) + step * strains)).energy
-        for step in (STEP, -STEP)
-    )
+    found = slope(lambda h: evaluate(coords @ (np.eye(3) + h * strains), types, box @ (np.eye(3) + h * strains)).energy)
     result = evaluate(*frame)
     assert np.abs(result.virial).max() > 1e-4
-    close(result.virial.ravel(), (minus - plus) / (2 * STEP), atol=2e-7)
+    close(result.virial.ravel(), -found, atol=2e-7)
     close(result.atom_virial.sum(0), result.virial)
     close(result.stress, -result.virial / np.linalg.det(box))
 

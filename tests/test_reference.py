@@ -22,7 +22,8 @@ def test_matches_deepmd(runtime, case, backend, frame):
     for name, value in expected.items():
         # The tolerance of fused is for each atom.
         atoms = len(inputs["types"]) if backend == "fused" and name in ("energy", "virial") else 1
-        np.testing.assert_allclose(getattr(found, name), value, rtol=0, atol=atoms * TOLERANCE[backend], err_msg=name)
+        tolerance = atoms * case.tolerance(backend, value)
+        np.testing.assert_allclose(getattr(found, name), value, rtol=0, atol=tolerance, err_msg=name)
 
 
 @pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.smooth))

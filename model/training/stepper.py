@@ -1,11 +1,12 @@
 """Computes the gradients of a batch by the fastest route that is right: tabulated, compiled, or plain."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data import Sample
 from ..data.graphs import GraphBuilder
@@ -43,8 +44,9 @@ class Stepper:
             return
         try:
             compiled = CompiledStep(self._objective, self.graphs, samples)
-            for trial in (samples, [*samples, samples[0]], [_first_atom(samples[0])]):
-                self._compare(compiled, trial)
+            with _without_zeros(self.exact):
+                for trial in (samples, [*samples, samples[0]], [_first_atom(samples[0])]):
+                    self._compare(compiled, trial)
         except Exception as error:  # whatever went wrong, eager training still works
             cause = str(error).strip().partition("\n")[0]
             message = f"the training step could not be compiled ({type(error).__name__}: {cause}); going on eagerly"
@@ -74,6 +76,20 @@ class Stepper:
         if self.tables is not None and not self.tables.reaches(batch.vec):
             return self.exact.example(samples, batch), self.exact.gradients
         return self._objective.example(samples, batch), (self._compiled or self._objective).gradients
+
+
+@contextmanager
+def _without_zeros(module: nn.Module) -> Iterator[None]:
+    """A matrix that starts at zero would hide all that comes before it from a comparison."""
+    random = torch.Generator().manual_seed(0)
+    blank = [weight.detach() for weight in module.parameters() if weight.dim() > 1 and not weight.any()]
+    try:
+        for weight in blank:
+            weight.copy_(torch.randn(weight.shape, generator=random) / weight.shape[-2] ** 0.5)
+        yield
+    finally:
+        for weight in blank:
+            weight.zero_()
 
 
 def _first_atom(sample: Sample) -> Sample:

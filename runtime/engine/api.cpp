@@ -1,6 +1,7 @@
 // The C interface: checks arguments and results, and turns exceptions into status codes.
 #include "artefact.h"
 #include "cell_list.h"
+#include "pruned_list.h"
 
 using namespace dpaot;
 
@@ -10,13 +11,14 @@ struct dpaot_model {
         const ModelInfo& model = artefact.info;
         for (const std::string& name : model.type_names) names.push_back(name.c_str());
         info = {model.cutoff, model.n_types(), names.data(), model.n_fparam, model.n_aparam,
-                !model.default_fparam.empty(), model.halo_width, artefact.backend.c_str(), artefact.precision.c_str(),
-                target.c_str()};
+                !model.default_fparam.empty(), model.halo_width, model.tensor_size, artefact.backend.c_str(),
+                artefact.precision.c_str(), target.c_str()};
     }
 
     Warnings warnings;
     Artefact artefact;
     CellList cells;
+    PrunedList pruned;
     std::string target;
     std::vector<const char*> names;
     dpaot_info info;
@@ -52,8 +54,7 @@ bool all_finite(const double* values, size_t count) {
     return std::all_of(values, values + count, [](double value) { return std::isfinite(value); });
 }
 
-// The atoms with the default fparam filled in.
-dpaot_atoms checked(const ModelInfo& info, dpaot_atoms atoms) {
+void check_atoms(const ModelInfo& info, const dpaot_atoms& atoms) {
     if (atoms.count < 0) throw Error(DPAOT_BAD_INPUT, "the number of atoms is negative");
     require_pointers(atoms.count == 0 || (atoms.positions && atoms.types));
     for (int32_t i = 0; i < atoms.count; ++i) {
@@ -66,41 +67,83 @@ dpaot_atoms checked(const ModelInfo& info, dpaot_atoms atoms) {
             throw Error(DPAOT_BAD_INPUT, "the coordinates of atom ", name, " are not finite, or beyond ", farthest,
                         " A: (", p[0], ", ", p[1], ", ", p[2], "). Check the structure and the time step");
     }
-    if (!atoms.fparam && !info.default_fparam.empty()) atoms.fparam = info.default_fparam.data();
-    if (info.n_fparam && !atoms.fparam)
-        throw Error(DPAOT_BAD_INPUT, "the model needs fparam (", info.n_fparam, " per frame) and has no default");
     if (info.n_aparam && atoms.count && !atoms.aparam)
         throw Error(DPAOT_BAD_INPUT, "the model needs aparam (", info.n_aparam, " per atom)");
-    if (!all_finite(atoms.fparam, size_t(info.n_fparam))) throw Error(DPAOT_BAD_INPUT, "fparam is not finite");
-    return atoms;
 }
 
-void prepare(dpaot_model& model, const System& system, size_t count, const dpaot_results& results) {
-    require_pointers(count == 0 || results.forces);
-    const size_t n_aparam = size_t(model.info.n_aparam);
+void check_list(const dpaot_neighbors& list, int32_t n_atoms, bool needs_exchange) {
+    require_pointers(list.n_centers == 0 || (list.centers && list.counts && list.neighbors));
+    if (needs_exchange && !list.exchange)
+        throw Error(DPAOT_BAD_INPUT, "the model passes messages between atoms, so the list needs an exchange");
+    if (list.n_centers < 0 || list.n_centers > n_atoms)
+        throw Error(DPAOT_BAD_INPUT, "the list has ", list.n_centers, " centres among ", n_atoms, " atoms");
+    for (int32_t k = 0; k < list.n_centers; ++k)
+        if (const int32_t i = list.centers[k]; i < 0 || i >= n_atoms || list.counts[i] < 0)
+            throw Error(DPAOT_BAD_INPUT, "centre ", k, " of the list is no atom, or has a negative count");
+}
+
+void check_alike(dpaot_model* const* models, int32_t count) {
+    const ModelInfo& first = models[0]->artefact.info;
+    for (int32_t k = 1; k < count; ++k) {
+        const ModelInfo& other = models[k]->artefact.info;
+        if (std::find(models, models + k, models[k]) != models + k)
+            throw Error(DPAOT_BAD_INPUT, "a model appears twice in the committee; open its file twice");
+        if (other.type_names != first.type_names || other.n_fparam != first.n_fparam || other.n_aparam != first.n_aparam)
+            throw Error(DPAOT_BAD_INPUT, "models 1 and ", k + 1, " differ in their elements or their parameters");
+    }
+}
+
+// One neighbour list for all the models.
+System shared_system(dpaot_model* const* models, int32_t count, const dpaot_atoms& given, bool needs_exchange) {
+    dpaot_model& first = *models[0];
+    double cutoff = 0;
+    for (int32_t k = 0; k < count; ++k) cutoff = std::max(cutoff, models[k]->info.cutoff);
+    System system{given, {}};
+    check_atoms(first.artefact.info, given);
+    if (given.list) {
+        if (given.cell) throw Error(DPAOT_BAD_INPUT, "give a cell or a neighbour list, not both");
+        check_list(*given.list, given.count, needs_exchange);
+        system.list = *given.list;
+        system.has_hidden = std::any_of(given.types, given.types + given.count, [](int32_t t) { return t < 0; });
+    } else {
+        system = first.cells.update(given, given.cell, given.periodic, cutoff);
+    }
+    const size_t n_aparam = size_t(first.info.n_aparam);
     for (int32_t k = 0; n_aparam && k < system.list.n_centers; ++k)
-        if (const int32_t i = system.list.centers[k]; !all_finite(system.atoms.aparam + size_t(i) * n_aparam, n_aparam))
+        if (const int32_t i = system.list.centers[k]; !all_finite(given.aparam + size_t(i) * n_aparam, n_aparam))
             throw Error(DPAOT_BAD_INPUT, "aparam of atom ", system.name_of(i), " is not finite");
-    model.artefact.program->prepare(system);
+    return count > 1 ? first.pruned.update(system, cutoff) : system;
+}
+
+System with_default_fparam(const ModelInfo& info, System system) {
+    if (!system.atoms.fparam && !info.default_fparam.empty()) system.atoms.fparam = info.default_fparam.data();
+    if (info.n_fparam && !system.atoms.fparam)
+        throw Error(DPAOT_BAD_INPUT, "the model needs fparam (", info.n_fparam, " per frame) and has no default");
+    if (!all_finite(system.atoms.fparam, size_t(info.n_fparam))) throw Error(DPAOT_BAD_INPUT, "fparam is not finite");
+    return system;
 }
 
 void compute(dpaot_model& model, const System& system, size_t count, dpaot_results& results) {
+    const size_t width = size_t(model.info.tensor_size);
+    const std::pair<double*, size_t> arrays[] = {{results.forces, 3 * count},      {results.virial, 9},
+                                                 {results.atom_energy, count},     {results.atom_virial, 9 * count},
+                                                 {results.atom_tensor, width * count}};
     results.energy = 0;
-    std::fill_n(results.forces, 3 * count, 0.0);
-    if (results.virial) std::fill_n(results.virial, 9, 0.0);
-    if (results.atom_energy) std::fill_n(results.atom_energy, count, 0.0);
-    if (results.atom_virial) std::fill_n(results.atom_virial, 9 * count, 0.0);
+    for (const auto& [array, size] : arrays)
+        if (array) std::fill_n(array, size, 0.0);
     model.artefact.program->compute(system, results, model.warnings);
-    if (!std::isfinite(results.energy) || !all_finite(results.forces, 3 * count))
+    if (!std::isfinite(results.energy) || !all_finite(width ? results.atom_tensor : results.forces, (width ? width : 3) * count))
         throw Error(DPAOT_BAD_INPUT, "the model's result is not finite; look for atoms that are far too close");
 }
 
 }  // namespace
 
-dpaot_status dpaot_open(const char* path, const dpaot_options* options, dpaot_model** model) {
+dpaot_status dpaot_open_abi(int32_t abi, const char* path, const dpaot_options* options, dpaot_model** model) {
     return guarded([&] {
         require_pointers(path && model);
         *model = nullptr;
+        if (abi != DPAOT_ABI)
+            throw Error(DPAOT_UNAVAILABLE, "this program was compiled for another release of dpaot; compile it again");
         *model = new dpaot_model(path, options ? *options : dpaot_options{});
     });
 }
@@ -109,35 +152,37 @@ void dpaot_close(dpaot_model* model) { delete model; }
 
 const dpaot_info* dpaot_model_info(const dpaot_model* model) { return model ? &model->info : nullptr; }
 
-dpaot_status dpaot_compute_with_list(dpaot_model* model, const dpaot_atoms* atoms, const dpaot_neighbors* list,
-                                     dpaot_results* results) {
-    System system{};
-    dpaot_status status = guarded([&] {
-        require_pointers(model && atoms && list && results);
-        require_pointers(list->n_centers == 0 || (list->centers && list->counts && list->neighbors));
-        if (model->info.halo_width && !list->exchange)
-            throw Error(DPAOT_BAD_INPUT, "the model passes messages between atoms, so the list needs an exchange");
-        system = {checked(model->artefact.info, *atoms), *list};
-        system.has_hidden = std::any_of(atoms->types, atoms->types + atoms->count, [](int32_t t) { return t < 0; });
-        prepare(*model, system, size_t(atoms->count), *results);
-    });
-    const dpaot_exchange* exchange = model && model->info.halo_width && list ? list->exchange : nullptr;
-    if (exchange && exchange->agree(exchange->context, status != DPAOT_OK) && status == DPAOT_OK) {
-        last_error = "another domain failed";
-        status = DPAOT_ELSEWHERE;
-    }
-    return status != DPAOT_OK ? status : guarded([&] { compute(*model, system, size_t(atoms->count), *results); });
+dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, dpaot_results* results) {
+    return dpaot_compute_committee(&model, 1, atoms, results);
 }
 
-dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, const double* cell, const int32_t* periodic,
-                           dpaot_results* results) {
-    return guarded([&] {
-        require_pointers(model && atoms && results);
-        const ModelInfo& info = model->artefact.info;
-        const System system = model->cells.update(checked(info, *atoms), cell, periodic, info.cutoff);
-        prepare(*model, system, size_t(atoms->count), *results);
-        compute(*model, system, size_t(atoms->count), *results);
+dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
+                                     dpaot_results* results) {
+    std::vector<System> systems;
+    const dpaot_exchange* exchange = nullptr;
+    dpaot_status status = guarded([&] {
+        require_pointers(models && count > 0 && atoms && results && !std::count(models, models + count, nullptr));
+        const bool passes = std::any_of(models, models + count, [](dpaot_model* m) { return m->info.halo_width; });
+        if (passes && atoms->list) exchange = atoms->list->exchange;
+        check_alike(models, count);
+        const System shared = shared_system(models, count, *atoms, passes);
+        for (int32_t k = 0; k < count; ++k) {
+            require_pointers(atoms->count == 0 || (models[k]->info.tensor_size ? results[k].atom_tensor : results[k].forces));
+            systems.push_back(with_default_fparam(models[k]->artefact.info, shared));
+            models[k]->artefact.program->prepare(systems.back());
+        }
     });
+    // A domain that has failed must not leave the others waiting in the exchanges of the next model.
+    for (int32_t k = 0; k < std::max(count, 1); ++k) {
+        if (exchange && exchange->agree(exchange->context, status != DPAOT_OK) && status == DPAOT_OK) {
+            last_error = "another domain failed";
+            status = DPAOT_ELSEWHERE;
+        }
+        if (status != DPAOT_OK) break;
+        status = guarded([&] { compute(*models[k], systems[size_t(k)], size_t(atoms->count), results[k]); });
+        if (status == DPAOT_FAILED) break;
+    }
+    return status;
 }
 
 const char* dpaot_last_error(void) { return last_error.c_str(); }

@@ -12,7 +12,10 @@ Json read_manifest(Archive& archive, const std::string& path) {
     if (archive.has_ending("/data.pkl"))
         throw Error(DPAOT_BAD_FILE, path, " is a checkpoint or a DeePMD-kit model, not a dpaot artefact. Convert it with: ",
                     "dp-export ", path, " -o model.dpaot");
-    const Error foreign(DPAOT_BAD_FILE, path, " is not a dpaot artefact; dp-export makes one from a trained model");
+    if (!archive.is_zip() && path.size() > 3 && path.compare(path.size() - 3, 3, ".pb") == 0)
+        throw Error(DPAOT_BAD_FILE, path, " is a TensorFlow model. Convert it with DeePMD-kit first (dp convert-backend ", path,
+                    " model.pth), and then with: dp-export model.pth");
+    const Error foreign(DPAOT_BAD_FILE, path, " is not a dpaot artefact; dp-export makes one from a .pt or .pth model");
     if (!archive.has("manifest.json")) throw foreign;
     Json manifest = Json::parse(archive.read("manifest.json"));
     if (!manifest.has("format") || manifest["format"].string() != "dpaot") throw foreign;
@@ -26,6 +29,9 @@ ModelInfo read_info(const Json& model) {
     for (const Json& name : model["type_map"].items()) info.type_names.push_back(name.string());
     info.cutoff = model["cutoff"].number();
     info.center_share = model["center_share"].number();
+    const std::string& output = model["output"].string();
+    if (output != "energy" && output != "dipole" && output != "polar") throw Malformed("its output is unknown");
+    info.tensor_size = output == "energy" ? 0 : output == "dipole" ? 3 : 9;
     info.n_fparam = int(model["numb_fparam"].integer(0, 1 << 16));
     info.n_aparam = int(model["numb_aparam"].integer(0, 1 << 16));
     info.halo_width = int(model["halo_width"].integer(0, 1 << 20));
@@ -51,14 +57,13 @@ Artefact::Artefact(const std::string& path, const dpaot_options& options, Warnin
     Archive archive(path);
     const Json manifest = read_manifest(archive, path);
     info = read_info(manifest["model"]);
-    if (const std::string& output = manifest["model"]["output"].string(); output != "energy")
-        throw Error(DPAOT_BAD_FILE, path, " is a ", output, " model; forces need an energy model");
 
     std::string refusals;
     for (const std::string kind : {"fused", "aoti"}) {
         if (wanted != "auto" && wanted != kind) continue;
         for (const Json& entry : manifest["programs"].items()) {
             if (entry["kind"].string() != kind || entry["device"].string() != "cpu") continue;
+            if (kind == "fused" && info.tensor_size) throw Malformed("a tensor model has no fused program");
             backend = kind;
             precision = entry["precision"].string();
             try {

@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "dpaot.h"
+#include "../include/dpaot.h"
 
 namespace dpaot {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "arrays.h"
-#include "dpaot.h"
+#include "../include/dpaot.h"
 #include "error.h"
 
 namespace dpaot {
@@ -18,7 +18,7 @@ constexpr double coincident_below = 1e-4;  // Angstrom
 struct ModelInfo {
     std::vector<std::string> type_names;
     double cutoff = 0, center_share = 0;
-    int n_fparam = 0, n_aparam = 0, halo_width = 0;
+    int n_fparam = 0, n_aparam = 0, halo_width = 0, tensor_size = 0;
     std::vector<double> default_fparam;
 
     int n_types() const { return int(type_names.size()); }
@@ -49,12 +49,14 @@ struct System {
     int neighbors_within(int i, double cutoff, int32_t* found) const {
         const int32_t* candidates = list.neighbors[i];
         const int32_t mask = ~list.flag_bits, total = list.counts[i];
+        if (cutoff == exact_for) return int(std::copy_n(candidates, total, found) - found);
         const double limit = cutoff * cutoff;
         const double *positions = atoms.positions, *p = positions + 3 * size_t(i);
         const double x0 = p[0], y0 = p[1], z0 = p[2];
         int count = 0;
         for (int k = 0; k < total; ++k) {  // branch-free: with a skin, the test is a coin toss
             const int32_t j = candidates[k] & mask;
+            if (uint32_t(j) >= uint32_t(atoms.count)) refuse_index(j);
             const double* q = positions + 3 * size_t(j);
             const double x = q[0] - x0, y = q[1] - y0, z = q[2] - z0;
             found[count] = j;
@@ -71,7 +73,12 @@ struct System {
                             " are coincident (closer than ", coincident_below, " A); remove or move one of them");
     }
 
+    [[noreturn, gnu::noinline]] void refuse_index(int32_t j) const {
+        throw Error(DPAOT_BAD_INPUT, "the neighbour list names atom ", j, ", but there are ", atoms.count);
+    }
+
     bool has_hidden = false;
+    double exact_for = 0;  // the list holds the visible neighbours within this cutoff, and no others
 };
 
 // sum[a, b] -= share g[a] v[b], with g = dU/dvec.

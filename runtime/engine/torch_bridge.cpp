@@ -34,7 +34,8 @@ thread_local const EdgeArrays* running = nullptr;
 // The operators of runtime/halo.py.
 template <bool outwards>
 at::Tensor halo(const at::Tensor& rows, const at::Tensor& like) {
-    if (!running || !running->exchange) return at::constant_pad_nd(rows, {0, 0, 0, like.size(0) - rows.size(0)});
+    if (!running || !running->exchange)
+        return at::constant_pad_nd(rows.contiguous(), {0, 0, 0, like.size(0) - rows.size(0)});
     const at::Tensor from = rows.to(at::kDouble).contiguous();
     const at::Tensor to = at::empty({like.size(0), rows.size(1)}, at::kDouble);
     running->exchange(running->context, outwards, from.const_data_ptr<double>(), to.data_ptr<double>(), rows.size(1));
@@ -99,7 +100,7 @@ const char* run(void* handle, const EdgeArrays* in, EdgeResults* out) {
                 model.inputs[1].const_data_ptr<int64_t>(),
                 model.inputs[2].const_data_ptr<int64_t>(),
                 model.inputs[3].const_data_ptr<double>(),
-                model.outputs[1].const_data_ptr<double>(),
+                model.outputs.size() > 1 ? model.outputs[1].const_data_ptr<double>() : nullptr,
                 model.outputs[0].const_data_ptr<double>(),
                 model.warning.c_str()};
     });

@@ -20,7 +20,8 @@ struct EdgeArrays {
 struct EdgeResults {
     int64_t n_edges;
     const int64_t *center, *neighbor;
-    const double *vec, *gradient, *atom_energy;
+    const double *vec, *gradient;  // no gradient for a tensor model
+    const double* rows;            // the energy or the tensor of each centre
     const char* warning;  // empty if there is none
 };
 

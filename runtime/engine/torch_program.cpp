@@ -1,7 +1,10 @@
 #include "torch_program.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
+#include <cstdlib>
+#include <filesystem>
 #include <mutex>
 
 #include "host.h"
@@ -10,14 +13,26 @@
 namespace dpaot {
 namespace {
 
+// The loader would hand the bridge any libtorch that the process already has.
+void refuse_other_torch(const std::filesystem::path& folder) {
+    void* loaded = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+    link_map* map = nullptr;
+    std::error_code ignored;
+    if (loaded && dlinfo(loaded, RTLD_DI_LINKMAP, &map) == 0 && !equivalent(folder / "libc10.so", map->l_name, ignored))
+        throw Error(DPAOT_UNAVAILABLE, "it needs the torch in ", folder.string(), ", but this process has loaded another (",
+                    map->l_name, "); run without the package that brings that one");
+}
+
 // Loaded once and never unloaded, as libtorch requires.
 const TorchBridge& load_bridge(const char* python) {
     static std::mutex mutex;
     static const TorchBridge* bridge = nullptr;
     const std::lock_guard<std::mutex> lock(mutex);
     if (bridge) return *bridge;
-    if (!python) throw Error(DPAOT_UNAVAILABLE, "it needs libtorch, and no Python was named to locate that");
-    const std::string path = last_line_of({python, "-m", "dpaot.runtime.torch_bridge"});
+    if (!python) python = std::getenv("DPAOT_PYTHON");
+    const std::string paths = last_line_of({python && *python ? python : "python3", "-P", "-m", "dpaot.runtime.torch_bridge"});
+    const std::string path = paths.substr(0, paths.find('\t'));
+    refuse_other_torch(paths.substr(paths.find('\t') + 1));
     // Global, because compiled packages look up libtorch's symbols in the process.
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
     void* entry = library ? dlsym(library, "dpaot_torch_bridge") : nullptr;
@@ -51,9 +66,14 @@ public:
             throw Error(DPAOT_FAILED, "the aoti program failed: ", message);
         if (*output.warning) warnings.once("cap", output.warning);
 
+        if (const size_t width = size_t(info_.tensor_size)) {
+            for (size_t k = 0; k < n_centers; ++k)
+                std::copy_n(output.rows + k * width, width, results.atom_tensor + size_t(atoms_[k]) * width);
+            return;
+        }
         for (size_t k = 0; k < n_centers; ++k) {
-            results.energy += output.atom_energy[k];
-            if (results.atom_energy) results.atom_energy[atoms_[k]] = output.atom_energy[k];
+            results.energy += output.rows[k];
+            if (results.atom_energy) results.atom_energy[atoms_[k]] = output.rows[k];
         }
         for (int64_t e = 0; e < output.n_edges; ++e) {
             const size_t i = size_t(atoms_[size_t(output.center[e])]);

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from numpy.polynomial import Legendre
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 LEBEDEV_DEGREES = range(3, 32, 2)
+_LEVI_CIVITA = [[(i - j) * (j - k) * (k - i) // 2 for j in range(3) for k in range(3)] for i in range(3)]
 
 
 def degrees_of_rows(degree: int) -> Tensor:
@@ -39,14 +39,15 @@ def sphere_rule(degree: int) -> tuple[Tensor, Tensor]:
 
 
 def edge_frames(u: Tensor) -> Tensor:
-    """[E, 3, 3]: proper rotations that take the unit vectors u to z. Nothing depends on their roll about u."""
-    x, y, z = u.unbind(1)
-    zero, far_from_x = torch.zeros_like(x), x.abs() < 0.6
-    # b is u x e_x or u x e_y, whichever is far from vanishing.
-    bx, by, bz = (torch.where(far_from_x, *pair) for pair in ((zero, -z), (z, zero), (-y, x)))
-    scale = (bx * bx + by * by + bz * bz).rsqrt()
-    bx, by, bz = bx * scale, by * scale, bz * scale
-    return torch.stack([by * z - bz * y, bz * x - bx * z, bx * y - by * x, bx, by, bz, x, y, z], 1).view(-1, 3, 3)
+    """[3, 3, E]: proper rotations that take the unit vectors u [3, E] to z. Nothing depends on their roll about u."""
+
+    def cross(v: Tensor, w: Tensor) -> Tensor:
+        return v.new_tensor(_LEVI_CIVITA) @ (v[:, None] * w).flatten(0, 1)
+
+    far_from_x = u[:1].detach().abs() < 0.6
+    b = cross(u, torch.where(far_from_x, u.new_tensor([[1], [0], [0]]), u.new_tensor([[0], [1], [0]])))
+    b = b * b.square().sum(0).rsqrt()
+    return torch.stack([cross(b, u), b, u])
 
 
 @cache
@@ -57,47 +58,50 @@ def _coupling(ell: int) -> Tensor:
 
 
 class _NextDegree(nn.Module):
-    """The rows |m| <= order of D^l, from those of D^(l-1) and the rotation itself."""
+    """The rows |m| <= order of D^l, which are linear in the products of those of D^(l-1) with the rotation."""
 
-    left: Tensor
-    right: Tensor
+    matrix: Tensor
+    placement: Tensor  # puts them among the rows of all degrees
 
-    def __init__(self, ell: int, order: int, dtype: torch.dtype) -> None:
+    def __init__(self, ell: int, degree: int, order: int, dtype: torch.dtype) -> None:
         super().__init__()
-        coupling = _coupling(ell)
+        coupling, kept = _coupling(ell), min(ell, order)
         self.is_whole = ell <= order
-        # Multiplying by z keeps the order, so a row needs only its own predecessor.
-        left = coupling.flatten(0, 1).pinverse() if self.is_whole else 1 / coupling[:, 2, 1:-1].diagonal()[:, None]
-        left = left if self.is_whole else left[ell - 1 - order : ell + order]
-        self.register_buffer("left", left.to(dtype), persistent=False)
-        self.register_buffer("right", coupling.flatten(0, 1).to(dtype), persistent=False)
         if self.is_whole:
-            both = torch.einsum("rma,nbs->mnabrs", left.view(len(left), -1, 3), coupling)
-            self.right = both.flatten(0, 3).flatten(1).to(dtype)
+            left = coupling.flatten(0, 1).pinverse().unflatten(1, (-1, 3))
+        else:  # multiplying by z keeps the order, so the last row of the rotation is enough
+            left = torch.diag(1 / coupling[:, 2, 1:-1].diagonal()[ell - 1 - order : ell + order])[..., None]
+        matrix = torch.einsum("rma,nbs->rsmnab", left, coupling).flatten(2).flatten(0, 1)
+        places = torch.eye((2 * order + 1) * (degree + 1) ** 2).unflatten(1, (2 * order + 1, -1))
+        placement = places[:, order - kept : order + kept + 1, ell**2 : (ell + 1) ** 2].flatten(1)
+        self.register_buffer("matrix", matrix.to(dtype), persistent=False)
+        self.register_buffer("placement", placement.to(dtype).contiguous(), persistent=False)
 
     def forward(self, D: Tensor, R: Tensor) -> Tensor:
-        if self.is_whole:
-            products = (D.flatten(1)[:, :, None] * R.flatten(1)[:, None]).flatten(1)
-            return (products @ self.right).unflatten(1, (len(self.left), -1))
-        return self.left * ((D[..., None] * R[:, None, None, 2]).flatten(2) @ self.right)
+        return self.matrix @ (D[:, None] * (R.flatten(0, 1) if self.is_whole else R[2])).flatten(0, 1)
 
 
 class Wigner(nn.Module):
-    """Rotations [E, 3, 3] -> [E, 2 order + 1, (degree + 1)^2]: the rows m = -order .. order of D^l for each l,
+    """Rotations [3, 3, E] -> [2 order + 1, (degree + 1)^2, E]: the rows m = -order .. order of D^l for each l,
     side by side, with zeros where |m| > l. The middle row is Y(u), u being the vector that is taken to z.
     """
 
+    scalar: Tensor
+
     def __init__(self, degree: int, order: int, dtype: torch.dtype) -> None:
         super().__init__()
-        self.order = order
-        self.steps = nn.ModuleList(_NextDegree(ell, order, dtype) for ell in range(1, degree + 1))
+        self.steps = nn.ModuleList(_NextDegree(ell, degree, order, dtype) for ell in range(1, degree + 1))
+        scalar = torch.zeros(2 * order + 1, (degree + 1) ** 2, 1, dtype=dtype)
+        scalar[order, 0] = 1
+        self.register_buffer("scalar", scalar, persistent=False)
 
     def forward(self, R: Tensor) -> Tensor:
-        blocks = [torch.ones_like(R[:, :1, :1])]
+        block = R.new_ones(1, R.shape[2])
+        D = self.scalar * block
         for step in self.steps:
-            blocks.append(step(blocks[-1], R))
-        margins = [self.order - D.shape[1] // 2 for D in blocks]
-        return torch.cat([pad(D, (0, 0, n, n)) if n else D for D, n in zip(blocks, margins, strict=True)], dim=2)
+            block = step(block, R)
+            D = D + (step.get_buffer("placement") @ block).view_as(D)
+        return D
 
 
 @cache
@@ -110,11 +114,12 @@ def grid_tables(degree: int, frames: int | None) -> tuple[Tensor, Tensor, Tensor
     points, weights = sphere_rule(3 * degree)
     turns = [(math.cos(2 * math.pi * s / rolls), math.sin(2 * math.pi * s / rolls)) for s in range(rolls)]
     about_z = torch.tensor([[[c, -s, 0], [s, c, 0], [0, 0, 1]] for c, s in turns], dtype=torch.float64)
-    D = Wigner(degree, K, torch.float64)((about_z @ edge_frames(points)[:, None]).flatten(0, 1))
+    R = torch.einsum("sab,bcg->acgs", about_z, edge_frames(points.T)).flatten(2)
+    D = Wigner(degree, K, torch.float64)(R)
     ell = degrees_of_rows(degree)
     orders = torch.tensor(sorted(range(-K, K + 1), key=abs))
     row, place = (orders.abs() <= ell[:, None]).nonzero().T.contiguous()
-    T = D[:, K + orders[place], row]
+    T = D[K + orders[place], row].T
     P = (2 * ell[row, None] + 1) * (weights.repeat_interleave(rolls) / rolls) * T.T
     scale = math.sqrt(degree + 1) if frames is None else 1.0
     return T / scale, P * scale, row, place

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import ClassVar
 
@@ -34,11 +34,12 @@ class Edges:
     r: Tensor  # [E, 1]
     f: Tensor  # [E, 1], the envelope
     rbf: Tensor  # [E, n_radial]
-    D: Tensor  # [E, 2 M + 1, (L + 1)^2]; see `Wigner`
+    D: Tensor  # [2 M + 1, (L + 1)^2, E]; see `Wigner`
     # rho[l] is hidden @ W_last[:, l]. It is only ever read by linear maps, so it is never formed.
     hidden: Tensor  # [E, width]
     W_last: Tensor  # [width, L + 1, C]
     embedding: Tensor  # [T + 1, C]
+    selected: dict[tuple[tuple[int, ...], int], Tensor] = field(default_factory=dict)
 
     def of_types(self, for_center: Tensor, for_neighbor: Tensor) -> Tensor:
         """[E, d]: the sum of a row of each table [T, d]."""
@@ -51,10 +52,14 @@ class Edges:
         by_type = self.embedding @ W.sum(0)
         return self.hidden @ (self.W_last[:, : len(W)].flatten(1) @ W.flatten(0, 1)) + self.of_types(by_type, by_type)
 
-    def rows(self, orders: list[int], n_columns: int) -> Tensor:
-        """[E, len(orders), n_columns] of D."""
-        middle = self.D.shape[1] // 2
-        return torch.stack([self.D[:, middle + m, :n_columns] for m in orders], dim=1)
+    def rows(self, orders: tuple[int, ...], n_columns: int) -> Tensor:
+        """[E, len(orders), n_columns] of D. As a product, the selection has a far cheaper gradient."""
+        if (key := (orders, n_columns)) not in self.selected:
+            n_rows, width = self.D.shape[:2]
+            wanted = [(n_rows // 2 + m) * width + column for m in orders for column in range(n_columns)]
+            selection = self.D.new_tensor([[k == place for place in wanted] for k in range(n_rows * width)])
+            self.selected[key] = (self.D.flatten(0, 1).T @ selection).unflatten(1, (-1, n_columns))
+        return self.selected[key]
 
 
 class EdgeFeatures(nn.Module):
@@ -87,6 +92,6 @@ class EdgeFeatures(nn.Module):
         *layers, last = self.net
         for layer in layers:
             hidden = layer(hidden)
-        D = self.wigner(edge_frames(vec * squared.rsqrt()))
+        D = self.wigner(edge_frames((vec * squared.rsqrt()).T.contiguous()))
         W_last = last.get_parameter("matrix").unflatten(1, (-1, config.channels))
         return Edges(graph, graph.layout("slots"), vec, r, f, rbf, D, f * hidden, W_last, self.embedding)

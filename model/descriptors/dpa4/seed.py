@@ -62,6 +62,6 @@ class Seed(nn.Module):
         if not len(self.degree):
             return scalars[None]
 
-        Y = edges.D[:, edges.D.shape[1] // 2, 1:]
-        moments = (nu * (spread(Y).mT @ spread(edges.hidden))).transpose(0, 1)
+        Y = edges.rows((0,), len(self.degree) + 1).flatten(1)
+        moments = (nu * (spread(Y).mT @ spread(edges.hidden)))[:, 1:].transpose(0, 1)
         return torch.cat([scalars[None], moments @ edges.W_last.index_select(1, self.degree).transpose(0, 1)])

@@ -18,8 +18,8 @@ from .edges import Edges
 from .layers import Init
 
 
-def signed(m: int) -> list[int]:
-    return [-m, m] if m else [0]
+def signed(m: int) -> tuple[int, ...]:
+    return (-m, m) if m else (0,)
 
 
 class SO2Linear(nn.Module):
@@ -68,7 +68,7 @@ class Messages(nn.Module):
         self.W_gates = nn.ParameterList(init.normal(Cf, F * L * Cf, std=0.01) for _ in gated)
 
         rows = [(order, ell) for m in range(M + 1) for order in signed(m) for ell in range(m, L + 1)]
-        self.orders = [order for order, _ in rows]
+        self.orders = tuple(order for order, _ in rows)
         m, ell = torch.tensor(rows).abs().T[..., None]
         degree = degrees_of_rows(L)
         tables = {

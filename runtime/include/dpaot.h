@@ -1,6 +1,7 @@
 /* The C interface of the dpaot engine. Units are Angstrom and eV throughout.
  *
- * A model serves one call at a time; open it twice to use it from two threads. */
+ * A model serves one call at a time; open it twice to use it from two threads.
+ * Zero each struct before filling it: later releases may append members, for which zero will be the default. */
 #ifndef DPAOT_H
 #define DPAOT_H
 
@@ -11,6 +12,7 @@ extern "C" {
 #endif
 
 #define DPAOT_API __attribute__((visibility("default")))
+#define DPAOT_ABI 1 /* rises whenever a program must be compiled again */
 
 typedef struct dpaot_model dpaot_model;
 
@@ -25,9 +27,9 @@ typedef enum {
 
 /* All zeros gives the defaults. */
 typedef struct {
-    const char* backend; /* "fused", "aoti", or NULL for the fastest that can run */
+    const char* backend; /* a kind of program, such as "fused"; NULL for the fastest that can run */
     int32_t threads;     /* 0 means 1 */
-    const char* python;  /* interpreter that has dpaot; run once, to locate libtorch for "aoti" */
+    const char* python;  /* has dpaot, and is run once to locate libtorch; NULL: $DPAOT_PYTHON, or python3 */
 } dpaot_options;
 
 /* Valid until the model is closed. */
@@ -39,25 +41,17 @@ typedef struct {
     int32_t n_aparam;
     int32_t has_default_fparam;
     int32_t halo_width; /* above 0 for a message-passing model: the widest rows that it exchanges */
+    int32_t tensor_size; /* 3 for a dipole model, 9 for a polarizability model, 0 for an energy model */
     const char* backend;
     const char* precision; /* "float32" or "float64" */
     const char* target;    /* instruction set of the code in use */
 } dpaot_info;
 
-typedef struct {
-    int32_t count;           /* ghosts included */
-    const double* positions; /* [count, 3] */
-    const int32_t* types;    /* [count]; -1 hides an atom */
-    const double* fparam;    /* [n_fparam], or NULL for the model's default */
-    const double* aparam;    /* [count, n_aparam], read for centres only; NULL if n_aparam is 0 */
-    const int32_t* ids;      /* [count] names atoms in messages; NULL means their index */
-} dpaot_atoms;
-
 /* How a message-passing model reaches the owners of ghosts. All domains must compute together, empty ones too.
  * A DPAOT_FAILED may arise between exchanges and leave the other domains waiting: end them. */
 typedef struct {
     void* context;
-    /* Called once, before any exchange. Returns whether `failed` was non-zero in any domain. */
+    /* Called before each model's exchanges. Returns whether `failed` was non-zero in any domain. */
     int32_t (*agree)(void* context, int32_t failed);
     /* `rows` is [count, width]. Copies the row of each owner to its ghosts. */
     void (*forward)(void* context, double* rows, int32_t width);
@@ -75,27 +69,41 @@ typedef struct {
     const dpaot_exchange* exchange;  /* may be NULL if halo_width is 0 */
 } dpaot_neighbors;
 
-/* Arrays are overwritten, and all but `forces` may be NULL. */
+typedef struct {
+    int32_t count;           /* of atoms, the caller's ghosts included */
+    const double* positions; /* [count, 3] */
+    const int32_t* types;    /* [count]; -1 hides an atom */
+    const double* fparam;    /* [n_fparam], or NULL for the model's default */
+    const double* aparam;    /* [count, n_aparam], read for centres only; NULL if n_aparam is 0 */
+    const int32_t* ids;      /* [count] names atoms in messages; NULL means their index */
+    /* Either a cell, and the engine keeps a neighbour list between calls... */
+    const double* cell;      /* [3, 3] with vectors as rows, or NULL for an open system */
+    const int32_t* periodic; /* [3], or NULL for all three */
+    /* ...or the caller's list. The caller then adds the results of ghosts to their owners. */
+    const dpaot_neighbors* list;
+} dpaot_atoms;
+
+/* Arrays are overwritten. An energy model needs `forces`, and a tensor model `atom_tensor`; others may be NULL. */
 typedef struct {
     double energy;
     double* forces;      /* [count, 3] */
     double* virial;      /* [3, 3], -dE/d(strain) */
     double* atom_energy; /* [count] */
     double* atom_virial; /* [count, 3, 3], force index first */
+    double* atom_tensor; /* [count, tensor_size] */
 } dpaot_results;
 
-DPAOT_API dpaot_status dpaot_open(const char* path, const dpaot_options* options, dpaot_model** model);
+/* Call it through dpaot_open, which tells the library what header the caller was compiled with. */
+DPAOT_API dpaot_status dpaot_open_abi(int32_t abi, const char* path, const dpaot_options* options, dpaot_model** model);
+#define dpaot_open(...) dpaot_open_abi(DPAOT_ABI, __VA_ARGS__)
 DPAOT_API void dpaot_close(dpaot_model* model);
 DPAOT_API const dpaot_info* dpaot_model_info(const dpaot_model* model);
 
-/* With the caller's ghosts and list. The caller adds the results of ghosts to their owners. */
-DPAOT_API dpaot_status dpaot_compute_with_list(dpaot_model* model, const dpaot_atoms* atoms,
-                                               const dpaot_neighbors* list, dpaot_results* results);
+DPAOT_API dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, dpaot_results* results);
 
-/* With the engine's own list, which is kept between calls while it stays valid.
- * `cell` is [3, 3] with vectors as rows, or NULL; `periodic` is [3], or NULL for all three. */
-DPAOT_API dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, const double* cell,
-                                     const int32_t* periodic, dpaot_results* results);
+/* Several models of the same elements and parameters, for which the neighbours are found once. results is [count]. */
+DPAOT_API dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
+                                               dpaot_results* results);
 
 /* Why the last call on this thread failed. */
 DPAOT_API const char* dpaot_last_error(void);

@@ -1,0 +1,152 @@
+#include "models.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <type_traits>
+
+#include "atom.h"
+#include "comm.h"
+#include "error.h"
+#include "force.h"
+#include "neigh_list.h"
+#include "neighbor.h"
+#include "update.h"
+
+namespace dpaot_lammps {
+
+Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, const std::string& backend, Rows& rows)
+    : Pointers(lmp), style_(std::move(style)), rows_(rows) {
+    angstrom();  // refuses lj units
+    const char* threads = std::getenv("DP_INTRA_OP_PARALLELISM_THREADS");
+    dpaot_options options{};
+    options.backend = backend.c_str();
+    options.threads = threads && std::atoi(threads) > 0 ? std::atoi(threads) : comm->nthreads;
+    options.python = std::getenv("DPAOT_PYTHON") ? nullptr : DPAOT_PYTHON;
+    for (const std::string& file : files) {
+        dpaot_model* opened = nullptr;
+        const dpaot_status status = dpaot_open(file.c_str(), &options, &opened);
+        owned_.emplace_back(opened, dpaot_close);
+        if (opened) handles_.push_back(opened);
+        settle(status);
+        const dpaot_info &first = info(), &own = info(count() - 1);
+        const auto names = [](const dpaot_info& of) { return std::vector<std::string>(of.type_names, of.type_names + of.n_types); };
+        if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam)
+            fail(file + " and " + files[0] + " differ in their elements or their parameters; see dp show");
+        if (comm->me == 0)
+            utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} thread(s) per rank, cutoff {} A\n", file, own.backend,
+                           own.precision, own.target, options.threads, own.cutoff);
+    }
+}
+
+int Models::halo_width() const {
+    int widest = 0;
+    for (int k = 0; k < count(); ++k) widest = std::max(widest, info(k).halo_width);
+    return widest;
+}
+
+double Models::cutoff() const {
+    double longest = 0;
+    for (int k = 0; k < count(); ++k) longest = std::max(longest, info(k).cutoff);
+    return longest * angstrom();
+}
+
+double Models::angstrom() const {
+    if (std::strcmp(update->unit_style, "lj") == 0)
+        fail("models work in eV and Angstrom, and lj units cannot be converted; put `units metal` first");
+    return force->angstrom;
+}
+
+double Models::electronvolt() const { return force->boltz / 8.617343e-5; }  // LAMMPS's own constant in metal units
+
+void Models::fail(const std::string& message) const { error->all(FLERR, style_ + ": " + message); }
+
+void Models::warn(const std::string& message) {
+    // Ranks differ in the figures that follow the first words.
+    if (warned_.insert(message.substr(0, 32)).second && comm->me == 0) error->warning(FLERR, style_ + ": " + message);
+}
+
+std::string Models::message_of(int rank, const char* text) const {
+    char message[2048] = {};
+    if (comm->me == rank) std::strncpy(message, text, sizeof message - 1);
+    MPI_Bcast(message, sizeof message, MPI_CHAR, rank, world);
+    return message;
+}
+
+// A failure on one rank becomes an error on all, so that none is left waiting. A warning is given once for all.
+void Models::settle(dpaot_status status) {
+    if (status == DPAOT_FAILED && halo_width())  // the others may be waiting in an exchange
+        error->one(FLERR, style_ + ": " + dpaot_last_error());
+    const int none = comm->nprocs;
+    const bool failed = status != DPAOT_OK && status != DPAOT_ELSEWHERE;
+    for (const char* warning = nullptr;;) {
+        for (dpaot_model* model : handles_)
+            if (!warning) warning = dpaot_next_warning(model);
+        int first[2] = {failed ? comm->me : none, warning ? comm->me : none};
+        MPI_Allreduce(MPI_IN_PLACE, first, 2, MPI_INT, MPI_MIN, world);
+        if (first[0] != none) fail(message_of(first[0], dpaot_last_error()));
+        if (first[1] == none) return;
+        warn(message_of(first[1], warning));
+        if (comm->me == first[1]) warning = nullptr;
+    }
+}
+
+void Models::compute(int n, const std::vector<int32_t>& types, const NeighList& list, const double* fparam,
+                     const double* aparam, dpaot_results* results) {
+    dpaot_atoms atoms{};
+    atoms.count = atom->nlocal + atom->nghost;
+    atom_types_.resize(size_t(atoms.count));
+    for (size_t i = 0; i < atom_types_.size(); ++i) atom_types_[i] = types[size_t(atom->type[i])];
+    atoms.types = atom_types_.data();
+    atoms.positions = atoms.count ? atom->x[0] : nullptr;
+    if (const double unit = angstrom(); unit != 1) {
+        positions_.resize(3 * atom_types_.size());
+        for (size_t k = 0; k < positions_.size(); ++k) positions_[k] = atoms.positions[k] / unit;
+        atoms.positions = positions_.data();
+    }
+    atoms.fparam = fparam;
+    atoms.aparam = aparam;
+    if (atom->tag_enable && std::is_same_v<tagint, int32_t>) atoms.ids = reinterpret_cast<const int32_t*>(atom->tag);
+
+    const dpaot_exchange exchange{
+        this,
+        [](void* self, int32_t failed) {
+            int any = failed;
+            MPI_Allreduce(MPI_IN_PLACE, &any, 1, MPI_INT, MPI_MAX, static_cast<Models*>(self)->world);
+            return int32_t(any);
+        },
+        [](void* self, double* rows, int32_t width) { static_cast<Models*>(self)->rows_.exchange(true, rows, width); },
+        [](void* self, double* rows, int32_t width) { static_cast<Models*>(self)->rows_.exchange(false, rows, width); }};
+    const dpaot_neighbors neighbors{list.inum, list.ilist, list.numneigh, list.firstneigh, ~int32_t(NEIGHMASK), &exchange};
+    atoms.list = &neighbors;
+    settle(dpaot_compute_committee(handles_.data(), n, &atoms, results));
+}
+
+bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {
+    const auto visible = [&](int i) { return types[size_t(atom->type[i])] >= 0; };
+    int drops = 0;
+    for (int level = 0; level < 3 && atom->molecular != Atom::ATOMIC; ++level) {
+        if (neighbor->special_flag[level + 1] != 0) continue;
+        drops |= atom->molecular == Atom::TEMPLATE;
+        for (int i = 0; atom->molecular == Atom::MOLECULAR && i < atom->nlocal; ++i)
+            for (int k = level ? atom->nspecial[i][level - 1] : 0; visible(i) && k < atom->nspecial[i][level]; ++k) {
+                const int j = atom->map(atom->special[i][k]);
+                drops |= j >= 0 && visible(j);
+            }
+    }
+    MPI_Allreduce(MPI_IN_PLACE, &drops, 1, MPI_INT, MPI_MAX, world);
+    return drops;
+}
+
+void Models::check_list(const std::vector<int32_t>& types, const NeighList& list) {
+    if (drops_bonded_pairs(types))
+        warn("bonded pairs are missing from the neighbour list, so the results are wrong; set special_bonds lj/coul 1 1 1");
+    if (neighbor->exclude || neighbor->includegroup)
+        warn("neigh_modify exclude or include hides pairs of atoms from the model, which was not trained for that");
+    for (int i = 1; list.ijskip && i <= atom->ntypes; ++i)
+        for (int j = 1; j <= atom->ntypes; ++j)
+            if (types[size_t(i)] >= 0 && types[size_t(j)] >= 0 && list.ijskip[i][j])
+                warn(fmt::format("pair_style hybrid hides pairs of atoms, such as types {} and {}, from the model; use "
+                                 "hybrid/overlay, or NULL for the types that it should not see", i, j));
+}
+
+}  // namespace dpaot_lammps

@@ -1,0 +1,110 @@
+// The models of a pair style or a compute, and what both need to run them on LAMMPS's atoms.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "dpaot.h"
+#include "pointers.h"
+
+namespace LAMMPS_NS {
+class NeighList;
+}
+
+namespace dpaot_lammps {
+
+using namespace LAMMPS_NS;
+
+// Rows of numbers for each atom, on their way between owners and ghosts.
+class Rows {
+public:
+    std::function<void(bool forward, int width)> communicate;  // has LAMMPS call the four functions below
+
+    void exchange(bool forward, double* rows, int width) {
+        rows_ = rows;
+        width_ = size_t(width);
+        communicate(forward, width);
+    }
+
+    int pack_owners(int n, const int* atoms, double* buffer) const {
+        for (int k = 0; k < n; ++k) std::copy_n(rows_ + atoms[k] * width_, width_, buffer + k * width_);
+        return int(n * width_);
+    }
+    void set_ghosts(int n, int first, const double* buffer) { std::copy_n(buffer, n * width_, rows_ + first * width_); }
+
+    int pack_ghosts(int n, int first, double* buffer) const {
+        std::copy_n(rows_ + first * width_, n * width_, buffer);
+        return int(n * width_);
+    }
+    void add_to_owners(int n, const int* atoms, const double* buffer) {
+        for (int k = 0; k < n; ++k)
+            for (size_t c = 0; c < width_; ++c) rows_[atoms[k] * width_ + c] += *buffer++;
+    }
+
+private:
+    double* rows_ = nullptr;
+    size_t width_ = 0;
+};
+
+// Gives a Pair or a Compute the hooks by which LAMMPS moves `rows`.
+template <class Style>
+class Communicating : public Style {
+public:
+    template <class... Arguments>
+    explicit Communicating(Arguments... arguments) : Style(arguments...) {
+        rows.communicate = [this](bool forward, int width) {
+            forward ? this->comm->forward_comm(this, width) : this->comm->reverse_comm(this, width);
+        };
+    }
+    int pack_forward_comm(int n, int* atoms, double* buffer, int, int*) override { return rows.pack_owners(n, atoms, buffer); }
+    void unpack_forward_comm(int n, int first, double* buffer) override { rows.set_ghosts(n, first, buffer); }
+    int pack_reverse_comm(int n, int first, double* buffer) override { return rows.pack_ghosts(n, first, buffer); }
+    void unpack_reverse_comm(int n, int* atoms, double* buffer) override { rows.add_to_owners(n, atoms, buffer); }
+
+protected:
+    Rows rows;
+};
+
+class Models : protected Pointers {
+public:
+    // `style` starts each message.
+    Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, const std::string& backend, Rows& rows);
+
+    int count() const { return int(handles_.size()); }
+    const dpaot_info& info(int k = 0) const { return *dpaot_model_info(handles_[size_t(k)]); }
+    int halo_width() const;
+    double cutoff() const;  // the longest, in LAMMPS's units
+
+    // The first `n` models on the atoms of `list`. `types` maps LAMMPS's types to the models'; -1 hides one.
+    void compute(int n, const std::vector<int32_t>& types, const NeighList& list, const double* fparam,
+                 const double* aparam, dpaot_results* results);
+
+    // Warns of pairs of visible atoms that the list leaves out.
+    void check_list(const std::vector<int32_t>& types, const NeighList& list);
+
+    // For all ranks at once.
+    [[noreturn]] void fail(const std::string& message) const;
+    void warn(const std::string& message);
+
+    double angstrom() const;  // in LAMMPS's units
+    double electronvolt() const;
+
+private:
+    void settle(dpaot_status status);
+    std::string message_of(int rank, const char* text) const;
+    bool drops_bonded_pairs(const std::vector<int32_t>& types) const;
+
+    const std::string style_;
+    Rows& rows_;
+    std::vector<std::unique_ptr<dpaot_model, void (*)(dpaot_model*)>> owned_;
+    std::vector<dpaot_model*> handles_;
+    std::set<std::string> warned_;
+    std::vector<int32_t> atom_types_;
+    std::vector<double> positions_;
+};
+
+}  // namespace dpaot_lammps

@@ -1,0 +1,31 @@
+// The words of a pair_style line.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pointers.h"
+
+namespace dpaot_lammps {
+
+// Where the frame parameters, or the atom parameters, come from.
+struct Source {
+    enum Kind { none, constant, compute, fix } kind = none;
+    std::vector<double> values;
+    std::string id;
+    int first = 0;  // 1-based, in a fix's vector; 0 for its scalar
+};
+
+struct Settings {
+    Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg);
+
+    std::vector<std::string> files;
+    std::string backend = "auto", out_file = "model_devi.out", ttm;
+    int out_freq = 100;
+    bool atomic = false;
+    std::optional<double> relative, relative_v;
+    Source fparam, aparam;
+};
+
+}  // namespace dpaot_lammps
