@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEEPMD_VENV ?= .venv-deepmd
+DPGEN_VENV ?= .venv-dpgen
 JOBS ?= 2
 COMPILER := $(firstword $(CXX))
 BIN := $(abspath $(VENV))/bin
@@ -21,8 +22,8 @@ test-fast: install
 test: install
 	$(PYTEST) -m "not full"
 
-test-full: install
-	$(PYTEST)
+test-full: install $(DPGEN_VENV)/installed
+	DPGEN_VENV=$(abspath $(DPGEN_VENV)) $(PYTEST) $(ARGS)
 
 # mypy and import-linter go by folder names, so they get the tree as it is installed.
 lint: install
@@ -56,6 +57,13 @@ $(VENV)/installed: pyproject.toml setup.py constraints.txt $(wildcard runtime/en
 runtime/libdpaot.so:
 
 $(DEEPMD_VENV)/installed: bench/deepmd-requirements.txt | tools
-	test -x $(DEEPMD_VENV)/bin/pip || $(PYTHON) -m venv $(DEEPMD_VENV)
-	$(DEEPMD_VENV)/bin/pip install -q -r $<
-	touch $@
+	$(own-environment)
+
+$(DPGEN_VENV)/installed: examples/dpgen/requirements.txt | tools
+	$(own-environment)
+
+define own-environment
+test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+$(@D)/bin/pip install -q -r $<
+touch $@
+endef

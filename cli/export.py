@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..export import export
+from ..model import load
 from ..runtime.artefact import Artefact
 from .show import program_lines
 
@@ -24,7 +25,8 @@ def freeze(arguments: Namespace) -> None:
     if not arguments.backend_given and not Path(arguments.output).suffix:
         message = f"writing {arguments.output}.pth, not a TensorFlow .pb; in DP-GEN, set train_backend to pytorch"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
-    _export(source, _frozen_name(arguments.output), arguments)
+    is_dpa4 = load(source, arguments.head).config.type == "dpa4"  # DeePMD-kit freezes that to another format
+    _export(source, _frozen_name(arguments.output, ".pt2" if is_dpa4 else ".pth"), arguments)
 
 
 def compress(arguments: Namespace) -> None:
@@ -34,10 +36,10 @@ def compress(arguments: Namespace) -> None:
         warnings.warn("this model has no fused program, so nothing is tabulated", RuntimeWarning, stacklevel=1)
 
 
-def _frozen_name(name: str) -> str:
+def _frozen_name(name: str, suffix: str = ".pth") -> str:
     if name.endswith(".pb"):
         raise ValueError(f"{name}: dpaot has no TensorFlow models; use a name that ends in .pth or .dpaot")
-    return name if name.endswith((".pth", ".pt2", ".dpaot")) else f"{name}.pth"
+    return name if name.endswith((".pth", ".pt2", ".dpaot")) else name + suffix
 
 
 def _export(source: Any, target: Any, arguments: Namespace) -> Artefact:

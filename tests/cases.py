@@ -44,7 +44,7 @@ CASES = (
     Case("dpa4_default", TORCH, message_passing=True),
     Case("dpa4_focus", TORCH, message_passing=True),
     Case("dpa4_pretrained", TORCH, message_passing=True, single_precision=True),
-    Case("dipole", TORCH, tensor=True),
+    Case("dipole", TORCH, compiled_in_ci=True, tensor=True),
     Case("polar", TORCH, tensor=True),
 )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock
-from support import model_file, quietly
+from support import model_file, new_model, quietly
 
 from dpaot.export import export
 from dpaot.model import load, tracing
@@ -54,6 +54,17 @@ def runtime(artefact):
         return result
 
     return opened
+
+
+@pytest.fixture(scope="session")
+def committee(common):
+    """Three fused artefacts of the same elements. The last has a longer cutoff."""
+    paths = [common / f"member-{k}.dpaot" for k in range(3)]
+    with FileLock(common / "committee.lock"):
+        for k, path in enumerate(paths):
+            if not path.exists():
+                export(new_model({"seed": k, "rcut": 4.0 + k // 2}, {"seed": k}), path, programs=["fused"])
+    return paths
 
 
 @pytest.fixture

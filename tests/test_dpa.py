@@ -141,7 +141,9 @@ def test_finetune_on_reordered_elements(here, case):
     assert np.abs(end - source).max() > 1e-4
 
 
-@pytest.mark.parametrize(("case", "names"), [("dpa1_v2_attention", ["H"]), ("dpa3_overflow", ["S", "Li"]), ("dpa4_default", ["U", "H"])])
+@pytest.mark.parametrize(
+    ("case", "names"), [("dpa1_v2_attention", ["H"]), ("dpa3_overflow", ["S", "Li"]), ("dpa4_default", ["U", "H"])]
+)
 def test_subset_of_elements(case, names):
     coords, types, box = random_frame(0, n_types=len(names))
     model = load(model_file(case))

@@ -16,7 +16,15 @@ from dpaot.model.training import compiled
 from dpaot.model.training.optimizers import HybridMuonConfig
 from dpaot.runtime import Runtime
 
-NARROW = {"type": "dpa4", "rcut": 4.0, "channels": 4, "lmax": 2, "n_blocks": 2, "ffn_neurons": 4, "precision": "float64"}
+NARROW = {
+    "type": "dpa4",
+    "rcut": 4.0,
+    "channels": 4,
+    "lmax": 2,
+    "n_blocks": 2,
+    "ffn_neurons": 4,
+    "precision": "float64",
+}
 
 
 def built(**section):
@@ -92,7 +100,9 @@ def test_ways_to_select_the_model():
         config = built(type=name, descriptor={"channels": 4}).config
         assert (config.type, config.descriptor.type, config.fitting_net.type) == ("dpa4", "dpa4", "dpa4_ener")
     assert built(descriptor=NARROW | {"type": "SeZM"}).config.fitting_net.type == "ener"
-    assert built(type="dpa4", descriptor=NARROW, fitting_net={"type": "sezm_ener", "neuron": []}).head.OUTPUT == "energy"
+    assert (
+        built(type="dpa4", descriptor=NARROW, fitting_net={"type": "sezm_ener", "neuron": []}).head.OUTPUT == "energy"
+    )
     assert load(model_file("dpa4_default")).capped
     assert not load(model_file("dpa4_mini")).capped
 
@@ -111,7 +121,16 @@ def test_muon_treats_weights_by_their_names_in_deepmd():
     optimizer.step(0.1)
     moved = {name for name, weight in model.descriptor.named_parameters() if not torch.equal(weight, before[name])}
     spared = {name.rpartition(".")[2] for name in before.keys() - moved}
-    assert spared == {"embedding", "omega", "gain", "bias", "zeta", "log_scale", "log_shift", "basis"}  # the last has one row
+    assert spared == {
+        "embedding",
+        "omega",
+        "gain",
+        "bias",
+        "zeta",
+        "log_scale",
+        "log_shift",
+        "basis",
+    }  # the last has one row
     assert {"w_logit", "w_focus", "W0", "W_1"} <= {name.rpartition(".")[2] for name in moved}
 
 

@@ -164,5 +164,3 @@ def test_few_of_118_elements(tmp_path, by_electrons):
     fused = Runtime(export(model, tmp_path / "model", programs=["fused"], elements=names))
     coords, types, box = random_frame(0, n_types=4)
     assert_same(fused, Runtime(model), (coords, np.array(names)[types], box), 1e-6)
-
-

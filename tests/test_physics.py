@@ -1,8 +1,8 @@
 """What any potential must obey, for every row of cases.py."""
 
+import cases
 import numpy as np
 import pytest
-import cases
 from support import quietly, random_frame
 
 STEP = 1e-5
