@@ -82,9 +82,9 @@ class Dynamics:
     thermo: np.ndarray  # step, potential energy, total energy
 
 
-def water_dynamics(side, model, folder, steps, copies=(2, 2, 2), timed=True):
-    """NVE at 330 K. The time is LAMMPS's own, for the steps after a warm-up."""
-    (folder / "in.water").write_text(f"""
+def water_script(pair, copies):
+    """NVE at 330 K, up to the first run."""
+    return f"""
 units metal
 atom_style atomic
 atom_modify map yes
@@ -94,7 +94,7 @@ read_data {data("water/water.lmp")}
 replicate {" ".join(map(str, copies))}
 mass 1 16
 mass 2 2
-pair_style deepmd {model}
+pair_style deepmd {pair}
 pair_coeff * * O H
 velocity all create 330.0 23456789
 fix 1 all nve
@@ -102,13 +102,21 @@ timestep 0.0005
 thermo_style custom step pe etotal
 thermo_modify format float %.10f
 thermo 100
-run 4
-run {steps}
-""")
-    output = side.run("lmp", "-in", "in.water", "-log", "none", folder=folder, timed=timed)
-    seconds, atoms = re.findall(r"Loop time of (\S+) on 1 procs for \d+ steps with (\d+) atoms", output)[-1]
+"""
+
+
+def dynamics(side, script, folder, steps, timed=True, ranks=1):
+    """The time is LAMMPS's own, for the steps after a warm-up."""
+    (folder / "in.lammps").write_text(f"{script}\nrun 4\nrun {steps}\n")
+    launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
+    output = side.run(*launcher, "lmp", "-in", "in.lammps", "-log", "none", folder=folder, timed=timed)
+    seconds, atoms = re.findall(r"Loop time of (\S+) on \d+ procs for \d+ steps with (\d+) atoms", output)[-1]
     thermo = np.array(re.findall(r"^ *(\d+) +(-?\d+\.\d+) +(-?\d+\.\d+) *$", output, re.MULTILINE), dtype=float)
     return Dynamics(1e6 * float(seconds) / steps / int(atoms), peak_megabytes(output), int(atoms), thermo)
+
+
+def water_dynamics(side, model, folder, steps, copies=(2, 2, 2), timed=True, ranks=1):
+    return dynamics(side, water_script(model, copies), folder, steps, timed, ranks)
 
 
 def example_input(name, folder, precision="float32", learning_rate=(), **training):

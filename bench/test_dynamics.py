@@ -1,5 +1,8 @@
 """Molecular dynamics in LAMMPS, on one core, with the same weights on both sides."""
 
+import tempfile
+import time
+
 import pytest
 import torch
 from harness import OURS, WATER_MODEL, deepmd, example_input, water_dynamics
@@ -69,3 +72,21 @@ def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
         )
     assert energies[0] == pytest.approx(energies[1], abs=1e-5)
     report("share of the memory per atom (target 0.5)", slopes[0] / slopes[1])
+
+
+def test_export_of_dpa4(tmp_path, rounds, report):
+    """Each with its default options, and with nothing in the compiler's cache."""
+
+    def seconds(side, *words):
+        cache, start = tempfile.mkdtemp(dir=tmp_path), time.monotonic()
+        side.run("env", f"TMPDIR={cache}", "TORCHINDUCTOR_COMPILE_THREADS=1", *words, folder=tmp_path, timed=True)
+        return time.monotonic() - start
+
+    checkpoint = trained("dpa4") / "model.ckpt.pt"
+    ours, theirs = rounds(
+        1,
+        lambda: seconds(OURS, "dp-export", checkpoint, "-o", "model.dpaot"),
+        lambda: seconds(deepmd(), "dp", "--pt", "freeze", "-c", checkpoint, "-o", "frozen"),
+    )
+    report("seconds, dp-export and DeePMD-kit's freeze", [round(ours), round(theirs)])
+    report("share of the time (target 0.5)", ours / theirs)

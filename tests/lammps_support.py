@@ -17,7 +17,8 @@ def setup_lines(coords, types, box, n_types, units="metal"):
         rotation = rotation.T
         coords = (coords @ np.linalg.inv(box)) % 1 @ cell.array
         (x, _, _), (xy, y, _), (xz, yz, z) = cell.array.tolist()
-        region, boundary = f"prism 0 {x!r} 0 {y!r} 0 {z!r} {xy!r} {xz!r} {yz!r}", "p p p"
+        bounds, boundary = f"0 {x!r} 0 {y!r} 0 {z!r}", "p p p"
+        region = f"prism {bounds} {xy!r} {xz!r} {yz!r}" if xy or xz or yz else f"block {bounds}"
     lines = [f"units {units}", f"boundary {boundary}", f"region box {region}", f"create_box {n_types} box", "mass * 12"]
     for t, position in zip(types, np.asarray(coords, dtype=float).tolist(), strict=True):
         lines.append(f"create_atoms {t + 1} single {' '.join(map(repr, position))} remap yes units box")

@@ -139,7 +139,7 @@ def with_parameter(tmp_path_factory):
 def test_temperature_as_a_parameter_from_the_first_step_on(with_parameter, run, here):
     style = f"pair_style deepmd {with_parameter['fparam']} fparam_from_compute T"
     lines = [style, "pair_coeff * *", "compute T all temp", *MOVING, *measure_lines("first")]
-    run(*SETUP, *lines, "velocity all scale 500", "run 2", 'print "$(pe:%.17g)" file later')
+    run(*SETUP, *lines, "undump d", "velocity all scale 500", "run 2", 'print "$(pe:%.17g)" file later')
     first, later = (Runtime(with_parameter["fparam"]).evaluate(*FRAME, atomic=True, fparam=t) for t in (300, 500))
     assert_matches(results(here, "first"), first)
     assert np.loadtxt("later") == pytest.approx(later.energy, abs=1e-9)

@@ -1,0 +1,78 @@
+"""What the drivers add to the fused program: MPI, Python, and long runs."""
+
+import re
+import time
+
+import ase.io
+import numpy as np
+import pytest
+from ase import units
+from ase.md.velocitydistribution import MaxwellBoltzmannDistribution
+from harness import OURS, WATER_MODEL, data, dynamics, water_dynamics, water_script
+
+from dpaot.export import export
+from dpaot.lammps_interface.headers import installed
+from dpaot.runtime import Runtime
+
+COPPER = """
+units metal
+lattice fcc 3.615
+region box block 0 16 0 16 0 12
+create_box 1 box
+create_atoms 1 box
+pair_style eam
+pair_coeff 1 1 {}
+velocity all create 330 1
+fix 1 all nve
+"""
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return export(WATER_MODEL, tmp_path_factory.mktemp("model") / "water.dpaot", programs=["fused"])
+
+
+def test_two_ranks(model, tmp_path, rounds, report):
+    """12,288 atoms. LAMMPS's own eam shows what the machine allows."""
+    scripts = {
+        "deepmd": (water_script(model, (4, 4, 4)), 60),
+        "eam": (COPPER.format(installed("lammps", "Cu_u3.eam")), 600),
+    }
+    runs = [(script, tmp_path, steps, True, ranks) for script, steps in scripts.values() for ranks in (1, 2)]
+    times = rounds(3, *(lambda run=run: 1e-6 * dynamics(OURS, *run).microseconds for run in runs))
+    for name, one, two in zip(scripts, times[::2], times[1::2], strict=True):
+        report(f"times as fast on 2 ranks, {name} (target 1.8, or eam's)", one / two)
+
+
+def test_loop_in_python(model, tmp_path, rounds, report):
+    """Velocity Verlet in NumPy, on the same 1,536 atoms."""
+    steps, dt, runtime = 300, 0.5 * units.fs, Runtime(model, threads=1)
+    atoms = ase.io.read(data("water/water.lmp"), format="lammps-data", atom_style="atomic").repeat(2)
+    types, box = atoms.arrays["type"] - 1, atoms.cell.array
+    atoms.set_masses(np.array([16.0, 2.0])[types])
+    MaxwellBoltzmannDistribution(atoms, temperature_K=330, rng=np.random.default_rng(0))
+
+    def python():
+        x, v, kick = atoms.get_positions(), atoms.get_velocities(), dt / 2 / atoms.get_masses()[:, None]
+        forces, start = runtime.evaluate(x, types, box).forces, time.perf_counter()
+        for _ in range(steps):
+            v += kick * forces
+            x += dt * v
+            forces = runtime.evaluate(x, types, box).forces
+            v += kick * forces
+        return (time.perf_counter() - start) / steps / len(x)
+
+    ours, lammps = rounds(3, python, lambda: 1e-6 * water_dynamics(OURS, model, tmp_path, steps).microseconds)
+    report("us per atom and step, Python and LAMMPS", [round(1e6 * ours, 2), round(1e6 * lammps, 2)])
+    report("cost against LAMMPS (target 1.2)", ours / lammps)
+
+
+def test_memory_over_20000_steps(model, tmp_path, rounds, report):
+    """192 atoms, and two models with a deviation file."""
+    watch = """run 20000 post no every 2000 'shell "grep VmRSS /proc/$PPID/status >> memory"'"""
+    script = water_script(f"{model} {model} out_freq 10 atomic", (1, 1, 1)) + watch
+    rounds(1, lambda: 1e-6 * dynamics(OURS, script, tmp_path, 100, timed=False).microseconds)
+    megabytes = np.array(re.findall(r"\d+", (tmp_path / "memory").read_text()), dtype=float) / 1024
+    report("resident MB after every 2,000 steps", megabytes.round(1).tolist())
+    assert len(megabytes) == 10
+    assert np.ptp(megabytes) < 1
