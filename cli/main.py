@@ -40,8 +40,8 @@ def dp_export(argv: Sequence[str] | None = None) -> NoReturn:
 
 def _add_export_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--programs", type=_names, metavar="A,B", help="fused, aoti (default: all that apply)")
-    add("--device", default="cpu", help="the device to compile for (default: cpu)")
+    add("--programs", type=_names, metavar="A,B", help="fused, aoti, torchscript, onnx (default: all but onnx)")
+    add("--device", default="auto", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     add("--precision", choices=("float32", "float64"), help="default: the model's")
     add("--head", "--model-branch", help="the head of a multi-task model")
     add("--tolerance", type=float, help="largest force error of fused in eV/A (default: 1e-6; 1e-4 in float32)")
@@ -161,6 +161,8 @@ def _dp_parser() -> argparse.ArgumentParser:
     command("lmp", "lammps:run", "run LAMMPS with pair_style deepmd; all arguments are passed on")
     add = command("lammps-plugin", "lammps:print_folder", "build the LAMMPS plugin and print its folder").add_argument
     add("--include", action="append", default=[], metavar="DIR", help="headers of your own LAMMPS, and of its MPI")
+    add = command("doctor", "doctor:run", "check that this machine can train, export and run models").add_argument
+    add("model", nargs="?", help="an artefact: also tell which of its programs would run, and why")
     command("cmake-dir", "lammps:print_cmake_folder", "print the folder of the C API's CMake config")
     return parser
 

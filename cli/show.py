@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from ..model.checkpoint import find_model, list_heads, load_with_training
 from ..runtime.artefact import Artefact, is_artefact
-from ..runtime.host import why_unusable
+from ..runtime.selection import obstacle
 
 ERROR_UNITS = {"forces": " eV/A", "atom_energy": " eV", "atom_tensor": ""}
 
@@ -19,7 +19,7 @@ def program_lines(artefact: Artefact) -> list[str]:
         )
         if program.details:
             lines.append("    " + ", ".join(f"{key} {_brief(value)}" for key, value in program.details.items()))
-        if reason := why_unusable(program):
+        if reason := obstacle(program, program.device.replace("any", "cpu")):
             lines.append(f"    cannot run here: {reason}")
     return lines
 

@@ -1,43 +1,54 @@
-"""The `aoti` program: the lowered graph, compiled by AOTInductor."""
+"""Programs that AOTInductor compiles: `aoti`, and `fused` on a GPU."""
 
 import platform
 
 import torch
+from torch import nn
 
-from ..model import Model
-from ..model.tracing import compile_package
+from ..model.tracing import compile_package, export_graph
+from ..runtime import gpu
 from ..runtime.artefact import ProgramEntry
-from ..runtime.frames import Frame
 from ..runtime.host import native_requirements, torch_release, torch_version
 from ..runtime.native import find_compiler
-from ..runtime.neighbors import VesinSearch, find_pairs, join_frames
-from .lower import lower, script_prepare
+from .lower import CannotBuild, Lowered, scripted
+from .passes import inline_small_products, place_on, use_onednn
+
+NEEDS = {
+    "cpu": "It needs g++ 10 or newer with OpenMP",
+    "cuda": "It needs g++, triton, and the CUDA toolkit's headers (set CUDA_HOME); see dp doctor",
+}
 
 
 def check_compiler() -> None:
     try:
-        find_compiler("the aoti program")
+        find_compiler("compiling a program")
     except RuntimeError as error:
-        raise RuntimeError(f"{error}. `--programs fused` needs no compiler") from None
+        raise CannotBuild(str(error)) from None
 
 
-def build_aoti(model: Model, frames: list[Frame]) -> tuple[ProgramEntry, dict[str, bytes]]:
-    """`frames` only set the sizes that the compiler tunes for."""
-    search = VesinSearch()
-    batch = join_frames(frames, [find_pairs(frame, model.cutoff, search) for frame in frames])
-    example, _ = model.prepare(*batch.inputs)
+def exported_for(lowered: Lowered, device: torch.device) -> torch.export.ExportedProgram:
+    graph = lowered.graph()
+    inline_small_products(graph)
+    if device.type == "cpu":
+        use_onednn(graph)
+    place_on(graph, device)
+    return export_graph(graph.to(device), [value.to(device) for value in lowered.example])
+
+
+def build_package(
+    kind: str, lowered: Lowered, prepare: nn.Module, precision: str, device: torch.device
+) -> tuple[ProgramEntry, dict[str, bytes]]:
     try:
-        package = compile_package(lower(model, example))
+        package = compile_package(exported_for(lowered, device))
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise RuntimeError(
-            f"compiling the aoti program failed ({type(error).__name__}: {cause}). "
-            "It needs g++ 10 or newer with OpenMP; `--programs fused` needs no compiler"
-        ) from error
+        raise CannotBuild.after(error, "compiling", NEEDS[device.type]) from error
 
-    isa = torch.backends.cpu.get_cpu_capability().lower()
+    needs, isa = native_requirements(), torch.backends.cpu.get_cpu_capability().lower()
+    if device.type == "cuda":
+        needs["capability"] = gpu.capabilities()[device.index]
+        isa += f"-sm_{needs['capability']}"
     target = f"{platform.machine()}-{isa}-torch{torch_release(torch_version())}"
-    folder = f"programs/aoti-{target}-{model.info.precision}"
+    folder = f"programs/{kind}-{target}-{precision}"
     names = {"package": f"{folder}/package.pt2", "prepare": f"{folder}/prepare.pt"}
-    entry = ProgramEntry("aoti", "cpu", target, model.info.precision, names, native_requirements())
-    return entry, {names["package"]: package, names["prepare"]: script_prepare(model)}
+    entry = ProgramEntry(kind, device.type, target, precision, names, needs)
+    return entry, {names["package"]: package, names["prepare"]: scripted(prepare)}

@@ -10,7 +10,8 @@ from ..runtime.frames import Frame
 from ..runtime.neighbors import VesinSearch, find_pairs, join_frames
 from ..runtime.result import Result
 from ..runtime.runtime import Backend
-from ..runtime.torch_backend import TorchBackend, open_eager
+from ..runtime.torch_backend import TorchBackend
+from ..runtime.torch_programs import open_eager
 
 Errors = dict[str, float]  # quantity -> largest absolute error
 QUANTITIES = ("atom_energy", "forces", "atom_tensor")
@@ -19,9 +20,7 @@ QUANTITIES = ("atom_energy", "forces", "atom_tensor")
 def _evaluate(backend: Backend, frames: list[Frame]) -> list[Result]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # probes overflow sel, and close in, on purpose
-        return [
-            backend.compute([backend], [frame], True)[0][0] for frame in frames
-        ]  # singly, to reach the smallest sizes
+        return [backend.compute([backend], [frame], True)[0][0] for frame in frames]  # singly, for the smallest sizes
 
 
 def _largest(results: list[Result], baseline: list[Result] | None = None) -> Errors:
@@ -61,5 +60,7 @@ class Reference:
         n_centers = len(batch.types) // 2
         own = batch.center < n_centers
         edges = batch.types, batch.center[own], batch.neighbor[own], batch.vec[own], batch.parameters[:n_centers]
-        found, expected = (each.program(each.prepare(*edges)[0]) for each in (backend, self._exact))
-        return max(float((a - b).abs().max()) for a, b in zip(found, expected, strict=True) if b.numel())
+        found, expected = (
+            each.program(each.prepare(*(array.to(each.device) for array in edges))[0]) for each in (backend, self._exact)
+        )
+        return max(float((a.cpu() - b).abs().max()) for a, b in zip(found, expected, strict=False) if b.numel())

@@ -1,36 +1,56 @@
 """Lowers a model, its gradient included, to one graph that serves every number of atoms and edges."""
 
+import copy
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx, nn
 
 from ..model import Model
-from ..model.tracing import export_graph, trace
-from .passes import fold_constants, inline_small_products, use_onednn
+from ..model.tracing import trace
+from ..runtime.frames import Frame
+from ..runtime.neighbors import VesinSearch, find_pairs, join_frames
+from .passes import fold_constants
+
+Inputs = dict[str, Tensor]
 
 
-def lower(model: Model, example: dict[str, Tensor]) -> torch.export.ExportedProgram:
-    """The program's arguments are the values that `prepare` gives, in order."""
-    frozen = model.rebuilt(model.config).requires_grad_(False)
-    names = list(example)
+class CannotBuild(RuntimeError):
+    """A program is beyond this machine's tools, or beyond the tolerance. Others may still serve."""
 
-    def program(*values: Tensor) -> Sequence[Tensor]:
-        return frozen.program(dict(zip(names, values, strict=True)))
-
-    values = [value.contiguous() for value in example.values()]
-    graph = trace(program, values)
-    fold_constants(graph)
-    inline_small_products(graph)
-    use_onednn(graph)
-    return export_graph(graph, values)
+    @classmethod
+    def after(cls, error: Exception, what: str, remedy: str) -> "CannotBuild":
+        cause = str(error).strip().partition("\n")[0][:300]
+        return cls(f"{what} failed ({type(error).__name__}: {cause}). {remedy}")
 
 
-def script_prepare(model: Model) -> bytes:
+def edges_of(model: Model, frames: list[Frame]) -> tuple[Tensor, ...]:
+    """The arguments of `prepare`."""
+    search = VesinSearch()
+    return join_frames(frames, [find_pairs(frame, model.cutoff, search) for frame in frames]).inputs
+
+
+def frozen(model: Model) -> Model:
+    return model.rebuilt(model.config).requires_grad_(False)
+
+
+class Lowered:
+    """A traced program, whose arguments are the values of `example`, in order. It is always traced on the CPU."""
+
+    def __init__(self, program: Callable[[Inputs], Sequence[Tensor]], example: Inputs) -> None:
+        self.names, self.example = list(example), [value.contiguous() for value in example.values()]
+        self._graph = trace(lambda *values: program(dict(zip(self.names, values, strict=True))), self.example)
+        fold_constants(self._graph)
+
+    def graph(self) -> fx.GraphModule:
+        """A copy to rewrite."""
+        return fx.GraphModule(self._graph, copy.deepcopy(self._graph.graph))
+
+
+def scripted(module: nn.Module) -> bytes:
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch.jit is deprecated, yet nothing else runs `prepare` without Python
-        torch.jit.save(torch.jit.script(model.prepare), buffer)
+    with warnings.catch_warnings(action="ignore"):  # torch.jit is deprecated, yet nothing else runs without Python
+        torch.jit.save(torch.jit.script(module), buffer)
     return buffer.getvalue()

@@ -18,8 +18,8 @@ def _value(graph: fx.GraphModule, node: fx.Node) -> Tensor:
     return operator.attrgetter(str(node.target))(graph)
 
 
-def _constant(graph: fx.GraphModule, value: Tensor, before: fx.Node) -> fx.Node:
-    name = f"constant_for_{before.name}"
+def _constant(graph: fx.GraphModule, value: Tensor, before: fx.Node, number: int | str = "") -> fx.Node:
+    name = f"constant{number}_for_{before.name}"
     graph.register_buffer(name, value.detach().clone(memory_format=torch.contiguous_format))
     with graph.graph.inserting_before(before):
         return graph.graph.get_attr(name)
@@ -66,6 +66,49 @@ def inline_small_products(graph: fx.GraphModule) -> None:
             )
         node.target, node.args = aten.sum.dim_IntList, (terms, [2])
     _tidy(graph)
+
+
+def in_one_domain(graph: fx.GraphModule) -> None:
+    """Replaces the halo by what it does without MPI, so that no operator of ours is left."""
+    for outwards, target in ((True, torch.ops.dpaot.halo.default), (False, torch.ops.dpaot.halo_reverse.default)):
+        for node in graph.graph.find_nodes(op="call_function", target=target):
+            (rows, like), add = node.args, graph.graph.call_function
+            with graph.graph.inserting_before(node):
+                have, wanted = (add(aten.sym_size.int, (each, 0)) for each in (rows, like))
+                if outwards:
+                    shape = [add(operator.sub, (wanted, have)), int(node.meta["val"].shape[1])]
+                    node.target, node.args = aten.cat.default, ([rows, add(aten.new_zeros.default, (rows, shape))],)
+                else:
+                    node.target, node.args = aten.slice.Tensor, (rows, 0, 0, wanted)
+    graph.recompile()
+
+
+def keep_scalars_in_float64(graph: fx.GraphModule) -> None:
+    """The ONNX exporter rounds Python's numbers to float32, and leaves tensors alone."""
+    for node in graph.graph.nodes:
+        inexact = [value for value in node.args if isinstance(value, float) and torch.tensor(value).item() != value]
+        values = [each.meta.get("val") for each in (node, *node.all_input_nodes)] if inexact else []
+        if not any(getattr(value, "dtype", None) == torch.float64 for value in values):
+            continue
+        packet = node.target.overloadpacket
+        arguments = [
+            _constant(graph, torch.tensor(value, dtype=torch.float64), node, k) if isinstance(value, float) else value
+            for k, value in enumerate(node.args)
+        ]
+        if packet in (aten.full, aten.scalar_tensor):
+            shape = arguments[0] if packet is aten.full else []
+            node.target, node.args, node.kwargs = aten.expand.default, (arguments[-1], shape), {}
+        elif hasattr(packet, "Tensor"):
+            node.target, node.args = packet.Tensor, tuple(arguments)
+    _tidy(graph)
+
+
+def place_on(graph: fx.GraphModule, device: torch.device | fx.Node) -> None:
+    """Has the graph create its tensors there. Its constants move with `to`."""
+    for node in graph.graph.nodes:
+        if "device" in node.kwargs:
+            node.update_kwarg("device", device)
+    graph.recompile()
 
 
 def use_onednn(graph: fx.GraphModule) -> None:

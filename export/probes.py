@@ -63,6 +63,13 @@ def small_frames(model: Model, reach: float) -> list[Frame]:
     return [_frame(model, x, random.integers(len(model.type_map), size=len(x)), box, random) for x, box in layouts]
 
 
+def close_frame(model: Model, reach: float) -> Frame:
+    """A pair that is closer than `reach`, and a third atom, of types that see each other if any do."""
+    allowed = (~model.prepare.deleted).nonzero().tolist() or [[0, 0]]
+    coords = reach * np.array([[0, 0, 0], [0.9, 0, 0], [0, 1.5, 0]])
+    return _frame(model, coords, np.array([*allowed[0], allowed[0][1]]), None, np.random.default_rng(0))
+
+
 def _pack(random: np.random.Generator, side: float, reach: float) -> Floats:
     """Every eighth atom is a close contact of the one before it; the others keep a typical distance."""
     spacing = max(0.8 * side / ATOMS ** (1 / 3), reach)

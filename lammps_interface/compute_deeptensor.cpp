@@ -11,7 +11,7 @@ namespace dpaot_lammps {
 
 ComputeDeeptensor::ComputeDeeptensor(LAMMPS* lmp, int narg, char** arg) : Communicating<Compute>(lmp, narg, arg) {
     if (narg != 4) error->all(FLERR, "compute deeptensor/atom takes one model file: compute ID GROUP deeptensor/atom MODEL");
-    model_ = std::make_unique<Models>(lmp, "compute deeptensor/atom", std::vector<std::string>{arg[3]}, "auto", rows);
+    model_ = std::make_unique<Models>(lmp, "compute deeptensor/atom", std::vector<std::string>{arg[3]}, rows);
     const dpaot_info& info = model_->info();
     if (!info.tensor_size) model_->fail(std::string(arg[3]) + " is an energy model; give a dipole or polarizability model");
     if (info.n_aparam || (info.n_fparam && !info.has_default_fparam)) model_->fail("it cannot give the model its fparam or aparam");

@@ -10,16 +10,37 @@
 #include "force.h"
 #include "neigh_list.h"
 #include "neighbor.h"
+#include "universe.h"
 #include "update.h"
 
 namespace dpaot_lammps {
+namespace {
 
-Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, const std::string& backend, Rows& rows)
+// Partitions run their scripts independently and cannot ask each other, so they go by the launcher's word.
+int rank_on_node([[maybe_unused]] MPI_Comm world, bool partitioned) {
+    for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"})
+        if (const char* value = std::getenv(name); value && partitioned) return std::max(std::atoi(value), 0);
+    int rank = 0;
+#if !defined(MPI_STUBS)
+    MPI_Comm node;
+    MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_rank(node, &rank);
+    MPI_Comm_free(&node);
+#endif
+    return rank;
+}
+
+}  // namespace
+
+Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, Rows& rows, const std::string& backend,
+               const std::string& device)
     : Pointers(lmp), style_(std::move(style)), rows_(rows) {
     angstrom();  // refuses lj units
     const char* threads = std::getenv("DP_INTRA_OP_PARALLELISM_THREADS");
     dpaot_options options{};
     options.backend = backend.c_str();
+    options.device = device.c_str();
+    options.node_rank = rank_on_node(world, universe->nworlds > 1);
     options.threads = threads && std::atoi(threads) > 0 ? std::atoi(threads) : comm->nthreads;
     options.python = std::getenv("DPAOT_PYTHON") ? nullptr : DPAOT_PYTHON;
     for (const std::string& file : files) {
@@ -33,8 +54,8 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
         if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam)
             fail(file + " and " + files[0] + " differ in their elements or their parameters; see dp show");
         if (comm->me == 0)
-            utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} thread(s) per rank, cutoff {} A\n", file, own.backend,
-                           own.precision, own.target, options.threads, own.cutoff);
+            utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {} A\n", file,
+                           own.backend, own.precision, own.target, own.device, options.threads, own.cutoff);
     }
 }
 
@@ -116,7 +137,10 @@ void Models::compute(int n, const std::vector<int32_t>& types, const NeighList& 
         },
         [](void* self, double* rows, int32_t width) { static_cast<Models*>(self)->rows_.exchange(true, rows, width); },
         [](void* self, double* rows, int32_t width) { static_cast<Models*>(self)->rows_.exchange(false, rows, width); }};
-    const dpaot_neighbors neighbors{list.inum, list.ilist, list.numneigh, list.firstneigh, ~int32_t(NEIGHMASK), &exchange};
+    revision_ += neighbor->ago == 0 || neighbor->ncalls != builds_seen_;
+    builds_seen_ = neighbor->ncalls;
+    const dpaot_neighbors neighbors{list.inum,           list.ilist, list.numneigh, list.firstneigh,
+                                    ~int32_t(NEIGHMASK), &exchange,  list.occasional ? 0 : revision_};
     atoms.list = &neighbors;
     settle(dpaot_compute_committee(handles_.data(), n, &atoms, results));
 }

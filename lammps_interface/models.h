@@ -72,7 +72,8 @@ protected:
 class Models : protected Pointers {
 public:
     // `style` starts each message.
-    Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, const std::string& backend, Rows& rows);
+    Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, Rows& rows,
+           const std::string& backend = "auto", const std::string& device = "auto");
 
     int count() const { return int(handles_.size()); }
     const dpaot_info& info(int k = 0) const { return *dpaot_model_info(handles_[size_t(k)]); }
@@ -103,6 +104,7 @@ private:
     std::vector<std::unique_ptr<dpaot_model, void (*)(dpaot_model*)>> owned_;
     std::vector<dpaot_model*> handles_;
     std::set<std::string> warned_;
+    int64_t revision_ = 0, builds_seen_ = -1;  // of the neighbour list
     std::vector<int32_t> atom_types_;
     std::vector<double> positions_;
 };

@@ -44,7 +44,7 @@ void PairDeepmd::settings(int narg, char** arg) {
     deviations_.reset();
     parameters_.reset();
     models_.reset();
-    auto models = std::make_unique<Models>(lmp, "pair_style deepmd", given.files, given.backend, rows);
+    auto models = std::make_unique<Models>(lmp, "pair_style deepmd", given.files, rows, given.backend, given.device);
     for (int k = 0; k < models->count(); ++k)
         if (models->info(k).tensor_size)
             models->fail(given.files[size_t(k)] + " is a tensor model, for compute deeptensor/atom; forces need an energy model");

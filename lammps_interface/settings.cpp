@@ -16,7 +16,8 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
         {"atomic", {0, 0}},          {"relative", {1, 1}},   {"relative_v", {1, 1}},
         {"fparam", {1, INT_MAX}},    {"aparam", {1, INT_MAX}}, {"ttm", {1, 1}},
         {"fparam_from_compute", {1, 1}}, {"fparam_from_fix", {1, 2}}, {"aparam_from_compute", {1, 1}},
-        {"charge_spin", {-1, -1}},   {"virtual_len", {-1, -1}}, {"spin_norm", {-1, -1}}};
+        {"charge_spin", {-1, -1}},   {"virtual_len", {-1, -1}}, {"spin_norm", {-1, -1}},
+        {"device", {1, 1}}};
     const auto fail = [&](const std::string& message) { lmp->error->all(FLERR, "pair_style deepmd: " + message); };
     const auto next_keyword = [&](char** from) {
         return std::find_if(from, arg + narg, [](const char* word) { return keywords.count(word); });
@@ -43,6 +44,7 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
             return utils::numeric(FLERR, text, false, lmp);
         };
         if (keyword == "backend") backend = *word;
+        if (keyword == "device") device = *word;
         if (keyword == "out_file") out_file = *word;
         if (keyword == "out_freq") out_freq = utils::inumeric(FLERR, *word, false, lmp);
         if (keyword == "atomic") atomic = true;

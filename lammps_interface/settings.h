@@ -21,7 +21,7 @@ struct Settings {
     Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg);
 
     std::vector<std::string> files;
-    std::string backend = "auto", out_file = "model_devi.out", ttm;
+    std::string backend = "auto", device = "auto", out_file = "model_devi.out", ttm;
     int out_freq = 100;
     bool atomic = false;
     std::optional<double> relative, relative_v;

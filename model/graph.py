@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..runtime.halo import halo
 from .indexing import count_neighbors, group_by_net, rank_by_distance
-from .layout import Layout
+from .layout import Layout, take
 
 
 class Groups(NamedTuple):
@@ -35,6 +35,15 @@ class Graph:
     def halo(self, features: Tensor) -> Tensor:
         """[N, d] -> [A, d]: call it before reading the features of neighbours."""
         return halo(features, self.center_types, self.types)
+
+    def rotated(self, matrices: Tensor, features: Tensor) -> Tensor:
+        """[E, R, C]: the matrix [R, P] of each edge times the features [P, C] of its neighbour."""
+        return matrices @ take(features, self.neighbor)
+
+    def summed_products(self, a: Tensor, b: Tensor) -> Tensor:
+        """[N, P, C]: the sum of a [P] (x) b [C] over the edges of each centre. It needs `slots_by_center`."""
+        slots = self.layout("slots")
+        return slots.spread(a).mT @ slots.spread(b)
 
     def layout(self, name: str) -> Layout:
         return Layout(*(self[f"{name}.{part}"] for part in Layout._fields))

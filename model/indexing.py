@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+FIXED_ROW = 64
+
 
 def starts_of(counts: Tensor) -> Tensor:
     return counts.cumsum(0) - counts
@@ -50,6 +52,15 @@ def group_by_net(name: str, nets: Tensor, n_nets: int) -> dict[str, Tensor]:
     arrays = layout_of(name, starts_of(rows[best])[nets] * length + rank_within(nets, n_nets), net.size(0), length)
     arrays[name + ".net"] = net
     return arrays
+
+
+def group_in_fixed_rows(name: str, nets: Tensor, n_nets: int) -> dict[str, Tensor]:
+    """`place` and `net` as from `group_by_net`, with as many rows as any data could need, so that it can be traced."""
+    n_rows, member = nets.shape[0] // FIXED_ROW + n_nets, (nets[:, None] == torch.arange(n_nets)).long()
+    rows = (member.sum(0) + FIXED_ROW - 1) // FIXED_ROW
+    place = ((starts_of(rows) * FIXED_ROW + member.cumsum(0) - 1) * member).sum(1)
+    net = (torch.arange(n_rows)[:, None] >= rows.cumsum(0)[:-1]).long().sum(1)
+    return {name + ".place": place, name + ".net": net}
 
 
 def slots_by_center(name: str, center: Tensor, n_centers: int) -> dict[str, Tensor]:

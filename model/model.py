@@ -46,14 +46,16 @@ class Model(nn.Module):
         features, axes = self.descriptor(graph)
         return self.head(features, axes, graph) * self.has_output[graph.center_types, None]
 
-    def program(self, inputs: dict[str, Tensor], for_training: bool = False) -> Sequence[Tensor]:
+    def program(
+        self, inputs: dict[str, Tensor], for_training: bool = False, graph: type[Graph] = Graph
+    ) -> Sequence[Tensor]:
         """What every backend computes: (atom_energy [N], dU/dvec [E, 3]), or (atom_tensor [N, d],)."""
         if self.head.OUTPUT != "energy":
             with torch.set_grad_enabled(for_training):
-                return (self(Graph(inputs)),)
+                return (self(graph(inputs)),)
         with torch.enable_grad():
             vec = inputs["vec"].detach().requires_grad_()
-            energy = self(Graph({**inputs, "vec": vec}))[:, 0]
+            energy = self(graph({**inputs, "vec": vec}))[:, 0]
             (gradient,) = torch.autograd.grad(energy, vec, torch.ones_like(energy), create_graph=for_training)
         return energy if for_training else energy.detach(), gradient
 

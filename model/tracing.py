@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, fx
@@ -25,7 +26,7 @@ SETTINGS = {
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
+def undisturbed() -> Iterator[None]:
     """Without torch's notes to its own developers, and without collections, which search millions of objects."""
     was_collecting = gc.isenabled()
     gc.disable()
@@ -58,7 +59,7 @@ def trace(function: Callable[..., Sequence[Tensor]], example: Sequence[Tensor], 
         return function(*values)
 
     # With duck shapes, sizes that happen to be equal would share one symbol.
-    with shape_config.patch(use_duck_shape=False), _undisturbed():  # type: ignore[attr-defined]
+    with shape_config.patch(use_duck_shape=False), undisturbed():  # type: ignore[attr-defined]
         graph = make_fx(
             pinned,
             {**core_aten_decompositions(), torch.ops.aten.index_add.default: _index_add},
@@ -74,7 +75,7 @@ def known_size(size: int | torch.SymInt) -> int:
     return int(size) if isinstance(size, int) or size.node.expr.is_number else 0
 
 
-def export_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> torch.export.ExportedProgram:
+def export_graph(graph: fx.GraphModule, example: Sequence[Tensor], **options: Any) -> torch.export.ExportedProgram:
     """Each size that tracing left free may be anything from 0 up, and tied sizes stay tied."""
     dims: dict[Any, Any] = {}
 
@@ -85,15 +86,18 @@ def export_graph(graph: fx.GraphModule, example: Sequence[Tensor]) -> torch.expo
 
     inputs = graph.graph.find_nodes(op="placeholder")
     shapes = tuple({axis: dim(size) for axis, size in enumerate(node.meta["val"].shape)} for node in inputs)
-    with _undisturbed():
-        return torch.export.export(graph, tuple(example), dynamic_shapes=shapes, strict=False)
+    with undisturbed():
+        return torch.export.export(graph, tuple(example), dynamic_shapes=shapes, strict=False, **options)
 
 
 def compile_package(program: torch.export.ExportedProgram) -> bytes:
     from torch._inductor import aoti_compile_and_package
+    from torch._inductor.codegen.simd import SIMDScheduling
 
     package = io.BytesIO()
     settings = {**SETTINGS, "aot_inductor.metadata": {}}  # torch would fill in its global one
-    with _undisturbed():
+    # For GPUs, Inductor takes 32-bit offsets if they serve the example, and larger systems would overflow them.
+    wide_offsets = mock.patch.object(SIMDScheduling, "can_use_32bit_indexing", return_value=False)
+    with undisturbed(), wide_offsets:
         aoti_compile_and_package(program, package_path=package, inductor_configs=settings)
     return package.getvalue()

@@ -17,14 +17,14 @@ VERSION = 1
 MANIFEST = "manifest.json"
 CONFIG = "model/config.json"
 WEIGHTS = "model/weights.safetensors"
-KINDS = ("fused", "aoti")  # fastest first
+KINDS = ("fused", "aoti", "torchscript", "onnx")  # fastest first
 MAX_BYTES = 2**31 - 1  # past this a zip needs extensions that the engine does not read
 
 
 @dataclass(frozen=True)
 class ProgramEntry:
     kind: str
-    device: str
+    device: str  # cpu, cuda or any
     target: str
     precision: str
     members: dict[str, str]  # role -> name in the zip

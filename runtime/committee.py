@@ -10,8 +10,8 @@ import numpy as np
 
 from .files import PathLike
 from .frames import Floats, Frame, to_frames
-from .result import Deviation, Result, combine
-from .runtime import Runtime, compute_together, like
+from .result import Deviation, Result
+from .runtime import Runtime, compute_together, like, stacked
 
 if TYPE_CHECKING:
     from .torch_backend import EagerModel
@@ -64,11 +64,11 @@ class Committee:
 
         relative, relative_v: divide each deviation of a force, or of the virial, by the size of the mean plus this.
         """
-        frames, stacked = to_frames(self._runtimes[0]._info, coords, types, box, pbc, fparam, aparam)
+        frames, has_axis = to_frames(self._runtimes[0]._info, coords, types, box, pbc, fparam, aparam)
         if not frames:
             raise ValueError("coords holds no frames")
         results = self._compute(frames, atomic, relative, relative_v)
-        return like(coords, combine(results, np.stack) if stacked else results[0])
+        return like(coords, stacked(results) if has_axis else results[0])
 
     def _compute(
         self,

@@ -17,6 +17,8 @@ MAX_NEIGHBORS = 20_000  # per atom, on average
 
 @dataclass(frozen=True)
 class Frame:
+    """For a backend on a GPU, coords, types and aparam may be tensors."""
+
     coords: Floats  # [N, 3]
     types: NDArray[np.int32]  # [N]; -1 is a virtual atom
     box: Floats | None  # [3, 3], vectors as rows
@@ -62,8 +64,9 @@ def check_cell(box: Floats, pbc: tuple[bool, bool, bool], n_atoms: int, cutoff: 
 
 
 def check_coords(coords: Floats, types: NDArray[np.int32]) -> None:
-    if np.abs(coords).max(initial=0.0) < FARTHEST / 3:
+    if not len(coords) or abs(coords).max() < FARTHEST / 3:
         return
+    coords, types = _array(coords, "coords"), _array(types, "types")
     bad = np.flatnonzero(~(np.abs(coords).sum(axis=1) < FARTHEST) & (types >= 0))
     if len(bad):
         raise ValueError(
@@ -72,12 +75,15 @@ def check_coords(coords: Floats, types: NDArray[np.int32]) -> None:
 
 
 def to_frames(
-    info: ModelInfo, coords: Any, types: Any, box: Any, pbc: Any, fparam: Any, aparam: Any
+    info: ModelInfo, coords: Any, types: Any, box: Any, pbc: Any, fparam: Any, aparam: Any, resident: bool = False
 ) -> tuple[list[Frame], bool]:
-    """The frames in a call's arguments, and whether they came with a frame axis."""
-    types = _type_indices(types, info.type_map)
+    """The frames in a call's arguments, and whether they came with a frame axis.
+
+    With `resident`, the tensors that have a row for each atom are not copied from their device.
+    """
+    types = _type_indices(types, info.type_map, resident)
     n = types.shape[-1]
-    coords = _floats(coords, "coords")
+    coords = _floats(coords, "coords", resident)
     if coords.shape in ((n, 3), (3 * n,)):
         count, stacked = 1, False
     elif coords.shape[1:] in ((n, 3), (3 * n,)):
@@ -92,7 +98,7 @@ def to_frames(
     periodic = _periodicity(pbc, box is not None)
     boxes = None if box is None else _per_frame(_finite(box, "box"), "box", count, (3, 3))
     fparams = _per_frame(_frame_parameters(info, fparam), "fparam", count, (info.numb_fparam,))
-    aparams = _per_frame(_atom_parameters(info, aparam, n), "aparam", count, (n, info.numb_aparam))
+    aparams = _per_frame(_atom_parameters(info, aparam, n, resident), "aparam", count, (n, info.numb_aparam))
 
     frames = []
     for k in range(count):
@@ -107,8 +113,12 @@ def to_frames(
     return frames, stacked
 
 
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "detach")  # without importing torch
+
+
 def _array(value: Any, name: str) -> NDArray[Any]:
-    if hasattr(value, "detach"):  # a tensor, without importing torch
+    if is_tensor(value):
         value = value.detach().cpu()
         value = value.double() if value.is_floating_point() else value
         return value.numpy()
@@ -118,7 +128,9 @@ def _array(value: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"the rows of {name} differ in length; evaluate_batch takes frames of any size") from None
 
 
-def _floats(value: Any, name: str) -> Floats:
+def _floats(value: Any, name: str, resident: bool = False) -> Floats:
+    if resident and is_tensor(value) and value.is_floating_point():
+        return value.detach().double()
     array = _array(value, name)
     if array.dtype.kind not in "fiu":
         raise ValueError(f"{name} must be real numbers, not {array.dtype}")
@@ -132,7 +144,10 @@ def _finite(value: Any, name: str) -> Floats:
     return array
 
 
-def _type_indices(value: Any, type_map: list[str]) -> NDArray[np.int32]:
+def _type_indices(value: Any, type_map: list[str], resident: bool) -> NDArray[np.int32]:
+    keeps = resident and is_tensor(value) and value.ndim in (1, 2) and str(value.dtype).startswith("torch.int")
+    if keeps and ((value >= -1) & (value < len(type_map))).all():
+        return value
     types = _array(value, "types")
     if types.ndim not in (1, 2):
         raise ValueError(f"types has shape {list(types.shape)}; give one integer or element name for each atom")
@@ -183,11 +198,13 @@ def _frame_parameters(info: ModelInfo, fparam: Any) -> Floats:
     return values[:, None] if info.numb_fparam == 1 and values.ndim == 1 else values
 
 
-def _atom_parameters(info: ModelInfo, aparam: Any, n: int) -> Floats:
+def _atom_parameters(info: ModelInfo, aparam: Any, n: int, resident: bool) -> Floats:
     if aparam is None:
         if info.numb_aparam:
             raise ValueError(f"the model needs aparam ({info.numb_aparam} per atom)")
         return np.zeros((n, 0))
+    if resident and is_tensor(aparam) and aparam.ndim > 1 and info.numb_aparam and aparam.isfinite().all():
+        return _floats(aparam, "aparam", resident)
     values = np.atleast_1d(_finite(aparam, "aparam"))
     if values.size and not info.numb_aparam:
         raise ValueError("aparam was given, but the model takes none")

@@ -23,7 +23,10 @@ _BAD_INPUT, _BAD_FILE = 1, 2
 
 
 class _Options(ctypes.Structure):
-    _fields_ = (("backend", c_char_p), ("threads", c_int32), ("python", c_char_p))
+    _fields_ = (
+        *(("backend", c_char_p), ("threads", c_int32), ("python", c_char_p)),
+        *(("device", c_char_p), ("node_rank", c_int32)),
+    )
 
 
 class _Atoms(ctypes.Structure):
@@ -69,11 +72,13 @@ def _address(array: NDArray[Any] | None) -> int | None:
 
 
 class FusedBackend:
+    device = "cpu"
+
     def __init__(self, path: Path, threads: int) -> None:
         self._handle = c_void_p()
         _check(
             _engine().dpaot_open_abi(
-                _ABI, os.fsencode(path), byref(_Options(b"fused", threads, None)), byref(self._handle)
+                _ABI, os.fsencode(path), byref(_Options(b"fused", threads, None, b"cpu")), byref(self._handle)
             )
         )
         weakref.finalize(self, _engine().dpaot_close, self._handle).atexit = False

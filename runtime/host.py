@@ -16,6 +16,10 @@ _CODE_FLAGS = (
 )
 
 
+class Unloadable(RuntimeError):
+    """A whole program that passed the checks, and that torch or ONNX Runtime still refuses."""
+
+
 @cache
 def cpu_flags() -> frozenset[str]:
     try:

@@ -19,6 +19,11 @@ class ModelInfo:
     halo_width: int = 0  # of the features that a message-passing model sends between atoms
     center_share: float = 0.0  # of an edge's term in the per-atom virials; the rest goes to the neighbour
 
+    @property
+    def outputs(self) -> list[str]:
+        """What each program returns. `gradient` is dU/dvec."""
+        return ["atom_energy", "gradient"] if self.output == "energy" else ["atom_tensor"]
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 

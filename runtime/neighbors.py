@@ -12,21 +12,28 @@ from torch import Tensor
 from .frames import Floats, Frame
 
 COINCIDENT_BELOW = 1e-4  # Angstrom
+EDGE_ARRAYS = ("types", "center", "neighbor", "vec", "parameters")  # the arguments of `prepare`
 
 Indices = NDArray[np.int64]
 Pairs = tuple[Indices, Indices, Floats]  # centre [E] (sorted), neighbour [E], vector [E, 3]
 PairSearch = Callable[[Frame, float], Pairs]  # for a frame without virtual atoms, and a cutoff
 
 
+def completed_cell(box: Floats | None, pbc: tuple[bool, bool, bool]) -> Floats:
+    """The periodic vectors, with unit vectors at right angles to them in place of the others."""
+    cell, periodic = np.eye(3), np.array(pbc)
+    if box is not None and periodic.any():
+        cell[periodic] = box[periodic]
+        cell[~periodic] = np.linalg.svd(cell[periodic])[2][periodic.sum() :]
+    return cell
+
+
 def full_cell(frame: Frame, cutoff: float) -> Floats:
-    """The periodic vectors, with long ones at right angles to them in place of the others."""
+    """The same, with those made so long that no image comes within the cutoff."""
     periodic = np.array(frame.pbc)
     if frame.box is not None and periodic.all():
         return frame.box
-    cell = np.eye(3)
-    if frame.box is not None and periodic.any():
-        cell[periodic] = frame.box[periodic]
-        cell[~periodic] = np.linalg.svd(cell[periodic])[2][periodic.sum() :]
+    cell = completed_cell(frame.box, frame.pbc)
     if len(frame.coords):
         cell[~periodic] *= np.ptp(frame.coords @ cell[~periodic].T, axis=0)[:, None] + 2 * cutoff
     return cell
@@ -58,11 +65,15 @@ def find_pairs(frame: Frame, cutoff: float, search: PairSearch) -> Pairs:
     squared = np.einsum("ex,ex->e", vec, vec)
     if len(squared) and squared.min() < COINCIDENT_BELOW**2:
         e = squared.argmin()
-        i, j = sorted(np.flatnonzero(frame.types >= 0)[[center[e], neighbor[e]]])
-        raise ValueError(
-            f"atoms {i} and {j} are coincident (closer than {COINCIDENT_BELOW:g} A); remove or move one of them"
-        )
+        raise coincident(*np.flatnonzero(frame.types >= 0)[[center[e], neighbor[e]]])
     return center, neighbor, vec
+
+
+def coincident(*atoms: int) -> ValueError:
+    i, j = sorted(atoms)
+    return ValueError(
+        f"atoms {i} and {j} are coincident (closer than {COINCIDENT_BELOW:g} A); remove or move one of them"
+    )
 
 
 @dataclass(frozen=True)

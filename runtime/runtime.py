@@ -1,6 +1,7 @@
 """`Runtime`: one front for every way of running a model."""
 
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
@@ -12,16 +13,19 @@ import numpy as np
 
 from .artefact import KINDS, Artefact, ProgramEntry
 from .files import PathLike
-from .frames import Frame, to_frames
+from .frames import Frame, is_tensor, to_frames
 from .fused import FusedBackend
-from .host import default_threads, why_unusable
+from .host import Unloadable, default_threads
 from .result import Result, combine
+from .selection import Candidate, candidates, check_device, fallback_notice, refusals, remedy
 
 if TYPE_CHECKING:
     from .torch_backend import EagerModel
 
 
 class Backend(Protocol):
+    device: Any
+
     @classmethod
     def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
         """[backend][frame]. The backends have one cutoff, and share the search for neighbours."""
@@ -30,7 +34,8 @@ class Backend(Protocol):
 class Runtime:
     """Evaluates an artefact, given by its path, or a model from `dpaot.model.load`.
 
-    `backend` is "auto" (the fastest program that can run here), "fused", "aoti" or "eager".
+    `backend` is "auto" (the fastest program that can run here), "fused", "aoti", "torchscript" or "onnx".
+    `device` is "auto", "cpu", "cuda" or "cuda:N".
     `threads` defaults to DP_INTRA_OP_PARALLELISM_THREADS, OMP_NUM_THREADS, or else all cores.
     Calls from several threads take turns.
     """
@@ -43,21 +48,19 @@ class Runtime:
         if threads is not None and (not isinstance(threads, int | np.integer) or not 0 < threads <= 4096):
             raise ValueError(f"threads must be an integer from 1 to 4096, or None, not {threads!r}")
         device, threads = str(device), int(threads or default_threads())
-        if device.partition(":")[0] not in ("auto", "cpu", "cuda"):
-            raise ValueError(f"the device {device!r} is unknown; choose auto, cpu, cuda or cuda:N")
+        check_device(device)
         self._lock = threading.Lock()
         self._backend: Backend
         if isinstance(model, str | os.PathLike):
             artefact = Artefact(model)
-            program = _choose(artefact, device, backend)
-            self._info, self._kind = artefact.info, program.kind
-            self._backend = open_program(artefact, program, threads)
+            chosen, self._backend = open_fastest(artefact, device, backend, threads)
+            self._info, self._kind = artefact.info, chosen.program.kind
         elif not hasattr(model, "prepare"):
             raise ValueError(f"expected the path of an artefact or a model from load(), not {type(model).__name__}")
         elif backend not in ("auto", "eager"):
             raise ValueError(f"a loaded model runs eagerly; for the {backend} backend, export it with dp-export")
         else:
-            from .torch_backend import open_eager
+            from .torch_programs import open_eager
 
             self._info, self._kind = model.info, "eager"
             self._backend = open_eager(model, device, threads)
@@ -65,6 +68,11 @@ class Runtime:
     @property
     def backend(self) -> str:
         return self._kind
+
+    @property
+    def device(self) -> str:
+        """Such as "cpu" or "cuda:0"."""
+        return str(self._backend.device)
 
     @property
     def type_map(self) -> list[str]:
@@ -96,11 +104,11 @@ class Runtime:
         atomic: also return per-atom energies and virials.
         fparam, aparam: [P] and [N, P], or one per frame, for models that take them.
         """
-        frames, stacked = to_frames(self._info, coords, types, box, pbc, fparam, aparam)
+        frames, has_axis = to_frames(self._info, coords, types, box, pbc, fparam, aparam, self.device != "cpu")
         if not frames:
             raise ValueError("coords holds no frames")
         results = self._compute(frames, atomic)
-        return like(coords, combine(results, np.stack) if stacked else results[0])
+        return like(coords, stacked(results) if has_axis else results[0])
 
     def evaluate_batch(
         self,
@@ -125,9 +133,10 @@ class Runtime:
                 if len(entry) != 3:
                     raise ValueError("expected (coords, types, box), with box None for an open system")
                 coords, types, box = entry
-                parameters = (None if values is None else values[k] for values in (fparam, aparam))
-                found, stacked = to_frames(self._info, coords, types, box, None if box is None else pbc, *parameters)
-                if stacked:
+                fparams, aparams = (None if values is None else values[k] for values in (fparam, aparam))
+                periodic, resident = None if box is None else pbc, self.device != "cpu"
+                found, has_axis = to_frames(self._info, coords, types, box, periodic, fparams, aparams, resident)
+                if has_axis:
                     raise ValueError("coords must be [N, 3]; give each frame an entry of its own")
             except ValueError as error:
                 raise ValueError(f"frame {k}: {error}") from None
@@ -144,14 +153,14 @@ class Runtime:
 
 def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool) -> list[list[Result]]:
     """[runtime][frame], for distinct runtimes of the same elements."""
-    groups: dict[tuple[type[Backend], float], list[Runtime]] = {}
+    groups: dict[tuple[type[Backend], float, str], list[Runtime]] = {}
     for runtime in runtimes:
-        groups.setdefault((type(runtime._backend), runtime.cutoff), []).append(runtime)
+        groups.setdefault((type(runtime._backend), runtime.cutoff, runtime.device), []).append(runtime)
     found: dict[Runtime, list[Result]] = {}
     with ExitStack() as locks:
         for runtime in sorted(runtimes, key=id):  # one order for all callers, or two could wait for each other
             locks.enter_context(runtime._lock)
-        for (kind, _), group in groups.items():
+        for (kind, _, _), group in groups.items():
             found |= zip(group, kind.compute([runtime._backend for runtime in group], frames, atomic), strict=True)
     return [list(map(_with_stress, found[runtime], frames)) for runtime in runtimes]
 
@@ -161,38 +170,43 @@ def _with_stress(result: Result, frame: Frame) -> Result:
     return replace(result, stress=-result.virial / volume) if volume > 0 else result
 
 
-def open_program(artefact: Artefact, program: ProgramEntry, threads: int) -> Backend:
-    if program.kind == "fused":
+def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads: int) -> Backend:
+    if (program.kind, program.device) == ("fused", "cpu"):
         return FusedBackend(artefact.path, threads)
-    from .torch_backend import open_aoti  # torch takes seconds to import, and `fused` does without
+    from .torch_programs import open_in_torch  # torch takes seconds to import, and `fused` does without
 
-    return open_aoti(artefact, program, threads)
+    return open_in_torch(artefact, program, device, threads)
 
 
-def _choose(artefact: Artefact, device: str, backend: str) -> ProgramEntry:
-    path = artefact.path
+def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) -> tuple[Candidate, Backend]:
+    path, passed = artefact.path, []
     if backend == "eager":
         raise ValueError(f"to run {path} eagerly, use Runtime(dpaot.model.load({str(path)!r}))")
-    refusals = ""
-    for kind in KINDS if backend == "auto" else (backend,):
-        for program in artefact.programs:
-            if program.kind != kind or device.partition(":")[0] not in ("auto", program.device):
-                continue
-            if reason := why_unusable(program):
-                refusals += f"its {kind} program cannot run here: {reason}. "
-                continue
-            if refusals:
-                warnings.warn(f"{path}: {refusals}Using {kind} ({program.target})", RuntimeWarning, stacklevel=3)
-            return program
-    if not refusals:
+    for each in candidates(artefact, device, backend):
+        if not each.obstacle:
+            try:
+                opened = open_program(artefact, each.program, each.device, threads)
+            except Unloadable as error:
+                each = replace(each, obstacle=str(error))
+            else:
+                if notice := fallback_notice(artefact, passed, each, backend):
+                    warnings.warn(notice, RuntimeWarning, stacklevel=3)
+                return each, opened
+        passed.append(each)
+    if not passed:
         held = ", ".join(f"{program.kind} ({program.device})" for program in artefact.programs)
-        raise ValueError(f"{path} has no program for backend={backend!r} and device={device!r}; it has {held}")
-    raise RuntimeError(f"{path}: {refusals}Add programs for this machine with: dp-export {path}")
+        raise ValueError(
+            f"{path} has no program for backend={backend!r} and device={device!r}; it has {held}. "
+            "dp-export adds others, with --programs and --device"
+        )
+    raise RuntimeError(f"{path}: {refusals(passed)}{remedy(artefact)}")
+
+
+def stacked(results: list[Result]) -> Result:
+    return combine(results, lambda values: (sys.modules["torch"] if is_tensor(values[0]) else np).stack(values))
 
 
 def like(coords: Any, result: Result) -> Result:
-    if not hasattr(coords, "detach"):
+    if not is_tensor(coords):
         return result
-    import torch
-
-    return combine([result], lambda values: torch.as_tensor(values[0], device=coords.device))
+    return combine([result], lambda values: sys.modules["torch"].as_tensor(values[0], device=coords.device))

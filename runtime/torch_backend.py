@@ -1,8 +1,5 @@
 """The backends that run in torch: `prepare`, then a program from edges to energies and dU/dvec."""
 
-import copy
-import io
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import forces, halo  # noqa: F401 (compiled packages call the operators of halo)
-from .artefact import Artefact, ProgramEntry
+from . import forces
 from .frames import Floats, Frame
 from .info import ModelInfo
 from .neighbors import Pairs, VesinSearch, find_pairs, join_frames
@@ -24,7 +20,7 @@ EDGES_PER_CALL = 30_000  # small frames are joined up to this size
 
 Inputs = dict[str, Tensor]
 Prepare = Callable[..., tuple[Inputs, str]]  # edges -> the program's inputs, and a warning or ""
-Program = Callable[[Inputs], Sequence[Tensor]]  # -> (atom_energy, dU/dvec), or (atom_tensor,)
+Program = Callable[[Inputs], Sequence[Tensor]]  # -> ModelInfo.outputs; on a GPU, then forces and virials
 
 
 class EagerModel(Protocol):
@@ -55,101 +51,75 @@ def torch_threads(count: int) -> Iterator[None]:
 
 class TorchBackend:
     def __init__(self, info: ModelInfo, prepare: Prepare, program: Program, device: torch.device, threads: int) -> None:
-        self.prepare, self.program = prepare, program
-        self._info, self._device, self._threads = info, device, threads
+        self.prepare, self.program, self.device = prepare, program, device
+        self._info, self._threads = info, threads
         self._search = VesinSearch(SKIN, threads)
-        self._warned = False
+        self._warned: set[str] = set()
 
     @classmethod
     def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
         first, done = backends[0], 0
         results: list[list[Result]] = [[] for _ in backends]
         waiting: list[Pairs] = []
-        with torch_threads(first._threads):
+        with first._own_settings():
             for k, frame in enumerate(frames):
-                try:
+                with naming_frame(k, frames):
                     waiting.append(find_pairs(frame, first._info.cutoff, first._search))
-                except ValueError as error:
-                    raise ValueError(f"frame {k}: " * (len(frames) > 1) + str(error)) from None
                 if k == len(frames) - 1 or sum(len(pairs[0]) for pairs in waiting) >= EDGES_PER_CALL:
+                    batch = join_frames(frames[done : k + 1], waiting, first.device)
                     for own, backend in zip(results, backends, strict=True):
-                        own += backend._run(frames[done : k + 1], waiting, atomic)
+                        rows = backend._rows(batch.inputs, atomic)
+                        parts = [np.split(each.cpu().numpy(), np.cumsum(batch.sizes)[:-1]) for each in rows]
+                        for frame, *columns in zip(frames[done : k + 1], *parts, strict=True):
+                            own.append(result_of([_with_virtual(frame, each) for each in columns], atomic))
                     waiting, done = [], k + 1
         return results
 
-    def _run(self, frames: list[Frame], pairs: list[Pairs], atomic: bool) -> list[Result]:
-        with torch.inference_mode(False), torch.autocast(self._device.type, enabled=False):  # whatever the caller set
-            batch = join_frames(frames, pairs, self._device)
-            inputs, warning = self.prepare(*batch.inputs)
-            outputs = self.program(inputs)
-        if warning and not self._warned:
-            self._warned = True
+    @contextmanager
+    def _own_settings(self) -> Iterator[None]:
+        """Whatever the caller has set."""
+        with torch_threads(self._threads), torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
+            yield
+
+    def _rows(self, edges: Sequence[Tensor], atomic: bool) -> list[Tensor]:
+        """For each atom, its tensor; or its energy, its force and a term of the virial, with `atomic` its own."""
+        inputs, warning = self.prepare(*edges)
+        outputs = self.program(inputs)
+        if warning and warning[:32] not in self._warned:  # figures follow the first words
+            self._warned.add(warning[:32])
             warnings.warn(warning, RuntimeWarning, stacklevel=6)
-        if not all(output.isfinite().all() for output in outputs):
+        rows = [outputs[0]]
+        if self._info.output == "energy":
+            gradient, n_atoms = outputs[1], len(edges[0])
+            assembled = list(outputs[2:])  # by a program for a GPU
+            rows += assembled or [forces.forces(gradient, inputs["center"], inputs["neighbor"], n_atoms)]
+            if atomic or not assembled:
+                rows[2:] = [forces.atom_virials(gradient, inputs["vec"], inputs["neighbor"], n_atoms)]
+            if atomic and self._info.center_share:
+                by_center = forces.atom_virials(gradient, inputs["vec"], inputs["center"], n_atoms)
+                rows[2] = rows[2].lerp(by_center, self._info.center_share)
+        if not torch.stack([each.isfinite().all() for each in rows]).all():
             raise ValueError("the model's result is not finite; look for atoms that are far too close")
+        return rows
 
-        def by_frame(values: Tensor) -> list[Floats]:
-            parts = np.split(values.cpu().numpy(), np.cumsum(batch.sizes)[:-1])
-            return [_with_virtual(frame, part) for frame, part in zip(frames, parts, strict=True)]
 
-        if self._info.output != "energy":
-            return [Result(tensor=rows.sum(axis=0), atom_tensor=rows) for rows in by_frame(outputs[0])]
-        atom_energy, gradient = outputs
-        n_atoms = len(batch.types)
-        virials = forces.atom_virials(gradient, inputs["vec"], inputs["neighbor"], n_atoms)
-        if atomic and self._info.center_share:
-            by_center = forces.atom_virials(gradient, inputs["vec"], inputs["center"], n_atoms)
-            virials = virials.lerp(by_center, self._info.center_share)
-        columns = (
-            by_frame(atom_energy),
-            by_frame(forces.forces(gradient, inputs["center"], inputs["neighbor"], n_atoms)),
-            by_frame(virials),
-        )
-        return [
-            Result(e.sum(), f, w.sum(axis=0), atom_energy=e if atomic else None, atom_virial=w if atomic else None)
-            for e, f, w in zip(*columns, strict=True)
-        ]
+def result_of(rows: list[Any], atomic: bool) -> Result:
+    """From arrays or from tensors."""
+    if len(rows) == 1:
+        return Result(tensor=rows[0].sum(0), atom_tensor=rows[0])
+    e, f, w = rows
+    return Result(e.sum(), f, w.sum(0), atom_energy=e if atomic else None, atom_virial=w if atomic else None)
+
+
+@contextmanager
+def naming_frame(k: int, frames: list[Frame]) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"frame {k}: " * (len(frames) > 1) + str(error)) from None
 
 
 def _with_virtual(frame: Frame, values: Floats) -> Floats:
     full = np.zeros((len(frame.types), *values.shape[1:]))
     full[frame.types >= 0] = values
     return full
-
-
-def resolve_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"the device {name} was asked for, but torch sees {torch.cuda.device_count()} GPUs; use cpu")
-    return device
-
-
-def open_eager(model: EagerModel, device_name: str, threads: int) -> TorchBackend:
-    device = resolve_device(device_name)
-    model = copy.deepcopy(model).to(device)  # the caller's model stays where and as it is
-    return TorchBackend(model.info, model.prepare, model.program, device, threads)
-
-
-def open_aoti(artefact: Artefact, entry: ProgramEntry, threads: int) -> TorchBackend:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch.jit is deprecated, yet nothing else runs `prepare` without Python
-        script = torch.jit.load(io.BytesIO(artefact.read(entry.members["prepare"])))
-    run = load_package(artefact.read(entry.members["package"]))
-
-    def prepare(*edges: Tensor) -> tuple[Inputs, str]:
-        with torch.jit.optimized_execution(False):  # index work gains nothing from profiling runs
-            return script(*edges)
-
-    device = torch.device(entry.device)
-    return TorchBackend(artefact.info, prepare, lambda inputs: run(list(inputs.values())), device, threads)
-
-
-def load_package(package: bytes) -> Callable[[Sequence[Tensor]], list[Tensor]]:
-    with tempfile.NamedTemporaryFile(suffix=".pt2") as file:
-        file.write(package)
-        file.flush()
-        # torch._inductor.aoti_load_package wraps this loader, but imports the compiler and probes for g++.
-        loader = torch._C._aoti.AOTIModelPackageLoader(file.name, "model", False, 1, -1)
-    return lambda values: loader.run([value.contiguous() for value in values])  # AOTInductor ignores strides

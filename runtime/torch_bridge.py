@@ -12,7 +12,7 @@ from .native import build_library
 def torch_folder() -> Path:
     spec = find_spec("torch")  # importing it would cost every MPI rank seconds
     if spec is None or spec.origin is None:
-        raise RuntimeError("the aoti program needs torch, which is not installed")
+        raise RuntimeError("this program needs torch, which is not installed")
     return Path(spec.origin).parent
 
 

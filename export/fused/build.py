@@ -11,6 +11,7 @@ from ...model import Model
 from ...runtime.artefact import ProgramEntry, write_artefact
 from ...runtime.fused import FusedBackend
 from ..check import Reference
+from ..lower import CannotBuild
 from . import layout
 from .basis import fit_basis
 from .form import form_of
@@ -22,8 +23,9 @@ MAX_CURVES = 40_000  # about 200 MB of tables
 THRESHOLDS = [10 ** (-k / 4) for k in range(52)]  # on the importance of a product, falling
 
 
-class OutOfReach(Exception):
-    """No fused program meets the tolerance."""
+class OutOfReach(CannotBuild):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"it cannot meet the tolerance: {reason}. Raise --tolerance to have it")
 
 
 def why_too_large(model: Model) -> str | None:

@@ -86,6 +86,7 @@ class Descriptor(nn.Module):
     Config: ClassVar[type[DescriptorConfig]]
     NAME: ClassVar[str]
     NET_PER_TYPE: ClassVar[bool] = False  # whether each type needs its own fitting net
+    HAS_PLAIN_INDICES: ClassVar[bool] = False  # optional: with them, an ONNX graph needs no `prepare`
     DELETES_PAIRS: ClassVar[bool] = False  # whether its indexer, not `Prepare`, applies pair_exclude_types
 
     n_features: int
@@ -106,6 +107,10 @@ class Descriptor(nn.Module):
 
     def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
         """This descriptor's part of `Prepare`. `deleted` [T, T] marks pair_exclude_types."""
+        raise NotImplementedError
+
+    def plain_indices(self, types: Tensor, center: Tensor, neighbor: Tensor, n_centers: int) -> dict[str, Tensor]:
+        """In place of the indexer's arrays but `slots`: slower ones, whose shapes do not depend on the data."""
         raise NotImplementedError
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:

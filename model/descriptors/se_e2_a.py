@@ -7,11 +7,12 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from ...runtime.forces import sum_into
 from ..activations import ActivationName
 from ..environment import Environment
 from ..foreign import ForeignState
 from ..graph import Graph, pair_table
-from ..indexing import count_neighbors, group_by_net, slots_by_center
+from ..indexing import count_neighbors, group_by_net, group_in_fixed_rows, slots_by_center
 from ..layout import take
 from ..mlp import MLP, random_source, storage_dtype
 from .base import AutoSel, Descriptor, DescriptorConfig, NeighborCounts, auto_sel, check_radii, renumber_pairs
@@ -70,7 +71,7 @@ class SeE2A(Descriptor):
 
     Config = SeE2AConfig
     NAME = "se_e2_a"
-    NET_PER_TYPE = True
+    NET_PER_TYPE = HAS_PLAIN_INDICES = True
     FOREIGN: ClassVar[Mapping[str, str]] = {"environment": "sea", "embedding": "sea.filter_layers"}
 
     sel: Tensor  # [U], the U >= T types that have slots
@@ -110,8 +111,7 @@ class SeE2A(Descriptor):
 
     def edge_moments(self, X: Tensor, x: Tensor, graph: Graph) -> Tensor:
         """[N, 4, M]: the sum of X (x) g(x) over the edges of each centre."""
-        slots = graph.layout("slots")
-        return slots.spread(X).mT @ slots.spread(self.embedding(x, graph.groups("embedding")))
+        return graph.summed_products(X, self.embedding(x, graph.groups("embedding")))
 
     def empty_slots(self) -> Tensor:
         """[T, U, M]: the first row of P, the term of one empty slot. Its other rows are zero."""
@@ -124,6 +124,12 @@ class SeE2A(Descriptor):
 
     def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
         return _Indexer(self.net_of)
+
+    def plain_indices(self, types: Tensor, center: Tensor, neighbor: Tensor, n_centers: int) -> dict[str, Tensor]:
+        u, n_nets = types[neighbor], self.embedding.n_nets
+        pools = (u[:, None] == torch.arange(len(self.slots))).long()
+        groups = group_in_fixed_rows("embedding", self.net_of[types[center], u], n_nets) if n_nets > 1 else {}
+        return {"neighbor_counts": sum_into(pools, center, n_centers), **groups}
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         def sample(graph: Graph) -> tuple[Tensor, Tensor, Tensor]:

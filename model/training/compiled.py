@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...runtime.frames import Frame
 from ...runtime.native import find_compiler
-from ...runtime.torch_backend import load_package
+from ...runtime.torch_programs import load_package
 from ..data import Sample
 from ..data.graphs import GraphBuilder
 from ..tracing import compile_package, export_graph, trace
@@ -39,7 +39,7 @@ class CompiledStep:
 
         arguments = self._arguments(example, torch.ones_like(example.counts))
         graph = trace(step, arguments, n_static=1 + len(named))
-        self._run = load_package(compile_package(export_graph(graph, arguments)))
+        self._run = load_package(compile_package(export_graph(graph, arguments)), graphs.device)
 
     def _arguments(self, example: Example, coefficients: Tensor) -> list[Tensor]:
         values = coefficients, *self._weights, *example.inputs.values(), *example.targets.values()

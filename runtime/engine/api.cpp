@@ -12,7 +12,7 @@ struct dpaot_model {
         for (const std::string& name : model.type_names) names.push_back(name.c_str());
         info = {model.cutoff, model.n_types(), names.data(), model.n_fparam, model.n_aparam,
                 !model.default_fparam.empty(), model.halo_width, model.tensor_size, artefact.backend.c_str(),
-                artefact.precision.c_str(), target.c_str()};
+                artefact.precision.c_str(), target.c_str(), artefact.device.c_str()};
     }
 
     Warnings warnings;
@@ -104,6 +104,7 @@ System shared_system(dpaot_model* const* models, int32_t count, const dpaot_atom
         if (given.cell) throw Error(DPAOT_BAD_INPUT, "give a cell or a neighbour list, not both");
         check_list(*given.list, given.count, needs_exchange);
         system.list = *given.list;
+        system.list.revision = std::max<int64_t>(given.list->revision, 0);
         system.has_hidden = std::any_of(given.types, given.types + given.count, [](int32_t t) { return t < 0; });
     } else {
         system = first.cells.update(given, given.cell, given.periodic, cutoff);

@@ -1,6 +1,7 @@
 #include "artefact.h"
 
 #include "archive.h"
+#include "host.h"
 #include "torch_program.h"
 
 namespace dpaot {
@@ -44,14 +45,34 @@ ModelInfo read_info(const Json& model) {
     return info;
 }
 
+// Fastest first, as in runtime/selection.py.
+constexpr std::pair<const char*, const char*> ranking[] = {{"fused", "cuda"},       {"aoti", "cuda"}, {"fused", "cpu"},
+                                                           {"torchscript", "cuda"}, {"aoti", "cpu"},  {"torchscript", "cpu"}};
+
+void check_options(const std::string& backend, const std::string& device, const dpaot_options& options) {
+    if (backend == "onnx") throw Error(DPAOT_BAD_INPUT, "the onnx program runs in Python only; choose torchscript");
+    if (backend != "auto" && backend != "fused" && backend != "aoti" && backend != "torchscript")
+        throw Error(DPAOT_BAD_INPUT, "the backend '", backend, "' is unknown; choose auto, fused, aoti or torchscript");
+    const bool numbered = device.rfind("cuda:", 0) == 0 && device.size() > 5 && device.size() < 9 &&
+                          device.find_first_not_of("0123456789", 5) == std::string::npos;
+    if (!numbered && device != "auto" && device != "cpu" && device != "cpu:0" && device != "cuda")
+        throw Error(DPAOT_BAD_INPUT, "the device '", device, "' is unknown; choose auto, cpu, cuda or cuda:N");
+    if (options.threads < 0 || options.threads > 4096)
+        throw Error(DPAOT_BAD_INPUT, "threads must be from 1 to 4096, not ", options.threads);
+    if (options.node_rank < 0) throw Error(DPAOT_BAD_INPUT, "node_rank is negative");
+}
+
+// As torch names it.
+std::string device_at(const std::string& place, const std::string& wanted, int node_rank) {
+    if (wanted.find(':') != std::string::npos) return wanted;
+    return place == "cpu" ? place : text("cuda:", size_t(node_rank) % std::max<size_t>(gpu_capabilities().size(), 1));
+}
+
 }  // namespace
 
 Artefact::Artefact(const std::string& path, const dpaot_options& options, Warnings& warnings) try {
-    const std::string wanted = options.backend ? options.backend : "auto";
-    if (wanted != "auto" && wanted != "fused" && wanted != "aoti")
-        throw Error(DPAOT_BAD_INPUT, "the backend '", wanted, "' is unknown; choose auto, fused or aoti");
-    if (options.threads < 0 || options.threads > 4096)
-        throw Error(DPAOT_BAD_INPUT, "threads must be from 1 to 4096, not ", options.threads);
+    const std::string wanted = options.backend ? options.backend : "auto", where = options.device ? options.device : "auto";
+    check_options(wanted, where, options);
     const int threads = std::max(options.threads, 1);
 
     Archive archive(path);
@@ -59,28 +80,37 @@ Artefact::Artefact(const std::string& path, const dpaot_options& options, Warnin
     info = read_info(manifest["model"]);
 
     std::string refusals;
-    for (const std::string kind : {"fused", "aoti"}) {
-        if (wanted != "auto" && wanted != kind) continue;
+    const std::string remedy = "Add programs for this machine with: dp-export " + path;
+    for (const auto& [kind, place] : ranking) {
+        backend = kind;
+        if ((wanted != "auto" && wanted != backend) || (where != "auto" && where.rfind(place, 0) != 0)) continue;
+        const bool on_gpu = std::string(place) == "cuda";
+        const std::string name = backend + (on_gpu ? " (cuda)" : "");
+        std::string lost = refusals;  // a program for another machine is no loss if its like is chosen
         for (const Json& entry : manifest["programs"].items()) {
-            if (entry["kind"].string() != kind || entry["device"].string() != "cpu") continue;
-            if (kind == "fused" && info.tensor_size) throw Malformed("a tensor model has no fused program");
-            backend = kind;
+            const bool portable = entry["device"].string() == "any";
+            if (entry["kind"].string() != backend || (entry["device"].string() != place && !portable)) continue;
+            if (portable && on_gpu && where == "auto" && gpu_capabilities().empty()) continue;
+            if (backend == "fused" && info.tensor_size) throw Malformed("a tensor model has no fused program");
             precision = entry["precision"].string();
-            try {
-                program = kind == "fused"
-                              ? open_fused(info, precision, archive.read(entry["members"]["tables"].string()), threads)
-                              : open_aoti(info, archive, entry, options.python, threads);
+            device = device_at(place, where, options.node_rank);
+            if (backend == "fused" && !on_gpu) {
+                program = open_fused(info, precision, archive.read(entry["members"]["tables"].string()), threads);
+            } else try {
+                program = open_in_torch(info, archive, entry, device, options.python, threads);
             } catch (const Error& error) {
-                if (error.status != DPAOT_UNAVAILABLE || kind == "fused") throw;
-                refusals += text("its ", kind, " program cannot run here: ", error.what(), ". ");
+                if (error.status != DPAOT_UNAVAILABLE) throw;
+                if (refusals.find(error.what()) == std::string::npos)
+                    refusals += text("its ", name, " program cannot run here: ", error.what(), ". ");
                 continue;
             }
-            if (!refusals.empty()) warnings.once("fallback", text(path, ": ", refusals, "Using ", entry["target"].string()));
+            if (lost.empty() && portable && on_gpu && wanted == "auto") lost = "it has no program compiled for this GPU. ";
+            if (!lost.empty()) warnings.once("fallback", text(path, ": ", lost, "Using ", name, ", which is slower. ", remedy));
             return;
         }
     }
-    if (refusals.empty()) refusals = text("it has no ", wanted == "auto" ? "CPU" : wanted, " program. ");
-    throw Error(DPAOT_UNAVAILABLE, path, ": ", refusals, "Add programs for this machine with: dp-export ", path);
+    if (refusals.empty()) refusals = text("it has no ", wanted == "auto" ? "" : wanted + " ", "program for the device ", where, ". ");
+    throw Error(DPAOT_UNAVAILABLE, path, ": ", refusals, remedy);
 } catch (const Malformed& fault) {
     throw Error(DPAOT_BAD_FILE, path, " is damaged: ", fault.what(), ". Copy or export it again");
 }

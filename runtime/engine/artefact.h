@@ -10,7 +10,7 @@ struct Artefact {
 
     ModelInfo info;
     std::unique_ptr<Program> program;
-    std::string backend, precision;
+    std::string backend, precision, device;
 };
 
 }  // namespace dpaot

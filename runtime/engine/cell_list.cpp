@@ -1,5 +1,6 @@
 #include "cell_list.h"
 
+#include <atomic>
 #include <numeric>
 
 namespace dpaot {
@@ -82,8 +83,10 @@ System CellList::update(const dpaot_atoms& atoms, const double* vectors, const i
         place_images(atoms, cell);
         search(atoms.count, cutoff + skin);
         built_ = true;
+        static std::atomic<int64_t> builds{0};
+        revision_ = -++builds;
     }
-    System system{atoms, {int32_t(centers_.size()), centers_.data(), counts_.data(), rows_.data(), 0, nullptr},
+    System system{atoms, {int32_t(centers_.size()), centers_.data(), counts_.data(), rows_.data(), 0, nullptr, revision_},
                   owner_.data()};
     system.atoms.count = int32_t(owner_.size());
     system.atoms.positions = positions_.data();

@@ -25,6 +25,7 @@ private:
 
     // As they were when the list was built.
     bool built_ = false;
+    int64_t revision_ = 0;  // unique among all cell lists, and negative: the others are the caller's
     std::array<bool, 3> periodic_{};
     Matrix inverse_cell_{};
     std::vector<double> reference_;

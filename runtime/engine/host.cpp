@@ -1,5 +1,6 @@
 #include "host.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/utsname.h>
@@ -30,6 +31,26 @@ std::set<std::string> cpu_flags() {
             return {std::istream_iterator<std::string>(words), {}};
         }
     return {};
+}
+
+const std::vector<int>& gpu_capabilities() {
+    static const std::vector<int> capabilities = [] {
+        std::vector<int> found;
+        void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+        if (!driver) return found;
+        const auto start = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
+        const auto get_count = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
+        const auto get_attribute = reinterpret_cast<int (*)(int*, int, int)>(dlsym(driver, "cuDeviceGetAttribute"));
+        int count = 0, major = 0, minor = 0;
+        if (!start || !get_count || !get_attribute || start(0) || get_count(&count)) return found;
+        for (int index = 0; index < count; ++index) {
+            get_attribute(&major, 75, index);  // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+            get_attribute(&minor, 76, index);
+            found.push_back(10 * major + minor);
+        }
+        return found;
+    }();
+    return capabilities;
 }
 
 std::string last_line_of(const std::vector<std::string>& command) {

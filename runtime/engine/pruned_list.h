@@ -24,7 +24,7 @@ public:
             rows_[size_t(list.centers[k])] = entries_.data() + used;
             used += size_t(counts_[size_t(list.centers[k])]);
         }
-        system.list = {list.n_centers, list.centers, counts_.data(), rows_.data(), 0, list.exchange};
+        system.list = {list.n_centers, list.centers, counts_.data(), rows_.data(), 0, list.exchange, 0};
         system.has_hidden = false;
         system.exact_for = cutoff;
         return system;

@@ -6,14 +6,25 @@
 
 namespace dpaot {
 
+struct Sources {
+    const char* package_path;  // null for a torchscript program
+    const char* script;        // `prepare`, or the whole torchscript program
+    int64_t script_size;
+    const char* device;
+    int threads;
+};
+
+// Rows [n_centers, width] to [n_atoms, width] if outwards, else back. Null in a single domain.
+struct Halo {
+    void (*exchange)(void* context, bool outwards, const double* from, double* to, int64_t width);
+    void* context;
+};
+
 // Atoms, centres first, and edges sorted by centre.
 struct EdgeArrays {
     int64_t n_atoms, n_centers, n_edges, n_parameters;
     const int64_t *types, *center, *neighbor;
     const double *vec, *parameters;
-    // The halo: rows [n_centers, width] to [n_atoms, width] if outwards, else back. Null in a single domain.
-    void (*exchange)(void* context, bool outwards, const double* from, double* to, int64_t width);
-    void* context;
 };
 
 // For the edges that the model kept. Valid until the next run.
@@ -22,16 +33,35 @@ struct EdgeResults {
     const int64_t *center, *neighbor;
     const double *vec, *gradient;  // no gradient for a tensor model
     const double* rows;            // the energy or the tensor of each centre
-    const char* warning;  // empty if there is none
+    const char* warning;           // empty if there is none
+};
+
+// A list with a skin. Its entries are rows of the positions, of which several may be images of one atom.
+struct ListArrays {
+    int64_t n_positions, n_atoms, n_centers, n_entries, n_parameters;
+    const int64_t *types, *atom;       // [n_atoms]; [n_positions]
+    const int32_t *position, *counts;  // of each centre
+    const int32_t* entries;
+};
+
+// Valid until the next run. A tensor model has only rows.
+struct AtomResults {
+    const double *rows, *forces, *virial, *atom_virial;
+    const char* warning;
 };
 
 // Only C types cross this boundary, and no exception does: the two sides may use different C++ ABIs.
 // The functions return null, or a message.
 struct TorchBridge {
     const char* torch_version;
-    const char* (*open)(const char* package_path, const char* prepare, int64_t prepare_size, int threads, void** handle);
-    const char* (*run)(void* handle, const EdgeArrays* input, EdgeResults* output);
+    const char* (*try_device)(const char* device);
+    const char* (*open)(const Sources* sources, void** handle);
     void (*close)(void* handle);
+    const char* (*run)(void* handle, const EdgeArrays* input, Halo halo, EdgeResults* output);
+    // In place of `run`, with the list kept on the device:
+    const char* (*set_list)(void* handle, const ListArrays* list);
+    const char* (*find_edges)(void* handle, const double* positions, const double* parameters, double cutoff, double* shortest);
+    const char* (*run_resident)(void* handle, Halo halo, bool atomic, double center_share, AtomResults* output);
 };
 
 }  // namespace dpaot

@@ -6,9 +6,10 @@
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
+#include <optional>
 
 #include "host.h"
-#include "torch_bridge.h"
+#include "torch_drivers.h"
 
 namespace dpaot {
 namespace {
@@ -41,136 +42,59 @@ const TorchBridge& load_bridge(const char* python) {
     return *bridge;
 }
 
+std::string first_line(const std::string& message) {
+    const size_t start = std::min(message.find_first_not_of('\n'), message.size());
+    return message.substr(start, message.find('\n', start) - start);
+}
+
 std::string release_of(const std::string& version) {
     return version.substr(0, version.find('.', version.find('.') + 1));
 }
 
-class TorchProgram : public Program {
-public:
-    TorchProgram(const ModelInfo& info, const TorchBridge& bridge, void* handle, std::string target)
-        : info_(info), bridge_(bridge), handle_(handle), target_(std::move(target)) {}
-    ~TorchProgram() override { bridge_.close(handle_); }
-
-    std::string target() const override { return target_; }
-
-    void prepare(const System& system) override { n_centers_ = collect(system); }
-
-    void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
-        const size_t n_centers = n_centers_;
-        system_ = &system;
-        const EdgeArrays input{int64_t(atoms_.size()), int64_t(n_centers), int64_t(center_.size()),
-                               info_.n_parameters(), types_.data(), center_.data(), neighbor_.data(), vec_.data(),
-                               parameters_.data(), system.list.exchange ? exchange : nullptr, this};
-        EdgeResults output;
-        if (const char* message = bridge_.run(handle_, &input, &output))
-            throw Error(DPAOT_FAILED, "the aoti program failed: ", message);
-        if (*output.warning) warnings.once("cap", output.warning);
-
-        if (const size_t width = size_t(info_.tensor_size)) {
-            for (size_t k = 0; k < n_centers; ++k)
-                std::copy_n(output.rows + k * width, width, results.atom_tensor + size_t(atoms_[k]) * width);
-            return;
-        }
-        for (size_t k = 0; k < n_centers; ++k) {
-            results.energy += output.rows[k];
-            if (results.atom_energy) results.atom_energy[atoms_[k]] = output.rows[k];
-        }
-        for (int64_t e = 0; e < output.n_edges; ++e) {
-            const size_t i = size_t(atoms_[size_t(output.center[e])]);
-            const size_t j = size_t(atoms_[size_t(output.neighbor[e])]);
-            const double *g = output.gradient + 3 * e, *v = output.vec + 3 * e;
-            for (size_t a = 0; a < 3; ++a) {
-                results.forces[3 * i + a] += g[a];
-                results.forces[3 * j + a] -= g[a];
-            }
-            if (results.virial) add_virial(results.virial, g, v);
-            if (!results.atom_virial) continue;
-            add_virial(results.atom_virial + 9 * i, g, v, info_.center_share);
-            add_virial(results.atom_virial + 9 * j, g, v, 1 - info_.center_share);
-        }
-    }
-
-private:
-    // Translates between the program's numbering of atoms and the driver's, around the driver's communication.
-    static void exchange(void* context, bool outwards, const double* from, double* to, int64_t columns) {
-        TorchProgram& self = *static_cast<TorchProgram*>(context);
-        const dpaot_exchange& driver = *self.system_->list.exchange;
-        const size_t width = size_t(columns), n_atoms = self.atoms_.size();
-        self.rows_.assign(size_t(self.system_->atoms.count) * width, 0.0);
-        const auto row = [&](size_t k) { return self.rows_.data() + size_t(self.atoms_[k]) * width; };
-        for (size_t k = 0; k < (outwards ? self.n_centers_ : n_atoms); ++k) std::copy_n(from + k * width, width, row(k));
-        (outwards ? driver.forward : driver.reverse)(driver.context, self.rows_.data(), int32_t(columns));
-        for (size_t k = 0; k < (outwards ? n_atoms : self.n_centers_); ++k) std::copy_n(row(k), width, to + k * width);
-    }
-
-    // Numbers the atoms in use, centres first, lists their edges, and returns the number of centres.
-    size_t collect(const System& system) {
-        number_.assign(size_t(system.atoms.count), -1);
-        atoms_.clear();
-        for (auto* array : {&types_, &center_, &neighbor_}) array->clear();
-        for (auto* array : {&vec_, &parameters_}) array->clear();
-        const auto number_of = [&](int32_t atom) {
-            if (number_[size_t(atom)] < 0) {
-                number_[size_t(atom)] = int32_t(atoms_.size());
-                atoms_.push_back(atom);
-                types_.push_back(system.atoms.types[atom]);
-            }
-            return number_[size_t(atom)];
-        };
-        for (int32_t k = 0; k < system.list.n_centers; ++k)
-            if (system.atoms.types[system.list.centers[k]] >= 0) number_of(system.list.centers[k]);
-
-        const size_t n_centers = atoms_.size();
-        const double* positions = system.atoms.positions;
-        for (size_t k = 0; k < n_centers; ++k) {
-            const int32_t i = atoms_[k];
-            for (int p = 0; p < info_.n_parameters(); ++p) parameters_.push_back(system.parameter(info_, i, p));
-            grow(found_, size_t(system.list.counts[i]) + 1);
-            const int count = system.neighbors_within(i, info_.cutoff, found_.data());
-            system.refuse_coincident(i, found_.data(), count);
-            for (size_t n = 0; n < size_t(count); ++n) {
-                center_.push_back(int64_t(k));
-                neighbor_.push_back(number_of(system.owner_of(found_[n])));
-                for (size_t a = 0; a < 3; ++a)
-                    vec_.push_back(positions[3 * size_t(found_[n]) + a] - positions[3 * size_t(i) + a]);
-            }
-        }
-        return n_centers;
-    }
-
-    const ModelInfo info_;
-    const TorchBridge& bridge_;
-    void* const handle_;
-    const std::string target_;
-    Array<int32_t> number_, atoms_, found_;
-    Array<int64_t> types_, center_, neighbor_;
-    Array<double> vec_, parameters_, rows_;
-    size_t n_centers_ = 0;
-    const System* system_ = nullptr;
-};
-
-}  // namespace
-
-std::unique_ptr<Program> open_aoti(const ModelInfo& info, Archive& archive, const Json& entry, const char* python,
-                                   int threads) {
-    const Json& needs = entry["requires"];
+void check_processor(const Json& needs) {
     if (needs["machine"].string() != machine_name())
         throw Error(DPAOT_UNAVAILABLE, "it was compiled for ", needs["machine"].string(), ", not ", machine_name());
     const std::set<std::string> flags = cpu_flags();
     for (const Json& flag : needs["cpu_flags"].items())
         if (!flags.count(flag.string())) throw Error(DPAOT_UNAVAILABLE, "this processor lacks ", flag.string());
+}
+
+void check_gpu(const Json& entry, size_t index) {
+    const std::vector<int>& found = gpu_capabilities();
+    if (found.empty()) throw Error(DPAOT_UNAVAILABLE, "no GPU is visible");
+    if (index >= found.size()) throw Error(DPAOT_UNAVAILABLE, "there is no GPU ", index, ", of ", found.size(), " visible");
+    if (entry["device"].string() != "cuda") return;
+    if (const int64_t built = entry["requires"]["capability"].integer(0, 1 << 20); built != found[index])
+        throw Error(DPAOT_UNAVAILABLE, "it was compiled for sm_", built, ", and the GPU is sm_", found[index]);
+}
+
+}  // namespace
+
+std::unique_ptr<Program> open_in_torch(const ModelInfo& info, Archive& archive, const Json& entry, const std::string& device,
+                                       const char* python, int threads) {
+    const Json &needs = entry["requires"], &members = entry["members"];
+    const bool compiled = entry["kind"].string() != "torchscript", on_gpu = device.rfind("cuda:", 0) == 0;
+    if (on_gpu) check_gpu(entry, std::stoul(device.substr(5)));
+    if (compiled) check_processor(needs);
     const TorchBridge& bridge = load_bridge(python);
-    if (release_of(needs["torch"].string()) != release_of(bridge.torch_version))
+    if (compiled && release_of(needs["torch"].string()) != release_of(bridge.torch_version))
         throw Error(DPAOT_UNAVAILABLE, "it was compiled with torch ", needs["torch"].string(), ", and torch ",
                     bridge.torch_version, " is installed");
+    if (const char* message = on_gpu ? bridge.try_device(device.c_str()) : nullptr)
+        throw Error(DPAOT_UNAVAILABLE, "torch ", bridge.torch_version, " cannot compute on ", device, " (", first_line(message),
+                    "); see dp doctor");
 
-    const std::string prepare = archive.read(entry["members"]["prepare"].string());
-    const TemporaryFile package(archive.read(entry["members"]["package"].string()), ".pt2");
+    const std::string script = archive.read(members[compiled ? "prepare" : info.halo_width ? "module_with_halo" : "module"].string());
+    std::optional<TemporaryFile> package;
+    if (compiled) package.emplace(archive.read(members["package"].string()), ".pt2");
+    const Sources sources{compiled ? package->path.c_str() : nullptr, script.data(), int64_t(script.size()), device.c_str(), threads};
     const std::string& target = entry["target"].string();
     void* handle = nullptr;
-    if (const char* message = bridge.open(package.path.c_str(), prepare.data(), int64_t(prepare.size()), threads, &handle))
-        throw Error(DPAOT_UNAVAILABLE, "libtorch could not load it: ", message);
-    return std::make_unique<TorchProgram>(info, bridge, handle, target);
+    if (const char* message = bridge.open(&sources, &handle))
+        throw Error(DPAOT_UNAVAILABLE, "libtorch could not load it: ", first_line(message));
+    // The device "cpu:0" is treated as a GPU is, so that those paths can be tested anywhere.
+    if (device == "cpu") return std::make_unique<HostDriver>(info, bridge, handle, target);
+    return std::make_unique<ResidentDriver>(info, bridge, handle, target);
 }
 
 }  // namespace dpaot

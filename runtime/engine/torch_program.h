@@ -1,4 +1,4 @@
-// The aoti program, run through the bridge to libtorch.
+// Opens the programs that run in libtorch.
 #pragma once
 
 #include "archive.h"
@@ -7,8 +7,8 @@
 
 namespace dpaot {
 
-// Throws DPAOT_UNAVAILABLE, before any of the program's code is loaded, if it cannot run here.
-std::unique_ptr<Program> open_aoti(const ModelInfo& info, Archive& archive, const Json& entry, const char* python,
-                                   int threads);
+// Throws DPAOT_UNAVAILABLE, before any of the program's code is loaded, if it cannot run on that device.
+std::unique_ptr<Program> open_in_torch(const ModelInfo& info, Archive& archive, const Json& entry, const std::string& device,
+                                       const char* python, int threads);
 
 }  // namespace dpaot

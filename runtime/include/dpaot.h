@@ -30,6 +30,8 @@ typedef struct {
     const char* backend; /* a kind of program, such as "fused"; NULL for the fastest that can run */
     int32_t threads;     /* 0 means 1 */
     const char* python;  /* has dpaot, and is run once to locate libtorch; NULL: $DPAOT_PYTHON, or python3 */
+    const char* device;  /* "cpu", "cuda" or "cuda:N"; NULL or "auto" for the fastest */
+    int32_t node_rank;   /* of this process on its node. Unless N is given, processes take the GPUs in turn */
 } dpaot_options;
 
 /* Valid until the model is closed. */
@@ -45,6 +47,7 @@ typedef struct {
     const char* backend;
     const char* precision; /* "float32" or "float64" */
     const char* target;    /* instruction set of the code in use */
+    const char* device;    /* such as "cpu" or "cuda:0" */
 } dpaot_info;
 
 /* How a message-passing model reaches the owners of ghosts. All domains must compute together, empty ones too.
@@ -67,6 +70,7 @@ typedef struct {
     const int32_t* const* neighbors; /* by atom index */
     int32_t flag_bits;               /* cleared from each entry before it is used as an index */
     const dpaot_exchange* exchange;  /* may be NULL if halo_width is 0 */
+    int64_t revision;                /* while it keeps a value above 0, so does the list, and a GPU reuses its copy */
 } dpaot_neighbors;
 
 typedef struct {

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ...graph import Graph
-from ...layout import Layout, take
+from ...layout import take
 from ..parts import Linear
 from .angular import Wigner, edge_frames
 from .config import DPA4Config
@@ -29,7 +29,6 @@ def envelope(r: Tensor, cutoff: float, order: int) -> Tensor:
 @dataclass(frozen=True)
 class Edges:
     graph: Graph
-    slots: Layout
     vec: Tensor  # [E, 3]
     r: Tensor  # [E, 1]
     f: Tensor  # [E, 1], the envelope
@@ -94,4 +93,4 @@ class EdgeFeatures(nn.Module):
             hidden = layer(hidden)
         D = self.wigner(edge_frames((vec * squared.rsqrt()).T.contiguous()))
         W_last = last.get_parameter("matrix").unflatten(1, (-1, config.channels))
-        return Edges(graph, graph.layout("slots"), vec, r, f, rbf, D, f * hidden, W_last, self.embedding)
+        return Edges(graph, vec, r, f, rbf, D, f * hidden, W_last, self.embedding)

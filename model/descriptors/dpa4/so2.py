@@ -10,7 +10,6 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ...layout import take
 from ...products import product
 from .angular import degrees_of_rows
 from .config import DPA4Config
@@ -86,18 +85,18 @@ class Messages(nn.Module):
 
     def enter(self, h: Tensor, edges: Edges) -> list[list[Tensor]]:
         """The features h [A, P, streams width] of neighbours, rotated and modulated: y for each stream."""
-        D, neighbor = edges.rows(self.orders, len(self.degree)), edges.graph.neighbor
+        D, graph = edges.rows(self.orders, len(self.degree)), edges.graph
         counts = [len(signed(m)) * (self.L + 1 - m) for m in range(self.M + 1)]
         if self.W_mix is not None and self.basis is not None:
             # Mixing the degrees is part of the rotation's matrix, and the basis is applied before the gather.
             W = self.W_mix.unflatten(1, (-1, len(self.basis))).index_select(1, self.mixed.flatten())
             kappa = edges.radial(self.from_radial(W.view(self.L + 1, h.shape[2], -1)))
             rotation = (kappa.unflatten(1, (*self.mixed.shape, -1)) * D[..., None]).flatten(2)
-            y = (rotation @ take((h[:, :, None] * self.basis).flatten(1, 2), neighbor)).split(counts, dim=1)
+            y = graph.rotated(rotation, (h[:, :, None] * self.basis).flatten(1, 2)).split(counts, dim=1)
         else:
             identity = torch.eye((self.L + 1) * h.shape[2], dtype=D.dtype, device=D.device)
             w = edges.radial(self.from_radial(identity.unflatten(0, (self.L + 1, -1)))).unflatten(1, (self.L + 1, -1))
-            rotated = ((self.same_degree * D) @ take(h, neighbor)).split(counts, dim=1)
+            rotated = graph.rotated(self.same_degree * D, h).split(counts, dim=1)
             y = tuple(_scaled(part, w[:, m:]) for m, part in enumerate(rotated))
         return [[part.chunk(self.streams, dim=2)[s].flatten(1) for part in y] for s in range(self.streams)]
 
@@ -123,7 +122,7 @@ class Messages(nn.Module):
         terms = []
         for m, (part, W) in enumerate(zip(y, last.matrices(stream), strict=True)):
             back = alpha[:, :, None, None] * edges.rows(signed(m), P).mT[:, None]  # [E, A, P, sign]
-            sums = edges.slots.spread(back.flatten(1)).mT @ edges.slots.spread(part)
+            sums = edges.graph.summed_products(back.flatten(1), part)
             sums = sums.unflatten(1, (A * P, -1)).flatten(2).transpose(0, 1)  # [(A, P), N, (sign, input)]
             W = (W + torch.eye(len(W), dtype=W.dtype, device=W.device)).view(len(W), len(signed(m)), -1, A, d)
             W = W.index_select(2, (self.degree - m).clamp(min=0)) * self.rescale[:, None, None]

@@ -1,0 +1,28 @@
+"""`dp doctor`: what works on this machine, and the remedy for what does not."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+from . import checks
+from .checks import Finding
+
+
+def _findings(model: str | None) -> Iterator[Finding]:
+    every = [checks.versions, checks.compiler, checks.processor, checks.gpus, checks.devices, checks.collective]
+    for check in [*every, checks.lammps, *([partial(checks.programs, model)] if model else [])]:
+        try:
+            yield from check()
+        except (ValueError, RuntimeError, OSError, ImportError) as error:  # their messages carry the remedy
+            yield Finding("FAIL", getattr(check, "__name__", "model"), str(error))
+
+
+def run(arguments: Namespace) -> int:
+    failed = 0
+    for finding in _findings(arguments.model):
+        print(f"{finding.verdict:<5}{finding.topic:<12}{finding.text}")
+        if finding.remedy:
+            print(f"{'':<17}-> {finding.remedy}")
+        failed += finding.verdict == "FAIL"
+    print(f"{failed} check(s) failed" if failed else "no check failed")
+    return int(failed > 0)

@@ -1,0 +1,176 @@
+"""Builds each kind of program, and checks it as a user gets it: written to a file and opened by the runtime."""
+
+import tempfile
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..model import Model
+from ..model.checkpoint import artefact_members
+from ..runtime.artefact import Artefact, ProgramEntry, write_artefact
+from ..runtime.files import PathLike
+from ..runtime.frames import Frame
+from ..runtime.host import Unloadable
+from ..runtime.runtime import Backend, open_program
+from ..runtime.torch_backend import TorchBackend
+from . import aoti, onnx, probes, torchscript
+from .check import Errors, Reference
+from .fused.build import FusedBuilder, OutOfReach
+from .lower import CannotBuild, Lowered, edges_of, frozen
+
+TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
+ROUNDING_ALLOWANCE = 10  # how far an exact program may stray, in rounding errors of the eager model
+
+Built = tuple[ProgramEntry, dict[str, bytes]]
+
+
+def write(path: Path, model: Model, programs: list[Built]) -> None:
+    members = artefact_members(model)
+    for _, files in programs:
+        members |= files
+    versions = {name: metadata.version(name) for name in ("dpaot", "torch")}
+    write_artefact(path, model.info, [entry for entry, _ in programs], members, versions)
+
+
+class Builder:
+    """The programs of one model, which share its trace and its test frames."""
+
+    def __init__(self, model: Model, tolerance: float | None, data: PathLike | None) -> None:
+        self._model, self._tolerance, self._data = model, tolerance, data
+        self._reach = probes.reach_of(model)
+
+    def build(self, kind: str, device: str) -> Built:
+        """`device` is "cpu" or "cuda:N". The GPU's fused program is made of that for the CPU."""
+        model, place = self._model, torch.device(device)
+        if kind == "fused" and place.type == "cpu":
+            return self._fused
+        if kind == "torchscript":
+            entry, members = self._checked(torchscript.build_torchscript(model, self._lowered), device)
+            if name := entry.members.get("module_with_halo"):
+                self._checked((replace(entry, members={"module": name}), members), device)
+            return entry, members
+        if kind == "onnx":
+            onnx.check_packages()
+            lowered = self._lowered if onnx.needs_prepare(model) else onnx.lower_without_prepare(model, self._edges)
+            return self._checked(onnx.build_onnx(model, lowered), device)
+        aoti.check_compiler()
+        if place.type == "cuda" and not find_spec("triton"):
+            raise CannotBuild('triton is not installed; install dpaot with its `gpu` extra: pip install ".[gpu]"')
+        if kind == "fused":
+            return self._fused_on(place)
+        lowered = self.lowered_with_kernels() if place.type == "cuda" else self._lowered
+        return self._checked(aoti.build_package(kind, lowered, model.prepare, model.info.precision, place), device)
+
+    @cached_property
+    def _dense(self) -> list[Frame]:
+        return probes.dense_frames(self._model, self._reach, 0)
+
+    @cached_property
+    def _edges(self) -> tuple[Tensor, ...]:
+        """They only set the sizes that the compiler tunes for."""
+        return edges_of(self._model, [self._dense[0], *probes.small_frames(self._model, self._reach)])
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        return Lowered(frozen(self._model).program, self._model.prepare(*self._edges)[0])
+
+    def lowered_with_kernels(self) -> Lowered:
+        from .kernels import lower_with_kernels
+
+        return lower_with_kernels(self._model, self._edges)
+
+    def fused_with_kernels(self) -> tuple[Lowered, torch.nn.Module]:
+        from .fused.gpu import lower_fused
+
+        (entry, members), model = self._fused, self._model
+        edges = edges_of(model, [self._dense[0], probes.close_frame(model, entry.details["reach"])])
+        exact = torchscript.standalone(model, self._lowered)
+        return lower_fused(model, members[entry.members["tables"]], exact, edges)
+
+    def _reloaded(self, program: Built, device: str = "cpu") -> Backend:
+        with tempfile.TemporaryDirectory() as folder:
+            write(Path(folder) / "trial", self._model, [program])
+            artefact = Artefact(Path(folder) / "trial")
+            try:
+                return open_program(artefact, artefact.programs[0], device, torch.get_num_threads())
+            except Unloadable as error:
+                raise CannotBuild(str(error)) from error
+
+    @cached_property
+    def _exact(self) -> tuple[Reference, Errors]:
+        reference = Reference(self._model, self._dense[1:4] + probes.small_frames(self._model, self._reach))
+        return reference, reference.rounding()
+
+    def _checked(self, program: Built, device: str) -> Built:
+        (entry, members), (reference, rounding) = program, self._exact
+        backend = self._reloaded(program, device)
+        assert isinstance(backend, TorchBackend)
+        errors = reference.errors(backend)
+        for name, error in {**errors, "outputs with ghost atoms": reference.ghost_error(backend)}.items():
+            if not error <= ROUNDING_ALLOWANCE * rounding.get(name, max(rounding.values())):
+                raise _wrong(entry, error, name)
+        return replace(entry, error=errors), members
+
+    @cached_property
+    def _fused_frames(self) -> tuple[list[Frame], Reference, float]:
+        """Frames to tune on, the reference on those and on others, and the reach of the tables."""
+        model, reach = self._model, self._reach
+        if self._data is None:
+            tuning, unseen = self._dense, probes.dense_frames(model, reach, 1)
+        else:
+            frames, reach = probes.data_frames(model, self._data)
+            tuning, unseen = frames[::2], frames[1::2]
+        extras = probes.small_frames(model, reach)
+        return tuning + extras, Reference(model, tuning + unseen + extras), reach
+
+    @cached_property
+    def _fused(self) -> Built:
+        model, (tuning, reference, reach) = self._model, self._fused_frames
+        builder, single = FusedBuilder(model, reach, Reference(model, tuning)), model.info.precision == "float32"
+        aim = self._tolerance or TOLERANCES[model.info.precision]
+        # Where float32 itself misses the default, a program no worse than the eager model is still worth having.
+        rounding = reference.rounding()["forces"] if single and self._tolerance is None else 0.0
+
+        for margin in (1, 4, 16):
+            entry, members = builder.build(aim / margin)
+            errors = reference.errors(self._reloaded((entry, members)))
+            if max(errors.values()) <= aim:
+                break
+        else:
+            if not max(errors.values()) <= rounding:
+                raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A in {entry.precision}, above {aim:g}")
+            warnings.warn(
+                f"float32 rounding alone moves this model's forces by {rounding:.1e} eV/A on the test frames. The "
+                f"fused program is within {errors['forces']:.1e}; for less, export with --precision float64",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+        measured_on = "generated frames" if self._data is None else "data"
+        details = {**entry.details, "tolerance": aim, "measured_on": measured_on}
+        return replace(entry, error=errors, details=details), members
+
+    def _fused_on(self, device: torch.device) -> Built:
+        (on_cpu, _), (_, reference, reach) = self._fused, self._fused_frames
+        entry, members = aoti.build_package("fused", *self.fused_with_kernels(), on_cpu.precision, device)
+        backend = self._reloaded((entry, members), str(device))
+        errors = reference.errors(backend)
+        rounding = reference.rounding()["forces"] if self._tolerance is None else 0.0
+        if not max(errors.values()) <= (aim := max(on_cpu.details["tolerance"], rounding)):
+            raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A on the GPU, above {aim:.2g}")
+        close = Reference(self._model, [probes.close_frame(self._model, reach)])
+        if not (error := close.errors(backend)["forces"]) <= aim + ROUNDING_ALLOWANCE * close.rounding()["forces"]:
+            raise _wrong(entry, error, "the forces of a close pair")
+        return replace(entry, error=errors, details=on_cpu.details), members
+
+
+def _wrong(entry: ProgramEntry, error: float, name: str) -> RuntimeError:
+    return RuntimeError(
+        f"the {entry.kind} program differs from the model by {error:.1e} in {name}, so nothing was written. "
+        "Try another compiler or version of torch, or leave it out with --programs"
+    )

@@ -1,0 +1,203 @@
+// From a neighbour list to a program in libtorch, and back.
+#pragma once
+
+#include "program.h"
+#include "torch_bridge.h"
+
+namespace dpaot {
+
+// The program numbers the atoms in use, centres first.
+class TorchDriver : public Program {
+public:
+    TorchDriver(const ModelInfo& info, const TorchBridge& bridge, void* handle, std::string target)
+        : info_(info), bridge_(bridge), handle_(handle), target_(std::move(target)) {}
+    ~TorchDriver() override { bridge_.close(handle_); }
+
+    std::string target() const override { return target_; }
+
+protected:
+    void number_centers(const System& system) {
+        number_.assign(size_t(system.atoms.count), -1);
+        atoms_.clear();
+        types_.clear();
+        for (int32_t k = 0; k < system.list.n_centers; ++k)
+            if (system.atoms.types[system.list.centers[k]] >= 0) number_of(system, system.list.centers[k]);
+        n_centers_ = atoms_.size();
+    }
+
+    int32_t number_of(const System& system, int32_t atom) {
+        if (number_[size_t(atom)] < 0) {
+            number_[size_t(atom)] = int32_t(atoms_.size());
+            atoms_.push_back(atom);
+            types_.push_back(system.atoms.types[atom]);
+        }
+        return number_[size_t(atom)];
+    }
+
+    void collect_parameters(const System& system) {
+        parameters_.clear();
+        for (size_t k = 0; k < n_centers_; ++k)
+            for (int p = 0; p < info_.n_parameters(); ++p) parameters_.push_back(system.parameter(info_, atoms_[k], p));
+    }
+
+    Halo halo_of(const System& system) {
+        system_ = &system;
+        return {system.list.exchange ? exchange : nullptr, this};
+    }
+
+    static void check(const char* message) {
+        if (message) throw Error(DPAOT_FAILED, "the program failed in libtorch: ", message);
+    }
+
+    // Stores the energy or the tensor of each centre.
+    void store(const double* rows, const char* warning, dpaot_results& results, Warnings& warnings) const {
+        if (*warning) warnings.once(std::string(warning).substr(0, 32), warning);  // figures follow the first words
+        const size_t width = size_t(info_.tensor_size);
+        for (size_t k = 0; k < n_centers_; ++k) {
+            if (width) {
+                std::copy_n(rows + k * width, width, results.atom_tensor + size_t(atoms_[k]) * width);
+                continue;
+            }
+            results.energy += rows[k];
+            if (results.atom_energy) results.atom_energy[atoms_[k]] = rows[k];
+        }
+    }
+
+    const ModelInfo info_;
+    const TorchBridge& bridge_;
+    void* const handle_;
+    Array<int32_t> number_, atoms_;  // by the driver's index, and the reverse
+    Array<int64_t> types_;
+    Array<double> parameters_;
+    size_t n_centers_ = 0;
+
+private:
+    // Translates between the program's numbering of atoms and the driver's, around the driver's communication.
+    static void exchange(void* context, bool outwards, const double* from, double* to, int64_t columns) {
+        TorchDriver& self = *static_cast<TorchDriver*>(context);
+        const dpaot_exchange& driver = *self.system_->list.exchange;
+        const size_t width = size_t(columns), n_atoms = self.atoms_.size();
+        self.rows_.assign(size_t(self.system_->atoms.count) * width, 0.0);
+        const auto row = [&](size_t k) { return self.rows_.data() + size_t(self.atoms_[k]) * width; };
+        for (size_t k = 0; k < (outwards ? self.n_centers_ : n_atoms); ++k) std::copy_n(from + k * width, width, row(k));
+        (outwards ? driver.forward : driver.reverse)(driver.context, self.rows_.data(), int32_t(columns));
+        for (size_t k = 0; k < (outwards ? n_atoms : self.n_centers_); ++k) std::copy_n(row(k), width, to + k * width);
+    }
+
+    const std::string target_;
+    Array<double> rows_;
+    const System* system_ = nullptr;
+};
+
+// For a CPU: the engine finds the edges and assembles the forces.
+class HostDriver : public TorchDriver {
+public:
+    using TorchDriver::TorchDriver;
+
+    void prepare(const System& system) override {
+        number_centers(system);
+        collect_parameters(system);
+        center_.clear(), neighbor_.clear(), vec_.clear();
+        const double* positions = system.atoms.positions;
+        for (size_t k = 0; k < n_centers_; ++k) {
+            const int32_t i = atoms_[k];
+            grow(found_, size_t(system.list.counts[i]) + 1);
+            const int count = system.neighbors_within(i, info_.cutoff, found_.data());
+            system.refuse_coincident(i, found_.data(), count);
+            for (size_t n = 0; n < size_t(count); ++n) {
+                center_.push_back(int64_t(k));
+                neighbor_.push_back(number_of(system, system.owner_of(found_[n])));
+                for (size_t a = 0; a < 3; ++a)
+                    vec_.push_back(positions[3 * size_t(found_[n]) + a] - positions[3 * size_t(i) + a]);
+            }
+        }
+    }
+
+    void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
+        const EdgeArrays input{int64_t(atoms_.size()), int64_t(n_centers_), int64_t(center_.size()), info_.n_parameters(),
+                               types_.data(), center_.data(), neighbor_.data(), vec_.data(), parameters_.data()};
+        EdgeResults output;
+        check(bridge_.run(handle_, &input, halo_of(system), &output));
+        store(output.rows, output.warning, results, warnings);
+        for (int64_t e = 0; !info_.tensor_size && e < output.n_edges; ++e) {
+            const size_t i = size_t(atoms_[size_t(output.center[e])]);
+            const size_t j = size_t(atoms_[size_t(output.neighbor[e])]);
+            const double *g = output.gradient + 3 * e, *v = output.vec + 3 * e;
+            for (size_t a = 0; a < 3; ++a) {
+                results.forces[3 * i + a] += g[a];
+                results.forces[3 * j + a] -= g[a];
+            }
+            if (results.virial) add_virial(results.virial, g, v);
+            if (!results.atom_virial) continue;
+            add_virial(results.atom_virial + 9 * i, g, v, info_.center_share);
+            add_virial(results.atom_virial + 9 * j, g, v, 1 - info_.center_share);
+        }
+    }
+
+private:
+    Array<int32_t> found_;
+    Array<int64_t> center_, neighbor_;
+    Array<double> vec_;
+};
+
+// For a GPU: the list stays there until it changes. Each step sends positions, and fetches rows for the atoms.
+class ResidentDriver : public TorchDriver {
+public:
+    using TorchDriver::TorchDriver;
+
+    void prepare(const System& system) override {
+        const int32_t *types = system.atoms.types, *end = types + system.atoms.count;
+        if (!revision_ || revision_ != system.list.revision || !std::equal(types, end, listed_types_.begin(), listed_types_.end())) {
+            revision_ = 0;
+            send_list(system);
+            listed_types_.assign(types, end);
+            revision_ = system.list.revision;
+        }
+        collect_parameters(system);
+        double shortest = 0;
+        check(bridge_.find_edges(handle_, system.atoms.positions, parameters_.data(), info_.cutoff, &shortest));
+        for (size_t k = 0; shortest < coincident_below && k < n_centers_; ++k) {  // to name the atoms
+            std::vector<int32_t> found(size_t(system.list.counts[atoms_[k]]) + 1);
+            system.refuse_coincident(atoms_[k], found.data(), system.neighbors_within(atoms_[k], info_.cutoff, found.data()));
+        }
+    }
+
+    void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
+        AtomResults output;
+        check(bridge_.run_resident(handle_, halo_of(system), results.atom_virial != nullptr, info_.center_share, &output));
+        store(output.rows, output.warning, results, warnings);
+        if (info_.tensor_size) return;
+        if (results.virial) std::copy_n(output.virial, 9, results.virial);
+        for (size_t k = 0; k < atoms_.size(); ++k) {
+            std::copy_n(output.forces + 3 * k, 3, results.forces + 3 * size_t(atoms_[k]));
+            if (results.atom_virial) std::copy_n(output.atom_virial + 9 * k, 9, results.atom_virial + 9 * size_t(atoms_[k]));
+        }
+    }
+
+private:
+    void send_list(const System& system) {
+        number_centers(system);
+        std::vector<int32_t> counts, to;
+        std::vector<int64_t> owner_number(size_t(system.atoms.count), -1);
+        for (size_t k = 0; k < n_centers_; ++k) {
+            const int32_t i = atoms_[k];
+            const size_t before = to.size();
+            for (int32_t n = 0; n < system.list.counts[i]; ++n) {
+                const int32_t j = system.list.neighbors[i][n] & ~system.list.flag_bits;
+                if (uint32_t(j) >= uint32_t(system.atoms.count)) system.refuse_index(j);
+                if (system.atoms.types[j] < 0) continue;
+                to.push_back(j);
+                if (owner_number[size_t(j)] < 0) owner_number[size_t(j)] = number_of(system, system.owner_of(j));
+            }
+            counts.push_back(int32_t(to.size() - before));
+        }
+        const ListArrays list{system.atoms.count, int64_t(atoms_.size()), int64_t(n_centers_), int64_t(to.size()),
+                              info_.n_parameters(), types_.data(), owner_number.data(), atoms_.data(), counts.data(), to.data()};
+        check(bridge_.set_list(handle_, &list));
+    }
+
+    int64_t revision_ = 0;
+    std::vector<int32_t> listed_types_;
+};
+
+}  // namespace dpaot

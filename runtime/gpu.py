@@ -1,0 +1,82 @@
+"""The GPUs of this machine. The driver is asked first, as that needs no torch."""
+
+import ctypes
+import sys
+import warnings
+from functools import cache
+
+_MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+
+
+@cache
+def capabilities() -> list[int]:
+    """Of each visible GPU, such as 90."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return []
+    count, major, minor, found = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), []
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    for index in range(count.value):
+        driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, index)
+        driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, index)
+        found.append(10 * major.value + minor.value)
+    return found
+
+
+def driver_version() -> str:
+    """The newest CUDA that the driver serves."""
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
+    return f"{version.value // 1000}.{version.value % 1000 // 10}"
+
+
+def index_of(device: str) -> int:
+    """Of "cuda:N", or else torch's current GPU."""
+    kind, _, index = device.partition(":")
+    if kind == "cuda" and index:
+        return int(index)
+    torch = sys.modules.get("torch")
+    return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
+
+
+def has_code_for(capability: int, architectures: list[str]) -> bool:
+    """Machine code serves later cards of its generation, and PTX all later ones, unless it is marked with an a."""
+    for kind, _, name in (architecture.partition("_") for architecture in architectures):
+        built = int(name.rstrip("af"))
+        portable = kind == "compute" and name.isdecimal()
+        if built == capability or (built < capability and name[-1] != "a" and (portable or built // 10 == capability // 10)):
+            return True
+    return False
+
+
+def why_absent(index: int) -> str | None:
+    count = len(capabilities())
+    return None if index < count else f"there is no GPU {index}, of {count} visible" if count else "no GPU is visible"
+
+
+@cache
+def why_torch_fails(index: int) -> str | None:
+    """Whether torch can compute on that GPU, with the remedy if not."""
+    if reason := why_absent(index):
+        return reason
+    import torch
+
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} was built without CUDA; install a CUDA build of it"
+    with warnings.catch_warnings(action="ignore"):
+        if not torch.cuda.is_available():
+            return f"the driver is too old for the CUDA {torch.version.cuda} of this torch; update it, or use an older build"
+        capability, architectures = capabilities()[index], torch.cuda.get_arch_list()
+        if not has_code_for(capability, architectures):
+            return (
+                f"torch {torch.__version__} has code for {' '.join(architectures)}, and the GPU is sm_{capability}; "
+                "install a build of torch for that card"
+            )
+        try:
+            ones = torch.ones(64, 64, device=f"cuda:{index}")
+            float((ones @ ones).sum())
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            return f"a small product failed on GPU {index} ({cause}); see that it is free, and that torch suits the card"
+    return None

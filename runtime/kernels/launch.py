@@ -1,0 +1,22 @@
+"""What the kernels' wrappers share."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+from triton import JITFunction
+
+
+def first_edges(center: Tensor, center_types: Tensor) -> Tensor:
+    """[N + 1]: where the edges of each centre start."""
+    return torch.searchsorted(center, torch.arange(center_types.shape[0] + 1, device=center.device))
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *tensors: Tensor, **constants: int) -> None:
+    """Kernels ignore strides. The tensors that one writes must be contiguous already."""
+    tensors = tuple(tensor.contiguous() for tensor in tensors)
+    if isinstance(kernel, JITFunction):
+        torch.library.wrap_triton(kernel)[grid](*tensors, **constants)
+    elif not is_fake(tensors[0]):  # under TRITON_INTERPRET=1
+        kernel[grid](*tensors, **constants)

@@ -1,0 +1,96 @@
+"""Opens the programs that run in torch or beside it."""
+
+import copy
+import io
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import gpu, halo  # noqa: F401 (programs call the operators of halo)
+from .artefact import Artefact, ProgramEntry
+from .host import Unloadable
+from .info import ModelInfo
+from .neighbors import EDGE_ARRAYS
+from .resident_backend import ResidentBackend
+from .torch_backend import EagerModel, Inputs, Prepare, Program, TorchBackend
+
+
+def backend_on(device: torch.device, info: ModelInfo, prepare: Prepare, program: Program, threads: int) -> TorchBackend:
+    """The device "cpu:0" is treated as a GPU is, so that those paths can be tested anywhere."""
+    return (TorchBackend if device.index is None else ResidentBackend)(info, prepare, program, device, threads)
+
+
+def open_eager(model: EagerModel, name: str, threads: int) -> TorchBackend:
+    if name.startswith("cuda") or (name == "auto" and gpu.capabilities()):
+        reason = gpu.why_torch_fails(index := gpu.index_of(name))
+        if reason and name != "auto":
+            raise ValueError(f"the device {name} cannot be used: {reason}")
+        if reason:
+            warnings.warn(f"running on the CPU: {reason}", RuntimeWarning, stacklevel=3)
+        name = "cpu" if reason else f"cuda:{index}"
+    device = torch.device(name.replace("auto", "cpu"))
+    model = copy.deepcopy(model).to(device)  # the caller's model stays where and as it is
+    return backend_on(device, model.info, model.prepare, model.program, threads)
+
+
+def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, threads: int) -> TorchBackend:
+    device = torch.device(device_name)
+    files = {role: artefact.read(name) for role, name in entry.members.items() if role != "module_with_halo"}
+    try:
+        if entry.kind == "torchscript":
+            module = load_script(files["module"], device)
+            prepare, program = _plainly(module.prepare), _by_position(_plainly(module.program))
+        else:
+            prepare = _plainly(load_script(files["prepare"], device)) if "prepare" in files else _unprepared
+            if entry.kind == "onnx":
+                from .onnx_program import load_onnx
+
+                program = load_onnx(files["graph"], device, threads)
+            else:
+                program = _by_position(load_package(files["package"], device))
+    except Unloadable:
+        raise
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise Unloadable(f"torch {torch.__version__} could not load it: {cause}") from error
+    return backend_on(device, artefact.info, prepare, program, threads)
+
+
+def _unprepared(*edges: Tensor) -> tuple[Inputs, str]:
+    return dict(zip(EDGE_ARRAYS, edges, strict=True)), ""
+
+
+def _by_position(run: Callable[[list[Tensor]], Sequence[Tensor]]) -> Program:
+    return lambda inputs: run(list(inputs.values()))
+
+
+def _plainly(script: Any) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        with torch.no_grad(), torch.jit.optimized_execution(False):  # sizes change at each call, which defeats that
+            return script(*arguments)
+
+    return call
+
+
+def load_script(data: bytes, device: torch.device) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # torch.jit is deprecated, yet nothing else runs without Python
+        return torch.jit.load(io.BytesIO(data), map_location=device if device.type == "cuda" else "cpu")
+
+
+def load_package(package: bytes, device: torch.device) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    with tempfile.NamedTemporaryFile(suffix=".pt2") as file:
+        file.write(package)
+        file.flush()
+        # torch._inductor.aoti_load_package wraps this loader, but imports the compiler and probes for g++.
+        index = device.index if device.type == "cuda" else -1
+        loader = torch._C._aoti.AOTIModelPackageLoader(file.name, "model", False, 1, index)
+
+    def run(values: Sequence[Tensor]) -> list[Tensor]:
+        with torch.cuda.device(index):  # its stream is that of the current device; -1 does nothing
+            return loader.run([value.contiguous() for value in values])  # AOTInductor ignores strides
+
+    return run
