@@ -9,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test-fast test test-full lint docs bench tools
+.PHONY: install demo test-fast test test-full test-torch lint docs bench gpu gpu-wheels tools
 
 install: $(VENV)/installed
 
@@ -24,6 +24,28 @@ test: install
 
 test-full: install $(DPGEN_VENV)/installed
 	DPGEN_VENV=$(abspath $(DPGEN_VENV)) $(PYTEST) $(ARGS)
+
+# `make test-torch TORCH=2.11.0`: the fast tests, and those of portability, on another torch (by default the newest).
+test-torch: | tools
+	$(PYTHON) -m venv --clear .venv-torch
+	.venv-torch/bin/pip install -q torch$(if $(TORCH),==$(TORCH)) ".[all]"
+	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full and not compiles and not slow"
+	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/test_portability.py
+
+# Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
+GPU_PYTHON := PATH=$(abspath build/gpu/bin):$$PATH PYTHONPATH=$(abspath build/gpu) $(PYTHON)
+gpu:
+	rm -rf build/gpu
+	$(PYTHON) -m pip install -q --no-index --no-deps --no-build-isolation --target build/gpu . $(wildcard wheels/*.whl)
+	@$(GPU_PYTHON) -c "import ase, pydantic, pytest_benchmark, triton, vesin, xdist" || \
+	    { echo "install it, or run 'make gpu-wheels' where there is a network and bring wheels/"; exit 1; }
+	$(GPU_PYTHON) -m pytest -q -rs -n auto --maxprocesses 8 -m gpu tests/test_kernels.py tests/test_devices.py
+	$(GPU_PYTHON) -m pytest -q -rs --benchmark-columns=min,median,rounds bench/test_gpu.py
+
+# What images for machine learning usually lack.
+gpu-wheels:
+	$(PYTHON) -m pip download -q --only-binary=:all: --python-version 3.12 -d wheels pydantic
+	$(PYTHON) -m pip download -q --only-binary=:all: --python-version 3.12 -d wheels --no-deps ase vesin
 
 # mypy and import-linter go by folder names, so they get the tree as it is installed.
 lint: install

@@ -1,20 +1,34 @@
 """Models that DeePMD-kit trains and converts. That takes long and involves no dpaot, so they are kept."""
 
+import json
 import shutil
 
-from harness import ROOT, deepmd, example_input
+from harness import ROOT, data, deepmd, example_input
 
 CACHE = ROOT / "build" / "bench"
 STEPS = 200
 
 
+def write_input(name, folder):
+    """DeePMD-kit needs over 10 s for a step of DPA-3 on water. So that run only gives weights to time, and
+    `dpa3_molecules` is the one whose learning is compared.
+    """
+    document = example_input(name.removesuffix("_molecules"), folder, numb_steps=3 if name == "dpa3" else STEPS)
+    if name == "dpa3_molecules":
+        document["model"]["type_map"] = ["C", "H", "O"]
+        for part in ("training_data", "validation_data"):
+            document["training"][part]["systems"] = str(data("molecules"))
+        (folder / "input.json").write_text(json.dumps(document))
+    return document
+
+
 def trained(name):
     """The folder of a short run of one of the example inputs, in float32."""
     folder = CACHE / name
-    if not any(folder.rglob(f"model.ckpt-{STEPS}.pt")):
+    if not (folder / "model.ckpt.pt").exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        example_input(name, folder, numb_steps=STEPS)
+        write_input(name, folder)
         deepmd().run("dp", "--pt", "train", "input.json", "--skip-neighbor-stat", folder=folder, timed=True)
     return folder
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from data_support import crystals_and_clusters, curve, reported_dpa4_input, with_changes
 from harness import OURS, WATER_MODEL, data, deepmd, example_input, training_rows, water_dynamics
-from peer import STEPS, trained
+from peer import STEPS, trained, write_input
 
 
 def test_step_of_se_e2_a(tmp_path, rounds, report):
@@ -93,14 +93,16 @@ def test_accuracy_and_energy_conservation(tmp_path, rounds, report):
     report("range of the total energy, meV/atom (target 0.1)", float(1e3 * np.ptp(run.thermo[:, 2]) / run.atoms))
 
 
-@pytest.mark.parametrize("name", ["dpa1", "dpa1_attention", "dpa2", "dpa3", "dpa4"])
+@pytest.mark.parametrize("name", ["dpa1", "dpa1_attention", "dpa2", "dpa3_molecules", "dpa4"])
 def test_loss_falls_as_in_deepmd(tmp_path, rounds, report, name):
     """This checks the initial weights, which reference outputs cannot."""
-    example_input(name, tmp_path, numb_steps=STEPS)
+    write_input(name, tmp_path)
+    frames = data("molecules" if "molecules" in name else "water/data_3")
     rounds(1, lambda: training_rows(OURS, tmp_path, timed=False)[0][STEPS])
     for side, folder in (("dpaot", tmp_path), ("DeePMD-kit", trained(name))):
-        output = OURS.run(
-            "dp", "test", "-m", folder / "model.ckpt.pt", "-s", data("water/data_3"), "-n", 10, folder=tmp_path
+        output = OURS.run("dp", "test", "-m", folder / "model.ckpt.pt", "-s", frames, "-n", 10, folder=tmp_path)
+        report(
+            f"force RMSE on 10 frames of each system, {side}", float(re.findall(r"Force  RMSE *: (\S+)", output)[-1])
         )
-        report(f"force RMSE in the rows of lcurve.out, {side}", np.loadtxt(folder / "lcurve.out")[:, 5].tolist())
-        report(f"force RMSE on 10 held-out frames, {side}", float(re.findall(r"Force  RMSE *: (\S+)", output)[-1]))
+        columns = curve(folder / "lcurve.out")
+        report(f"force error in lcurve.out, {side}", columns.get("rmse_f_val", columns.get("mae_f_val")).tolist())

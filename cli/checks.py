@@ -93,7 +93,9 @@ def gpus() -> Iterator[Finding]:
     yield Finding("ok", "driver", text)
     for index, capability in enumerate(gpu.capabilities()):
         cause, _, remedy = (gpu.why_torch_fails(index) or "").partition("; ")
-        yield Finding("FAIL" if cause else "ok", f"gpu {index}", f"sm_{capability}: {cause or 'torch suits it'}", remedy)
+        yield Finding(
+            "FAIL" if cause else "ok", f"gpu {index}", f"sm_{capability}: {cause or 'torch suits it'}", remedy
+        )
     from torch.utils.cpp_extension import CUDA_HOME
 
     if not find_spec("triton"):

@@ -1,7 +1,7 @@
 """`dp doctor`: what works on this machine, and the remedy for what does not."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from . import checks
@@ -9,8 +9,9 @@ from .checks import Finding
 
 
 def _findings(model: str | None) -> Iterator[Finding]:
-    every = [checks.versions, checks.compiler, checks.processor, checks.gpus, checks.devices, checks.collective]
-    for check in [*every, checks.lammps, *([partial(checks.programs, model)] if model else [])]:
+    every: list[Callable[[], Iterator[Finding]]] = [checks.versions, checks.compiler, checks.processor, checks.gpus]
+    every += [checks.devices, checks.collective, checks.lammps]
+    for check in [*every, partial(checks.programs, model)] if model else every:
         try:
             yield from check()
         except (ValueError, RuntimeError, OSError, ImportError) as error:  # their messages carry the remedy

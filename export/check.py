@@ -61,6 +61,7 @@ class Reference:
         own = batch.center < n_centers
         edges = batch.types, batch.center[own], batch.neighbor[own], batch.vec[own], batch.parameters[:n_centers]
         found, expected = (
-            each.program(each.prepare(*(array.to(each.device) for array in edges))[0]) for each in (backend, self._exact)
+            each.program(each.prepare(*(array.to(each.device) for array in edges))[0])
+            for each in (backend, self._exact)
         )
         return max(float((a.cpu() - b).abs().max()) for a, b in zip(found, expected, strict=False) if b.numel())

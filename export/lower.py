@@ -3,6 +3,7 @@
 import copy
 import io
 import warnings
+import zipfile
 from collections.abc import Callable, Sequence
 
 import torch
@@ -53,4 +54,9 @@ def scripted(module: nn.Module) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # torch.jit is deprecated, yet nothing else runs without Python
         torch.jit.save(torch.jit.script(module), buffer)
-    return buffer.getvalue()
+    stripped = io.BytesIO()
+    with zipfile.ZipFile(buffer) as whole, zipfile.ZipFile(stripped, "w") as archive:
+        for name in whole.namelist():
+            if not name.endswith(".debug_pkl"):  # the sources, with the paths of this machine
+                archive.writestr(zipfile.ZipInfo(name), whole.read(name))
+    return stripped.getvalue()

@@ -76,7 +76,7 @@ def in_one_domain(graph: fx.GraphModule) -> None:
             with graph.graph.inserting_before(node):
                 have, wanted = (add(aten.sym_size.int, (each, 0)) for each in (rows, like))
                 if outwards:
-                    shape = [add(operator.sub, (wanted, have)), int(node.meta["val"].shape[1])]
+                    shape: Any = [add(operator.sub, (wanted, have)), int(node.meta["val"].shape[1])]
                     node.target, node.args = aten.cat.default, ([rows, add(aten.new_zeros.default, (rows, shape))],)
                 else:
                     node.target, node.args = aten.slice.Tensor, (rows, 0, 0, wanted)

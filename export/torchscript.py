@@ -2,6 +2,8 @@
 
 import operator
 import warnings
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -45,7 +47,7 @@ def _scriptable(module: fx.GraphModule) -> fx.GraphModule:
     for node in graph.nodes:
         if isinstance(node.target, torch._ops.OpOverload):
             node.target = node.target.overloadpacket
-    graph.output_node().args = (list(graph.output_node().args[0]),)
+    graph.output_node().update_arg(0, list(cast(Sequence[fx.Node], graph.output_node().args[0])))
     graph.set_codegen(fx.graph.CodeGen())
     place_on(module, device)
     return module

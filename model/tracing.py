@@ -49,7 +49,7 @@ def trace(function: Callable[..., Sequence[Tensor]], example: Sequence[Tensor], 
     below 2 in the example and the tensors that the function closes over.
     """
     import torch.fx.experimental._config as shape_config
-    from torch._decomp import core_aten_decompositions
+    from torch._decomp import core_aten_decompositions, get_decompositions
     from torch.fx.experimental.proxy_tensor import make_fx
 
     def pinned(*values: Tensor) -> Sequence[Tensor]:
@@ -58,14 +58,12 @@ def trace(function: Callable[..., Sequence[Tensor]], example: Sequence[Tensor], 
                 torch._check(size == known)
         return function(*values)
 
+    # ONNX Runtime's gelu has float32 constants.
+    decompositions = {**core_aten_decompositions(), **get_decompositions([torch.ops.aten.gelu])}
+    decompositions[torch.ops.aten.index_add.default] = _index_add
     # With duck shapes, sizes that happen to be equal would share one symbol.
     with shape_config.patch(use_duck_shape=False), undisturbed():  # type: ignore[attr-defined]
-        graph = make_fx(
-            pinned,
-            {**core_aten_decompositions(), torch.ops.aten.index_add.default: _index_add},
-            "symbolic",
-            _allow_non_fake_inputs=True,
-        )(*example)
+        graph = make_fx(pinned, decompositions, "symbolic", _allow_non_fake_inputs=True)(*example)
     simplify(graph)
     return graph
 

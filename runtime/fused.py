@@ -104,6 +104,8 @@ def _compute(handles: Any, frame: Frame, atomic: bool, where: str) -> list[Resul
     arrays = [[np.empty(shape) for shape in shapes] for _ in handles]
     results = (_Results * len(handles))(*(_Results(0.0, *map(_address, own)) for own in arrays))
     _check(_engine().dpaot_compute_committee(handles, len(handles), byref(atoms), results), where)
+    names = "forces", "virial", "atom_energy", "atom_virial"
     return [
-        Result(np.float64(found.energy), *own[:2], None, *own[2:]) for found, own in zip(results, arrays, strict=True)
+        Result(np.float64(found.energy), **dict(zip(names, own, strict=False)))
+        for found, own in zip(results, arrays, strict=True)
     ]

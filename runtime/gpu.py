@@ -45,7 +45,9 @@ def has_code_for(capability: int, architectures: list[str]) -> bool:
     for kind, _, name in (architecture.partition("_") for architecture in architectures):
         built = int(name.rstrip("af"))
         portable = kind == "compute" and name.isdecimal()
-        if built == capability or (built < capability and name[-1] != "a" and (portable or built // 10 == capability // 10)):
+        if built == capability or (
+            built < capability and name[-1] != "a" and (portable or built // 10 == capability // 10)
+        ):
             return True
     return False
 
@@ -66,7 +68,7 @@ def why_torch_fails(index: int) -> str | None:
         return f"torch {torch.__version__} was built without CUDA; install a CUDA build of it"
     with warnings.catch_warnings(action="ignore"):
         if not torch.cuda.is_available():
-            return f"the driver is too old for the CUDA {torch.version.cuda} of this torch; update it, or use an older build"
+            return f"the driver is too old for CUDA {torch.version.cuda}; update it, or use an older build of torch"
         capability, architectures = capabilities()[index], torch.cuda.get_arch_list()
         if not has_code_for(capability, architectures):
             return (
@@ -78,5 +80,7 @@ def why_torch_fails(index: int) -> str | None:
             float((ones @ ones).sum())
         except RuntimeError as error:
             cause = str(error).strip().partition("\n")[0]
-            return f"a small product failed on GPU {index} ({cause}); see that it is free, and that torch suits the card"
+            return (
+                f"a small product failed on GPU {index} ({cause}); see that it is free, and that torch suits the card"
+            )
     return None

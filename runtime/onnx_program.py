@@ -34,7 +34,9 @@ def load_onnx(graph: bytes, device: torch.device, threads: int) -> Program:
             ) from None
         raise Unloadable(f"ONNX Runtime could not load it: {str(error)[:300]}") from None
     if on_gpu and CUDA not in session.get_providers():
-        raise Unloadable("ONNX Runtime's CUDA provider did not start; it needs the CUDA and cuDNN that it was built for")
+        raise Unloadable(
+            "ONNX Runtime's CUDA provider did not start; it needs the CUDA and cuDNN that it was built for"
+        )
     names = [argument.name for argument in session.get_inputs()]
 
     def run(inputs: Inputs) -> Sequence[Tensor]:

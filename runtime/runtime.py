@@ -179,7 +179,8 @@ def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads
 
 
 def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) -> tuple[Candidate, Backend]:
-    path, passed = artefact.path, []
+    path = artefact.path
+    passed: list[Candidate] = []
     if backend == "eager":
         raise ValueError(f"to run {path} eagerly, use Runtime(dpaot.model.load({str(path)!r}))")
     for each in candidates(artefact, device, backend):

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import pytest
 
+TORCH = ("eager", "aoti", "torchscript", "onnx")
+
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    backends: tuple[str, ...] = ("eager", "fused", "aoti")
+    backends: tuple[str, ...] = ("fused", *TORCH)
     compiled_in_ci: bool = False  # one case for each descriptor; `make test-full` compiles them all
     smooth: bool = True  # False where the cap binds
     jumps_at_cutoff: bool = False
@@ -24,7 +26,6 @@ class Case:
         return TOLERANCE[backend]
 
 
-TORCH = ("eager", "aoti")
 CASES = (
     Case("se_e2_a", compiled_in_ci=True),
     Case("se_e2_a.pth"),
@@ -48,16 +49,17 @@ CASES = (
     Case("polar", TORCH, tensor=True),
 )
 
-TOLERANCE = {"eager": 1e-10, "aoti": 1e-10, "fused": 1e-6}
+TOLERANCE = {**dict.fromkeys(TORCH, 1e-10), "fused": 1e-6}
 
 
-def rows(keep=lambda case: True, eager=True):
+def rows(keep=lambda case: True, backends=TOLERANCE):
     """(case, backend) for pytest.mark.parametrize."""
     found = []
     for case in filter(keep, CASES):
         for backend in case.backends:
-            marks = [pytest.mark.compiles] if backend == "aoti" else []
-            marks += [pytest.mark.full] if backend == "aoti" and not case.compiled_in_ci else []
-            if eager or backend != "eager":
+            traced = backend not in ("eager", "fused")
+            in_ci = case.compiled_in_ci and (backend != "onnx" or not case.message_passing)
+            marks = [pytest.mark.compiles] * traced + [pytest.mark.full] * (traced and not in_ci)
+            if backend in backends:
                 found.append(pytest.param(case, backend, marks=marks, id=f"{case.name}-{backend}"))
     return found

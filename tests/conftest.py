@@ -11,6 +11,9 @@ from dpaot.export import export
 from dpaot.model import load, tracing
 from dpaot.runtime import Runtime
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 @pytest.fixture(scope="session")
 def common(tmp_path_factory):
@@ -38,7 +41,7 @@ def artefact(common):
         path = common / f"{case}-{kind}-{precision}.dpaot"
         with FileLock(f"{path}.lock"):
             if not path.exists():
-                export(model_file(case), path, programs=[kind], precision=precision)
+                export(model_file(case), path, programs=[kind], precision=precision, device="cpu")
         return path
 
     return exported
@@ -49,7 +52,7 @@ def runtime(artefact):
     @functools.cache
     def opened(case, backend, precision=None):
         source = load(model_file(case)) if backend == "eager" else artefact(case, backend, precision)
-        result = quietly(Runtime, source, threads=1)
+        result = quietly(Runtime, source, "cpu", threads=1)
         assert result.backend == backend
         return result
 

@@ -1,5 +1,7 @@
 """Runs real LAMMPS on frames, and reads back what it computed."""
 
+import re
+
 import numpy as np
 from ase.cell import Cell
 from support import spawn
@@ -56,7 +58,9 @@ def read_results(folder, name, rotation, units="metal"):
 def lammps(folder, lines, ranks=1, program=("dp", "lmp"), **variables):
     (folder / "in.lmp").write_text("\n".join(lines) + "\n")
     launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
-    return spawn(*launcher, *program, "-in", "in.lmp", "-log", "none", cwd=folder, timeout=300, **variables)
+    done = spawn(*launcher, *program, "-in", "in.lmp", "-log", "none", cwd=folder, timeout=300, **variables)
+    done.stdout = re.sub(r"Created 1 atoms\n.*\n.*\n", "", done.stdout)  # it would bury a fault
+    return done
 
 
 def single_point(folder, frame, pair_lines, n_types=2, ranks=1, units="metal", **keywords):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import command, model_file, new_model, random_frame, spawn
 
-from dpaot.export import export, pipeline
+from dpaot.export import aoti, export
 from dpaot.model import load
 from dpaot.runtime import Runtime
 from dpaot.runtime.artefact import Artefact
@@ -49,7 +49,7 @@ def compiled(artefact, monkeypatch):
     source = Artefact(artefact("se_e2_a", "aoti"))
     (entry,) = source.programs
     members = {name: source.read(name) for name in entry.members.values()}
-    monkeypatch.setattr(pipeline.aoti, "build_aoti", lambda model, frames: (entry, members))
+    monkeypatch.setattr(aoti, "build_package", lambda *arguments: (entry, members))
 
 
 @pytest.mark.compiles
@@ -66,7 +66,7 @@ def test_self_check_catches_a_wrong_program(here):
 @pytest.mark.compiles
 @pytest.mark.usefixtures("compiled")
 def test_fused_is_left_out_if_it_misses_the_tolerance(here):
-    with pytest.warns(RuntimeWarning, match="cannot meet the tolerance.*left out"):
+    with pytest.warns(RuntimeWarning, match="left out.*cannot meet the tolerance"):
         path = export(model_file("se_e2_a"), "model.dpaot", tolerance=1e-18)
     assert Runtime(path).backend == "aoti"
 
@@ -115,9 +115,19 @@ def test_bad_arguments_leave_nothing(here, capsys, words, message):
     assert (here / "model.pt").read_bytes() == model_file("se_e2_a").read_bytes()
 
 
-def test_missing_compiler(tmp_path):
-    done = spawn("dp-export", model_file("se_e2_a"), "-o", "model.dpaot", cwd=tmp_path, CXX="no-such-compiler")
+@pytest.mark.compiles
+def test_without_a_compiler_torchscript_serves(tmp_path):
+    words = "dp-export", model_file("dipole"), "-o", "model.dpaot"
+    done = spawn(*words, "--programs", "aoti", cwd=tmp_path, CXX="no-such-compiler")
     assert done.returncode == 1
     assert "needs a C++ compiler, and 'no-such-compiler' was not found" in done.stdout
-    assert len(done.stdout.splitlines()) == 1
+    assert "Traceback" not in done.stdout
     assert not list(tmp_path.iterdir())
+    done = spawn(*words, cwd=tmp_path, CXX="no-such-compiler")
+    assert "warning: the aoti program is left out" in done.stdout
+    assert Runtime(tmp_path / "model.dpaot", "cpu").backend == "torchscript"
+
+
+def test_export_for_a_gpu_that_is_absent(here, capsys):
+    assert command("dp-export", model_file("se_e2_a"), "-o", "model", "--device", "cuda:99") == 1
+    assert "are compiled on that GPU, but" in capsys.readouterr().err

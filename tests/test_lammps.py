@@ -22,7 +22,9 @@ def expected(runtime):
 
 
 @pytest.mark.parametrize("ranks", [1, 2, pytest.param(4, marks=pytest.mark.full)])
-@pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.parameters and not case.tensor, eager=False))
+@pytest.mark.parametrize(
+    ("case", "backend"), rows(lambda case: not case.parameters and not case.tensor, ("fused", "aoti", "torchscript"))
+)
 def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
     elements = runtime(case.name, backend).type_map
     script, rotations = [], {}

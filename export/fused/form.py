@@ -88,6 +88,7 @@ class Form:
     def __init__(self, model: Model, silenced: Tensor) -> None:
         head = model.head
         assert isinstance(head, EnergyHead)
+        self._net = cast(MLP, head.net)
         self.model, self._head, self.n_types = model, head, len(model.type_map)
         self.width, self.n_axes = model.descriptor.n_axes, cast(EmbeddingConfig, model.config.descriptor).axis_neuron
         self.scale = 1 / sum(model.descriptor.cap)
@@ -102,7 +103,7 @@ class Form:
         if not head.config.n_inputs:  # the output for a zero descriptor is then a constant
             vacuum = pad(head.case_embedding, (model.descriptor.n_features, 0)).expand(self.n_types, 1, -1)
             nets = torch.arange(self.n_types) % head.net.n_nets
-            self.offset = self.offset - head.subtracts_vacuum * head.net.through(vacuum, nets).flatten()
+            self.offset = self.offset - head.subtracts_vacuum * self._net.through(vacuum, nets).flatten()
 
     def rows(self, t: int, r: Tensor) -> Tensor:
         """[n, 2]: X[0] and |X[1:]| for a centre of type t."""
@@ -115,7 +116,7 @@ class Form:
     def fitting(self, t: int, features: Tensor) -> list[Dense]:
         """The net of type t for inputs [z, parameters], where A^T A is z @ features."""
         head = self._head
-        first, *rest = layers_of(head.net, t % head.net.n_nets)
+        first, *rest = layers_of(self._net, t % head.net.n_nets)
         n_products, n_used = features.shape[1], head.config.n_inputs
         matrix = features.new_zeros(len(features) + len(self.parameter_shift), len(first.matrix))
         matrix[: len(features), :n_products] = features

@@ -157,7 +157,7 @@ const char* set_list(void* handle, const ListArrays* list) {
         model.sizes = *list;
         model.types = sent(model, list->types, {list->n_atoms});
         model.atom = sent(model, list->atom, {list->n_positions});
-        model.center = at::repeat_interleave(sent(model, list->counts, {list->n_centers}).to(at::kLong), list->n_entries);
+        model.center = at::repeat_interleave(sent(model, list->counts, {list->n_centers}).to(at::kLong));
         model.from = sent(model, list->position, {list->n_centers}).index_select(0, model.center);
         model.to = sent(model, list->entries, {list->n_entries});
     });

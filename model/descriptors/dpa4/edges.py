@@ -92,5 +92,6 @@ class EdgeFeatures(nn.Module):
         for layer in layers:
             hidden = layer(hidden)
         D = self.wigner(edge_frames((vec * squared.rsqrt()).T.contiguous()))
-        W_last = last.get_parameter("matrix").unflatten(1, (-1, config.channels))
+        assert isinstance(last, Linear)
+        W_last = last.matrix.unflatten(1, (-1, config.channels))
         return Edges(graph, vec, r, f, rbf, D, f * hidden, W_last, self.embedding)
