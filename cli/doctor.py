@@ -11,7 +11,9 @@ from .checks import Finding
 def _findings(model: str | None) -> Iterator[Finding]:
     every: list[Callable[[], Iterator[Finding]]] = [checks.versions, checks.compiler, checks.processor, checks.gpus]
     every += [checks.devices, checks.collective, checks.lammps]
-    for check in [*every, partial(checks.programs, model)] if model else every:
+    if model:
+        every.append(partial(checks.programs, model))
+    for check in every:
         try:
             yield from check()
         except (ValueError, RuntimeError, OSError, ImportError) as error:  # their messages carry the remedy
