@@ -51,7 +51,10 @@ def _table(path: str, title: str, section: type[Section]) -> list[str]:
             notes.append("See below")
         default = "required" if field.default is PydanticUndefined else f"`{json.dumps(field.default)}`"
         lines.append(f"| `{key}` | {default} | {'. '.join(notes)} |")
-    for label, keys in (("Accepted, with no effect", section.IGNORED), ("Refused unless at their default", section.UNSUPPORTED)):
+    for label, keys in (
+        ("Accepted, with no effect", section.IGNORED),
+        ("Refused unless at their default", section.UNSUPPORTED),
+    ):
         lines += ["", f"{label}: {_quoted(keys)}."] * bool(keys)
     return [*lines, "", *nested]
 

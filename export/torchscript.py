@@ -24,7 +24,8 @@ class Standalone(nn.Module):
     def forward(
         self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, parameters: Tensor
     ) -> dict[str, Tensor]:
-        inputs, warning = self.prepare(types, center, neighbor, vec, parameters)
+        order = torch.argsort(center, stable=True)
+        inputs, warning = self.prepare(types, center[order], neighbor[order], vec[order], parameters)
         if warning != "":
             warnings.warn(warning, stacklevel=1)
         found = {"center": inputs["center"], "neighbor": inputs["neighbor"], "vec": inputs["vec"]}

@@ -8,6 +8,7 @@
 #include "comm.h"
 #include "error.h"
 #include "force.h"
+#include "group.h"
 #include "neigh_list.h"
 #include "neighbor.h"
 #include "universe.h"
@@ -164,7 +165,10 @@ bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {
 void Models::check_list(const std::vector<int32_t>& types, const NeighList& list) {
     if (drops_bonded_pairs(types))
         warn("bonded pairs are missing from the neighbour list, so the results are wrong; set special_bonds lj/coul 1 1 1");
-    if (neighbor->exclude || neighbor->includegroup)
+    // Monte Carlo fixes try a deletion by excluding a group of their own, which is otherwise empty.
+    const auto of_script = [&](int index) { return !std::strstr(group->names[index], "_exclusion_group:"); };
+    const bool groups = std::any_of(neighbor->ex1_group, neighbor->ex1_group + neighbor->nex_group, of_script);
+    if (groups || neighbor->nex_type || neighbor->nex_mol || neighbor->includegroup)
         warn("neigh_modify exclude or include hides pairs of atoms from the model, which was not trained for that");
     for (int i = 1; list.ijskip && i <= atom->ntypes; ++i)
         for (int j = 1; j <= atom->ntypes; ++j)

@@ -159,6 +159,10 @@ void PairDeepmd::compute(int eflag, int vflag) {
 
 void PairDeepmd::tally(const dpaot_results& results) {
     const double energy = scale_[1][1] * models_->electronvolt(), per_length = energy / models_->angstrom();
+    for (int i = 1; i <= atom->ntypes; ++i)
+        for (int j = i; j <= atom->ntypes; ++j)
+            if (scale_[i][j] != 1 && scale_[i][j] != scale_[1][1])
+                models_->warn("only the scale of types 1 1 is used, and for all atoms; set it with `scale * *`");
     if (eflag_global) eng_vdwl += energy * results.energy;
     for (int k = 0; vflag_global && k < 6; ++k) virial[k] += energy * symmetric(results.virial, k);
     for (size_t i = 0; i < size_t(atom->nlocal + atom->nghost); ++i) {

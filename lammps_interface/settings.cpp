@@ -30,6 +30,9 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
     };
 
     files.assign(arg, next_keyword(arg));
+    for (size_t k = 1; k < files.size(); ++k)
+        if (files[k].find_first_of("./") == std::string::npos && !platform::file_is_readable(files[k]))
+            fail("'" + files[k] + "' is neither a model file nor a keyword");
     if (files.empty()) lmp->error->all(FLERR, "pair_style deepmd needs a model file: pair_style deepmd model.dpaot");
     for (char **word = next_keyword(arg), **end; word != arg + narg; word = end) {
         const std::string keyword = *word++;

@@ -121,6 +121,6 @@ def cap_warning(key: str, limits: Tensor, needed: Tensor) -> str:
     have = ", ".join([str(int(value)) for value in limits])
     need = ", ".join([str(int(value)) for value in needed])
     return (
-        f"some atoms have more neighbours than {key} [{have}] holds; keeping them all needs {key} [{need}]. "
-        "The farthest are dropped, as in DeePMD-kit, so the energy is not smooth"
+        f"some atoms have more neighbours than {key} [{have}] holds; keeping them all needs {key} [{need}] "
+        "or more. The farthest are dropped, as in DeePMD-kit, so the energy is not smooth"
     )

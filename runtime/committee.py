@@ -62,7 +62,7 @@ class Committee:
     ) -> Result:
         """The first model's results, as from `Runtime.evaluate`, with their `deviation`.
 
-        relative, relative_v: divide each deviation of a force, or of the virial, by the size of the mean plus this.
+        relative, relative_v: divide each deviation by this plus the norm of the mean force, or of the mean virial.
         """
         frames, has_axis = to_frames(self._runtimes[0]._info, coords, types, box, pbc, fparam, aparam)
         if not frames:
@@ -97,17 +97,19 @@ def _deviation(
 ) -> Deviation:
     """Measured from the labels where there are any, and else from the mean."""
 
-    def spread(values: Floats, origin: Floats | None, floor: float | None) -> Floats:
-        """[models, items, d] -> [items]"""
+    def spread(values: Floats, origin: Floats | None, floor: float | None, axis: int | None = None) -> Floats:
+        """[models, items, d] -> [items]. A relative one goes by the norm of the mean along `axis`, or over all."""
         mean = values.mean(0)
+        if labels and origin is None:  # an absent label gives no error to report
+            return np.full(len(mean), np.nan)
         sizes = np.sqrt(np.square(values - (mean if origin is None else origin.reshape(mean.shape))).sum(2).mean(0))
         if floor is None:
             return sizes
-        return np.divide(sizes, np.linalg.norm(mean, axis=1) + floor, out=np.zeros_like(sizes), where=sizes > 0)
+        return np.divide(sizes, np.linalg.norm(mean, axis=axis) + floor, out=np.zeros_like(sizes), where=sizes > 0)
 
     real = frame.types >= 0
     n = max(int(real.sum()), 1)
-    f = spread(np.array([each.forces for each in results]), labels.get("force"), relative)
+    f = spread(np.array([each.forces for each in results]), labels.get("force"), relative, axis=1)
     v, e = (
         spread(
             np.array([np.reshape(getattr(each, name), (-1, 1)) for each in results]) / n,
@@ -132,6 +134,6 @@ def deviation_table(deviations: Sequence[Deviation], frequency: int, atomic: boo
 def deviation_text(table: Floats, title: str, atomic: bool) -> str:
     """As DeePMD-kit's `dp model-devi` lays it out, which DP-GEN reads."""
     names = [field.name for field in fields(Deviation)][:-1] + ["atm_devi_f(N)"] * atomic
-    lines = [f"# {title}", f"# {'step':>10}" + "".join(f"{name:>19}" for name in names)]
+    lines = [f"# {title}", f"# {'step':<10}" + "".join(f"{name:<19}" for name in names)]
     lines += [f"{int(step):12d}" + "".join(f"{value:19.6e}" for value in values) for step, *values in table.tolist()]
     return "\n".join(lines) + "\n"

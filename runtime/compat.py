@@ -89,6 +89,10 @@ class DeepPot:
     def get_ntypes(self) -> int:
         return len(self._runtime.type_map)
 
+    def get_sel_type(self) -> list[int]:
+        """Empty, which means all types."""
+        return []
+
     def get_rcut(self) -> float:
         return self._runtime.cutoff
 
@@ -106,7 +110,7 @@ def calc_model_devi(
     coord: Any,
     box: Any,
     atype: Any,
-    models: Sequence[DeepPot],
+    models: Sequence[DeepPot | PathLike],
     fname: PathLike | None = None,
     frequency: int = 1,
     mixed_type: bool = False,
@@ -118,8 +122,9 @@ def calc_model_devi(
     relative_v: float | None = None,
 ) -> Floats:
     """[F, 8], or [F, 8 + N] with `atomic`: the rows of `dp model-devi`, which are also appended to `fname`."""
-    committee = Committee([model._runtime for model in models])
-    frames = _frames(models[0]._runtime._info, coord, box, atype, mixed_type, fparam, aparam)
+    runtimes = [(model if isinstance(model, DeepPot) else DeepPot(model))._runtime for model in models]
+    committee = Committee(runtimes)
+    frames = _frames(runtimes[0]._info, coord, box, atype, mixed_type, fparam, aparam)
     known = {name: np.reshape(value, (len(frames), -1)) for name, value in (real_data or {}).items() if name in _LABELS}
     labels = [{name: value[k] for name, value in known.items()} for k in range(len(frames))]
     results = committee._compute(frames, False, relative, relative_v, labels)

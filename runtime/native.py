@@ -6,6 +6,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,7 +29,13 @@ def find_compiler(purpose: str) -> list[str]:
 
 
 def build_library(
-    purpose: str, name: str, sources: Sequence[Path], headers: Sequence[Path], flags: Sequence[str], version: str
+    purpose: str,
+    name: str,
+    sources: Sequence[Path],
+    headers: Sequence[Path],
+    flags: Sequence[str],
+    version: str,
+    notice: str = "",
 ) -> Path:
     """A shared library alone in its folder, keyed by all that went into it. Many processes may ask at once."""
     key = hashlib.sha256(os.fsencode("\0".join([version, platform.machine(), *flags])))
@@ -42,6 +49,8 @@ def build_library(
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_name("lock")):
             if not library.exists():
+                if notice:
+                    print(notice, file=sys.stderr)
                 with atomic_path(library) as scratch:
                     command = [*compiler, "-shared", "-fPIC", *map(str, sources), *flags, "-o", str(scratch)]
                     _run(purpose, command, library.with_name("build.log"))

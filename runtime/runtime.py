@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
+from . import gpu
 from .artefact import KINDS, Artefact, ProgramEntry
 from .files import PathLike
 from .frames import Frame, is_tensor, to_frames
@@ -49,6 +50,8 @@ class Runtime:
             raise ValueError(f"threads must be an integer from 1 to 4096, or None, not {threads!r}")
         device, threads = str(device), int(threads or default_threads())
         check_device(device)
+        if device.startswith("cuda") and (reason := gpu.why_absent(index := gpu.index_of(device))):
+            raise ValueError(f"the device cuda:{index} cannot be used: {reason}; use the device cpu, or see dp doctor")
         self._lock = threading.Lock()
         self._backend: Backend
         if isinstance(model, str | os.PathLike):

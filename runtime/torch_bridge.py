@@ -25,7 +25,8 @@ def build_bridge() -> Path:
         *(f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"),
     ]
     sources, headers = [SOURCES / "torch_bridge.cpp"], [SOURCES / "torch_bridge.h"]
-    return build_library("the bridge to libtorch", "libdpaot_torch.so", sources, headers, flags, torch_version())
+    purpose, notice = "the bridge to libtorch", "dpaot: compiling the bridge to libtorch, once; it takes up to a minute"
+    return build_library(purpose, "libdpaot_torch.so", sources, headers, flags, torch_version(), notice)
 
 
 if __name__ == "__main__":

@@ -94,12 +94,12 @@ def random_frame(seed, n=20, n_types=2, side=6.5, closest=0.9):
     return fractions @ box, random.permutation(np.arange(n) % n_types), box
 
 
-def deviations_of(results, relative=None, relative_v=None):
-    """The six columns of a deviation file, and those of the atoms."""
+def deviations_of(results, relative=None, relative_v=None, size=np.abs):
+    """The six columns of a deviation file, and those of the atoms. `size` is what `relative_v` goes by."""
     forces = np.array([result.forces for result in results])
     virials = np.array([result.virial.ravel() for result in results]) / forces.shape[1]
     f = np.linalg.norm(forces.std(0), axis=1) / (np.linalg.norm(forces.mean(0), axis=1) + relative if relative else 1)
-    v = virials.std(0) / (np.abs(virials.mean(0)) + relative_v if relative_v else 1)
+    v = virials.std(0) / (size(virials.mean(0)) + relative_v if relative_v else 1)
     return np.array([v.max(), v.min(), np.linalg.norm(v) / 3, f.max(), f.min(), f.mean(), *f])
 
 

@@ -26,7 +26,7 @@ def test_deviation(committee, kinds, floors):
     for name in ("energy", "forces", "stress", "atom_virial"):
         np.testing.assert_allclose(getattr(found, name), getattr(each[0], name), atol=1e-13)
     figures = [*(getattr(found.deviation, name) for name in COLUMNS), *found.deviation.atm_devi_f]
-    np.testing.assert_allclose(figures, deviations_of(each, **floors), rtol=1e-9)
+    np.testing.assert_allclose(figures, deviations_of(each, **floors, size=np.linalg.norm), rtol=1e-9)
     assert found.deviation.devi_e == pytest.approx(np.std([result.energy for result in each]) / 20)
 
 
@@ -97,7 +97,7 @@ def test_model_devi_command_and_function(committee, here):
     assert names.split() == ["#", "step", *COLUMNS, "devi_e", "atm_devi_f(N)"]
     arrays = [np.array([frame[name] for frame in frames]) for name in ("coord", "box")]
     table = calc_model_devi(
-        *arrays, frames[0]["types"], [DeepPot(path) for path in committee], frequency=10, atomic=True
+        *arrays, frames[0]["types"], [DeepPot(committee[0]), *committee[1:]], frequency=10, atomic=True
     )
     np.testing.assert_allclose(np.loadtxt("details"), table, rtol=1e-6)
     each = [Runtime(path).evaluate(frames[2]["coord"], frames[2]["types"], frames[2]["box"]) for path in committee]
@@ -108,6 +108,10 @@ def test_model_devi_command_and_function(committee, here):
         assert command("dp", "model-devi", "-m", *committee, "-s", "data.hdf5", "--real_error") == 0
     errors = np.sqrt(np.square([result.forces - frames[2]["force"] for result in each]).sum(2).mean(0))
     assert np.loadtxt("model_devi.out")[[2, 5], 4] == pytest.approx(errors.max(), rel=1e-6)
+
+    write_tree("bare", {name: value for name, value in tree_of(frames).items() if "virial" not in name})
+    assert command("dp", "model-devi", "-m", *committee, "-s", "bare", "--real_error", "-o", "errors") == 0
+    assert np.isnan(np.loadtxt("errors")[2]).tolist() == [False, *[True] * 3, *[False] * 4]
 
 
 def test_freeze_and_compress(here, capsys):

@@ -102,7 +102,7 @@ def water_program(tmp_path_factory):
     [("se_e2_a", "fused", 2), pytest.param("dpa4_mini", "aoti", 1, marks=pytest.mark.compiles)],
 )
 def test_c_program(water_program, artefact, runtime, case, backend, n_rows):
-    found = np.loadtxt(succeeds(water_program, artefact(case, backend)).splitlines(), ndmin=2)
+    found = np.loadtxt(succeeds(water_program, artefact(case, backend)).splitlines(), comments="dpaot:", ndmin=2)
     expected = runtime(case, backend).evaluate(*MOLECULE)
     np.testing.assert_allclose(found, [[expected.energy, *expected.forces.ravel()]] * n_rows, atol=1e-11)
 

@@ -274,10 +274,15 @@ def test_kspace(fused, pair, run):
     ("lines", "warning"),
     [
         (["{style}", "pair_coeff * *", "neigh_modify exclude type 1 2"], "neigh_modify exclude"),
+        (["{style}", "pair_coeff * *", "neigh_modify exclude group all all"], "neigh_modify exclude"),
+        (
+            ["{style}", "pair_coeff * *", "variable s equal 2", "fix a all adapt 1 pair deepmd scale 2 2 v_s"],
+            "only the",
+        ),
         (["pair_style hybrid {deepmd} zero 3", "pair_coeff * * deepmd", "pair_coeff 1 2 zero"], "types 1 and 2"),
     ],
 )
-def test_pairs_that_are_hidden_from_the_model(fused, run, lines, warning):
+def test_settings_that_mislead_give_one_warning(fused, run, lines, warning):
     words = {"deepmd": f"deepmd {fused}", "style": f"pair_style deepmd {fused}"}
     assert run(*SETUP, *(line.format(**words) for line in lines), "run 1", "run 1").count(warning) == 1
 
@@ -287,6 +292,7 @@ def test_pairs_that_are_hidden_from_the_model(fused, run, lines, warning):
     "lines",
     [
         ["minimize 0 1e-9 10 50"],
+        ["fix g all gcmc 1 10 0 2 1 300 -2.5 0.1 overlap_cutoff 1.2", "run 3", "unfix g"],
         [*MOVING, "fix 1 all npt temp 300 300 0.02 aniso 0 0 0.05", "run 40", "unfix 1"],
         [
             "fix d all deposit 5 1 2 1 region box near 1.2",
@@ -296,10 +302,10 @@ def test_pairs_that_are_hidden_from_the_model(fused, run, lines, warning):
             "unfix e",
         ],
     ],
-    ids=["minimize", "npt", "atoms come and go"],
+    ids=["minimize", "gcmc", "npt", "atoms come and go"],
 )
 def test_runs_that_change_the_system(fused, pair, run, here, lines):
-    run(*SETUP, *pair, *lines, *measure_lines("end"), *SNAPSHOT)
+    assert "hides pairs" not in run(*SETUP, *pair, *lines, *measure_lines("end"), *SNAPSHOT)
     expected = quietly(Runtime(fused).evaluate, *snapshot()[0], atomic=True)
     assert abs(expected.energy - Runtime(fused).evaluate(*FRAME).energy) > 1e-4
     assert_matches(results(here), expected)
@@ -361,6 +367,7 @@ def test_tensors(artefact, run, error_of, case):
     [
         ("{a} {b} out_freq -1", "must not be negative"),
         ("{a} {b} atomic {c}", "is no keyword; model files come first"),
+        ("{a} outfreq 10", "'outfreq' is neither a model file nor a keyword"),
         ("{a} {b} out_file", "out_file needs a value"),
         ("{a} {b} out_file absent/devi", "cannot write absent/devi"),
         ("{a} {b} out_file /dev/full", "No space left"),

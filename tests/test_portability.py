@@ -100,6 +100,14 @@ def test_a_program_for_elsewhere_beside_its_like_is_no_loss(both, here):
     assert "WARNING: pair_style" not in single_point(here, FRAME, PAIR)["output"]
 
 
+def test_a_gpu_that_is_absent_is_named(both, here):
+    message = "the device cuda:0 cannot be used: no GPU is visible; use the device cpu"
+    with pytest.raises(ValueError, match=message):
+        Runtime(both, "cuda")
+    with pytest.raises(AssertionError, match=message):
+        single_point(here, FRAME, [f"pair_style deepmd {both} device cuda", PAIR[1]])
+
+
 def test_another_card(both, runtime, here, driver):
     expected = runtime("se_e2_a", "eager").evaluate(*FRAME)
     for_elsewhere(both, "cuda", keep=True, capability=90)
@@ -176,11 +184,12 @@ STOCK = {
     "torchscript": """
 import torch
 found = torch.jit.load("module.pt")(**{name: torch.from_numpy(value) for name, value in edges.items()})
-outputs = found["atom_energy"], found["gradient"]
+outputs = [found[name] for name in ("atom_energy", "gradient", "center", "neighbor")]
 """,
     "onnx": """
 import onnxruntime
 outputs = onnxruntime.InferenceSession("model.onnx").run(["atom_energy", "gradient"], edges)
+outputs += edges["center"], edges["neighbor"]
 """,
 }
 
@@ -193,14 +202,16 @@ def test_unzipped_member_runs_without_dpaot(here, kind):
         Path(Path(name).name).write_bytes(archive.read(name))
     frame = Frame(*FRAME, (True,) * 3, np.array([0.5]), np.zeros((30, 0)))
     edges = join_frames([frame], [VesinSearch()(frame, model.cutoff)])
-    np.savez("edges", **dict(zip(EDGE_ARRAYS, edges.inputs, strict=True)))
+    order = torch.randperm(len(edges.vec), generator=torch.Generator().manual_seed(0))
+    shuffled = edges.types, edges.center[order], edges.neighbor[order], edges.vec[order], edges.parameters
+    np.savez("edges", **dict(zip(EDGE_ARRAYS, shuffled, strict=True)))
     start = "import sys, numpy; sys.modules['dpaot'] = None; edges = dict(numpy.load('edges.npz'))"
     done = spawn(sys.executable, "-c", f"{start}{STOCK[kind]}numpy.savez('outputs', *outputs)")
     assert done.returncode == 0, done.stdout
-    energy, gradient = np.load("outputs.npz").values()
+    energy, *arrays = np.load("outputs.npz").values()
     expected = Runtime(model).evaluate(*FRAME, atomic=True)
     np.testing.assert_allclose(energy, expected.atom_energy, rtol=0, atol=1e-10)
-    found = forces.forces(torch.from_numpy(gradient), edges.center, edges.neighbor, 30)
+    found = forces.forces(*map(torch.from_numpy, arrays), 30)
     np.testing.assert_allclose(found, expected.forces, rtol=0, atol=1e-10)
 
 

@@ -168,7 +168,8 @@ dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, 
         check_alike(models, count);
         const System shared = shared_system(models, count, *atoms, passes);
         for (int32_t k = 0; k < count; ++k) {
-            require_pointers(atoms->count == 0 || (models[k]->info.tensor_size ? results[k].atom_tensor : results[k].forces));
+            if (const bool tensor = models[k]->info.tensor_size; atoms->count && !(tensor ? results[k].atom_tensor : results[k].forces))
+                throw Error(DPAOT_BAD_INPUT, tensor ? "a tensor model needs results.atom_tensor" : "an energy model needs results.forces");
             systems.push_back(with_default_fparam(models[k]->artefact.info, shared));
             models[k]->artefact.program->prepare(systems.back());
         }

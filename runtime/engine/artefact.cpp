@@ -74,6 +74,11 @@ Artefact::Artefact(const std::string& path, const dpaot_options& options, Warnin
     const std::string wanted = options.backend ? options.backend : "auto", where = options.device ? options.device : "auto";
     check_options(wanted, where, options);
     const int threads = std::max(options.threads, 1);
+    if (where.rfind("cuda", 0) == 0) {
+        const std::string name = device_at("cuda", where, options.node_rank);
+        if (const std::string reason = why_gpu_is_absent(std::stoul(name.substr(5))); !reason.empty())
+            throw Error(DPAOT_UNAVAILABLE, "the device ", name, " cannot be used: ", reason, "; use the device cpu, or see dp doctor");
+    }
 
     Archive archive(path);
     const Json manifest = read_manifest(archive, path);
@@ -109,7 +114,12 @@ Artefact::Artefact(const std::string& path, const dpaot_options& options, Warnin
             return;
         }
     }
-    if (refusals.empty()) refusals = text("it has no ", wanted == "auto" ? "" : wanted + " ", "program for the device ", where, ". ");
+    if (refusals.empty()) {
+        refusals = text("it has no ", wanted == "auto" ? "" : wanted + " ", "program", where == "auto" ? "" : " for " + where, ", only");
+        for (const Json& entry : manifest["programs"].items())
+            refusals += text(" ", entry["kind"].string(), " (", entry["kind"].string() == "onnx" ? "for Python" : entry["device"].string(), ")");
+        refusals += ". ";
+    }
     throw Error(DPAOT_UNAVAILABLE, path, ": ", refusals, remedy);
 } catch (const Malformed& fault) {
     throw Error(DPAOT_BAD_FILE, path, " is damaged: ", fault.what(), ". Copy or export it again");

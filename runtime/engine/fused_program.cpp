@@ -139,7 +139,7 @@ private:
         if (capped)
             warnings.once("cap", text("some atoms have more neighbours than sel ", bracketed(sel),
                                       " holds; keeping them all needs sel ", bracketed(needed),
-                                      ". The farthest are dropped, as in DeePMD-kit, so the energy is not smooth"));
+                                      " or more. The farthest are dropped, as in DeePMD-kit, so the energy is not smooth"));
         if (used_exact)
             warnings.once("reach", text("some atoms are closer than the fused tables reach (", model_.reach,
                                         " A). They are evaluated exactly, which is slower; if that is usual for "

@@ -53,6 +53,11 @@ const std::vector<int>& gpu_capabilities() {
     return capabilities;
 }
 
+std::string why_gpu_is_absent(size_t index) {
+    const size_t count = gpu_capabilities().size();
+    return index < count ? "" : count ? text("there is no GPU ", index, ", of ", count, " visible") : "no GPU is visible";
+}
+
 std::string last_line_of(const std::vector<std::string>& command) {
     std::vector<char*> arguments;
     for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
@@ -84,7 +89,7 @@ std::string last_line_of(const std::vector<std::string>& command) {
 
     output.erase(output.find_last_not_of('\n') + 1);
     output.erase(0, output.rfind('\n') + 1);
-    if (status != 0) throw Error(DPAOT_UNAVAILABLE, output.empty() ? text(command[0], " failed") : output);
+    if (status != 0) throw Error(DPAOT_UNAVAILABLE, output.empty() ? text(command[0], " failed, and must have dpaot installed; name another in DPAOT_PYTHON") : output);
     return output;
 }
 

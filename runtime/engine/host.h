@@ -10,6 +10,7 @@ namespace dpaot {
 std::string machine_name();
 std::set<std::string> cpu_flags();
 const std::vector<int>& gpu_capabilities();  // of each visible GPU, such as 90
+std::string why_gpu_is_absent(size_t index);  // empty if it is there
 
 // Runs a command without a shell and returns the last line it printed. If it fails, that line is thrown.
 std::string last_line_of(const std::vector<std::string>& command);

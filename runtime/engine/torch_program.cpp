@@ -61,8 +61,7 @@ void check_processor(const Json& needs) {
 
 void check_gpu(const Json& entry, size_t index) {
     const std::vector<int>& found = gpu_capabilities();
-    if (found.empty()) throw Error(DPAOT_UNAVAILABLE, "no GPU is visible");
-    if (index >= found.size()) throw Error(DPAOT_UNAVAILABLE, "there is no GPU ", index, ", of ", found.size(), " visible");
+    if (const std::string reason = why_gpu_is_absent(index); !reason.empty()) throw Error(DPAOT_UNAVAILABLE, reason);
     if (entry["device"].string() != "cuda") return;
     if (const int64_t built = entry["requires"]["capability"].integer(0, 1 << 20); built != found[index])
         throw Error(DPAOT_UNAVAILABLE, "it was compiled for sm_", built, ", and the GPU is sm_", found[index]);
