@@ -56,7 +56,10 @@ class HeadConfig(Section):
 
 
 class EnergyConfig(HeadConfig):
-    atom_ener: list[float | None] = Field([], description="Types with an entry have the net's vacuum output subtracted")
+    atom_ener: list[float | None] = Field(
+        [],
+        description="Types with an entry have the vacuum output subtracted. Its value is unused; see preset_out_bias",
+    )
     use_aparam_as_mask: bool = False
 
     @property

@@ -197,6 +197,23 @@ def test_finetune_a_head_of_a_multitask_file(data, capsys):
         assert (changed == {"head.out_bias"}) == (branch == "zz")
 
 
+def test_finetune_to_another_kind_of_head(here):
+    data = write_tree("data", tree_of([frame | {"atomic_dipole": frame["force"]} for frame in FRAMES]))
+    changes = {"model.fitting_net.type": "dipole", "loss": {"type": "tensor", "pref": 0, "pref_atomic": 1}}
+    assert train(training_input(data, changes), "--finetune", model_file("se_e2_a"), "--use-pretrain-script") == 0
+    assert predictions("model.ckpt.pt")[0].tensor.shape == (3,)
+
+
+def test_doubtful_inputs_are_pointed_out(here, capsys):
+    write_tree("data/whole", tree_of(FRAMES))
+    write_tree("data/untyped", {name: value for name, value in tree_of(FRAMES).items() if name != "type.raw"})
+    changes = {"model.type_map": ["O", "H", "C"], "model.descriptor.sel": [9, 9, 9], "learning_rate.warmup_steps": 999}
+    assert train(training_input("data", changes)) == 0
+    warned = capsys.readouterr().err
+    for text in ("no training frame has C", "data/untyped has set.* folders but no type.raw", "covers the whole run"):
+        assert text in warned
+
+
 def test_change_bias_after_training(data):
     assert train(training_input(data, {"training.change_bias_after_training": True})) == 0
     errors = [out.energy - frame["energy"] for out, frame in zip(predictions("model.ckpt.pt"), FRAMES, strict=True)]
@@ -261,6 +278,7 @@ def test_bad_data_stops_before_anything_is_written(data, capsys, where, change, 
         ({"model.pair_exclude_types": [[0, 2]]}, "names type 2"),
         ({"model.fitting_net.type": "dipole"}, "needs loss.type 'tensor'"),
         ({"model.fitting_net.numb_fparam": 1}, "frame 0: fparam is missing"),
+        ({"learning_rate.stop_lr": 0.5}, "stop_lr (0.5) must not exceed start_lr"),
         ({"training.stop_batch": 3}, "another name for 'numb_steps'"),
         ({"training.numb_steps": None}, "numb_steps or numb_epoch"),
         ({"training.training_data.systems": "absent"}, "absent does not exist"),

@@ -4,6 +4,7 @@ Large arrays stay on disk, and few files are open at any time however many syste
 """
 
 import os
+import warnings
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
@@ -109,6 +110,10 @@ class Folder:
         seen = set()
         for parent, folders, files in os.walk(self.path, followlinks=True):
             real = os.path.realpath(parent)
+            if "type.raw" not in files and any(name.startswith("set.") for name in folders):
+                warnings.warn(
+                    f"{parent} has set.* folders but no type.raw, and is left out", RuntimeWarning, stacklevel=2
+                )
             folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("set."))
             if "type.raw" in files and real not in seen:
                 yield Folder(Path(parent), self._files)

@@ -145,7 +145,7 @@ class Input(Section):
         head = self.model.fitting_net.type
         is_energy = HEADS[head].OUTPUT == "energy"
         if is_energy != (self.loss.type == "ener"):
-            raise ValueError(f"a {head} model needs loss.type '{'ener' if is_energy else 'tensor'}'")
+            raise ValueError(f"fitting_net.type '{head}' needs loss.type '{'ener' if is_energy else 'tensor'}'")
         if self.validating:
             warnings.warn("the `validating` section has no effect; see validation_data", RuntimeWarning, stacklevel=2)
         return self

@@ -26,6 +26,8 @@ class Schedule(Section):
             raise ValueError("give stop_lr or stop_lr_ratio, not both")
         if self.warmup_steps and self.warmup_ratio is not None:
             raise ValueError("give warmup_steps or warmup_ratio, not both")
+        if self.stop > self.start_lr:  # the loss's prefactors follow the rate, and would turn negative
+            raise ValueError(f"stop_lr ({self.stop:g}) must not exceed start_lr ({self.start_lr:g})")
         return self
 
     @property
@@ -50,7 +52,7 @@ class Schedule(Section):
 
 class Exponential(Schedule):
     decay_steps: PositiveInt = 5000
-    decay_rate: PositiveFloat | None = Field(None, description="By default, what reaches stop_lr at the end")
+    decay_rate: float | None = Field(None, gt=0, le=1, description="By default, what reaches stop_lr at the end")
     smooth: bool = Field(False, description="Decay at every step, not in stairs")
 
     def _decay(self, done: int, span: int, steps: int) -> float:

@@ -2,14 +2,14 @@
 
 import secrets
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from typing import Any
 
 from ...runtime.files import PathLike
-from ..data import Request, open_systems
+from ..data import Request, Sample, open_systems
 from ..data.graphs import GraphBuilder
 from ..data.survey import most_neighbors, shortest_distance
 from ..heads import HEADS
@@ -63,7 +63,11 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     if isinstance(settings.loss, EnergyLoss):
         for key in settings.loss.half_set():
             _warn(f"the loss term {key} is off, because one of start_pref_{key} and limit_pref_{key} is 0")
-    shortest = _survey(data, graphs.cutoff, skip_neighbor_stat)
+    shortest, seen = _survey(data, graphs.cutoff, skip_neighbor_stat)
+    absent = [name for t, name in enumerate(config.type_map) if t not in seen]
+    if absent and (pretrained is None or pretrained.new_head):
+        listed = " ".join(absent[:8]) + f" and {len(absent) - 8} more" * (len(absent) > 8)
+        _warn(f"no training frame has {listed}, so the model's results for them will mean nothing")
     if validation:
         _survey(validation, graphs.cutoff, skip_neighbor_stat)
 
@@ -104,10 +108,17 @@ def _open(config: DataConfig, key: str, request: Request, terms: list[Term], say
     return dataset
 
 
-def _survey(dataset: Dataset, cutoff: float, skip: bool) -> float:
-    """Reads every frame, which checks it, and returns the shortest distance."""
-    stride = -(-dataset.n_frames // SURVEYED_FRAMES) if skip else 1
-    return shortest_distance((sample for k, sample in enumerate(dataset.every_sample()) if k % stride == 0), cutoff)
+def _survey(dataset: Dataset, cutoff: float, skip: bool) -> tuple[float, set[int]]:
+    """Reads every frame, which checks it, and returns the shortest distance and the types that occur."""
+    stride, seen = -(-dataset.n_frames // SURVEYED_FRAMES) if skip else 1, set[int]()
+
+    def surveyed() -> Iterator[Sample]:
+        for k, sample in enumerate(dataset.every_sample()):
+            seen.update(sample.frame.types.tolist())
+            if k % stride == 0:
+                yield sample
+
+    return shortest_distance(surveyed(), cutoff), seen
 
 
 def _freeze(model: Model) -> None:

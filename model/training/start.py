@@ -8,7 +8,7 @@ from ...runtime.files import PathLike
 from ..checkpoint import list_heads, load_with_training
 from ..config import ModelConfig
 from ..descriptors import DESCRIPTORS
-from ..heads import TensorConfig
+from ..heads import HEADS, TensorConfig
 from ..model import Model
 from ..schema import Section
 
@@ -61,7 +61,9 @@ class Pretrained:
         merged = {**stored, **section}
         for part in ("descriptor", "fitting_net"):
             own = section.get(part) if isinstance(section.get(part), dict) else {}
-            if not (part == "fitting_net" and self.new_head and own):
+            output = HEADS.get(str(own.get("type")), type(self.model.head)).OUTPUT
+            retyped = self.start.mode == "finetune" and output != self.model.head.OUTPUT
+            if not (part == "fitting_net" and own and (self.new_head or retyped)):
                 merged[part] = {**stored[part], **{key: own[key] for key in ("trainable", "use_amp") if key in own}}
         return merged
 

@@ -119,6 +119,9 @@ class Trainer:
             self.observer.note(f"the run is at step {self.step} of {self.steps}; raise numb_steps to go on")
             return
         self._announce()
+        if first and (warmup := self.setup.input.learning_rate.warmup_steps) >= self.steps > 0:
+            message = f"warmup_steps ({warmup}) covers the whole run, so the rate never reaches start_lr"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         with ExitStack() as stack:
             board = (
                 stack.enter_context(Board(options.tensorboard_log_dir, self.step))
@@ -166,6 +169,10 @@ class Trainer:
         self.series.prepare()
         self.averaged_series.prepare()
         if not self.setup.resumed:
+            if self.series.link.exists():
+                self.observer.note(
+                    f"a new run replaces {self.series.link} and {options.disp_file}; --restart continues"
+                )
             self._save()  # from here on, a kill leaves something to restart from
         if not options.disp_training:
             return None
