@@ -10,7 +10,8 @@ from ..runtime import gpu
 from ..runtime.artefact import ProgramEntry
 from ..runtime.host import native_requirements, torch_release, torch_version
 from ..runtime.native import find_compiler
-from .lower import CannotBuild, Lowered, scripted
+from ..runtime.script import scripted
+from .lower import CannotBuild, Lowered
 from .passes import inline_small_products, place_on, use_onednn
 
 NEEDS = {

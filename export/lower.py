@@ -1,13 +1,9 @@
 """Lowers a model, its gradient included, to one graph that serves every number of atoms and edges."""
 
 import copy
-import io
-import warnings
-import zipfile
 from collections.abc import Callable, Sequence
 
-import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, fx
 
 from ..model import Model
 from ..model.tracing import trace
@@ -48,15 +44,3 @@ class Lowered:
     def graph(self) -> fx.GraphModule:
         """A copy to rewrite."""
         return fx.GraphModule(self._graph, copy.deepcopy(self._graph.graph))
-
-
-def scripted(module: nn.Module) -> bytes:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # torch.jit is deprecated, yet nothing else runs without Python
-        torch.jit.save(torch.jit.script(module), buffer)
-    stripped = io.BytesIO()
-    with zipfile.ZipFile(buffer) as whole, zipfile.ZipFile(stripped, "w") as archive:
-        for name in whole.namelist():
-            if not name.endswith(".debug_pkl"):  # the sources, with the paths of this machine
-                archive.writestr(zipfile.ZipInfo(name), whole.read(name))
-    return stripped.getvalue()

@@ -16,7 +16,8 @@ from ..model.tracing import export_graph, undisturbed
 from ..runtime.artefact import ProgramEntry
 from ..runtime.forces import sum_into
 from ..runtime.neighbors import EDGE_ARRAYS
-from .lower import CannotBuild, Inputs, Lowered, frozen, scripted
+from ..runtime.script import scripted
+from .lower import CannotBuild, Inputs, Lowered, frozen
 from .passes import in_one_domain, keep_scalars_in_float64
 
 OPSET = 20

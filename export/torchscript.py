@@ -10,7 +10,8 @@ from torch import Tensor, fx, nn
 
 from ..model import Model
 from ..runtime.artefact import ProgramEntry
-from .lower import Lowered, scripted
+from ..runtime.script import scripted
+from .lower import Lowered
 from .passes import in_one_domain, place_on
 
 

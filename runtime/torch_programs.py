@@ -1,11 +1,9 @@
 """Opens the programs that run in torch or beside it."""
 
 import copy
-import io
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +14,7 @@ from .host import Unloadable
 from .info import ModelInfo
 from .neighbors import EDGE_ARRAYS
 from .resident_backend import ResidentBackend
+from .script import load_script, plainly
 from .torch_backend import EagerModel, Inputs, Prepare, Program, TorchBackend
 
 
@@ -43,9 +42,9 @@ def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, thr
     try:
         if entry.kind == "torchscript":
             module = load_script(files["module"], device)
-            prepare, program = _plainly(module.prepare), _by_position(_plainly(module.program))
+            prepare, program = plainly(module.prepare), _by_position(plainly(module.program))
         else:
-            prepare = _plainly(load_script(files["prepare"], device)) if "prepare" in files else _unprepared
+            prepare = plainly(load_script(files["prepare"], device)) if "prepare" in files else _unprepared
             if entry.kind == "onnx":
                 from .onnx_program import load_onnx
 
@@ -66,19 +65,6 @@ def _unprepared(*edges: Tensor) -> tuple[Inputs, str]:
 
 def _by_position(run: Callable[[list[Tensor]], Sequence[Tensor]]) -> Program:
     return lambda inputs: run(list(inputs.values()))
-
-
-def _plainly(script: Any) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
-        with torch.no_grad(), torch.jit.optimized_execution(False):  # sizes change at each call, which defeats that
-            return script(*arguments)
-
-    return call
-
-
-def load_script(data: bytes, device: torch.device) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # torch.jit is deprecated, yet nothing else runs without Python
-        return torch.jit.load(io.BytesIO(data), map_location=device if device.type == "cuda" else "cpu")
 
 
 def load_package(package: bytes, device: torch.device) -> Callable[[Sequence[Tensor]], list[Tensor]]:

@@ -183,7 +183,8 @@ def test_artefact_from_torch_2_11(here):
 STOCK = {
     "torchscript": """
 import torch
-found = torch.jit.load("module.pt")(**{name: torch.from_numpy(value) for name, value in edges.items()})
+load = getattr(torch.jit, "load", None) or torch.jit._serialization.load
+found = load("module.pt")(**{name: torch.from_numpy(value) for name, value in edges.items()})
 outputs = [found[name] for name in ("atom_energy", "gradient", "center", "neighbor")]
 """,
     "onnx": """

@@ -13,6 +13,7 @@ from ...model.activations import Activation
 from ...model.graph import Prepare
 from ...model.layout import take
 from ...runtime.kernels.moments import RADIAL, moments
+from ...runtime.script import script
 from ..kernels import KernelGraph, with_assembly
 from ..lower import Inputs, Lowered
 from ..torchscript import Standalone
@@ -139,6 +140,6 @@ class FusedPrepare(nn.Module):
 def lower_fused(model: Model, tables: bytes, exact: Standalone, edges: Sequence[Tensor]) -> tuple[Lowered, nn.Module]:
     """The program and its `prepare`. `edges` must hold a close pair, or its absence would be compiled in."""
     arrays = safetensors.torch.load(tables)
-    prepare = torch.jit.script(FusedPrepare(model, exact, float(arrays["radii"][0])))
+    prepare = script(FusedPrepare(model, exact, float(arrays["radii"][0])))
     program = FusedProgram(arrays, model.cutoff, len(model.type_map))
     return Lowered(partial(with_assembly, program), prepare(*edges)[0]), prepare
