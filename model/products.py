@@ -21,7 +21,8 @@ class _OneDnnProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, a: Tensor, b: Tensor) -> Tensor:
         context.save_for_backward(a, b)
-        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+        dense = b if b.T.is_contiguous() else b.contiguous()  # for a slice, oneDNN takes its slow reference loop
+        return torch.ops.mkldnn._linear_pointwise(a, dense.T, None, "none", [], "")
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:

@@ -32,12 +32,26 @@ def _equivalent(node: fx.Node) -> Any:
     return source if node.target in _IDLE_IF_ALIKE and _form(node) and _form(node) == _form(source) else None
 
 
+def _touched_by_writes(graph: fx.Graph) -> set[fx.Node]:
+    """Some gradient formulas write in place. These nodes share memory with a tensor that is written."""
+    memory: dict[fx.Node, fx.Node] = {}
+    written = set()
+    for node in graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        aliases = node.target is operator.getitem or (schema and any(each.alias_info for each in schema.returns))
+        memory[node] = memory[node.all_input_nodes[0]] if aliases else node
+        if schema and schema.is_mutable:
+            written.add(memory[node.all_input_nodes[0]])
+    return {node for node, owner in memory.items() if owner in written}
+
+
 def simplify(graph: fx.GraphModule) -> None:
-    """Drops idle and repeated operations, and joins chains of reshapes. The graph must not write in place."""
+    """Drops idle and repeated operations, and joins chains of reshapes."""
     seen: dict[str, fx.Node] = {}
     returned = set(graph.graph.output_node().all_input_nodes)  # these must stay tensors of their own
+    changing = _touched_by_writes(graph.graph)
     for node in graph.graph.nodes:
-        if node.op != "call_function":
+        if node.op != "call_function" or changing.intersection([node, *node.all_input_nodes]):
             continue
         if node.target is aten.view.default:
             node.target = aten.reshape.default  # which needs no clone before it
