@@ -127,7 +127,7 @@ def test_dpgen(dpgen):
     assert Runtime("iter.000000/00.train/graph.001.pth").backend == "fused"
     assert np.loadtxt("iter.000000/01.model_devi/task.000.000001/model_devi.out").shape == (21, 7)
     assert len(Path("iter.000000/02.fp/candidate.shuffled.000.out").read_text().splitlines()) >= 6
-    assert len(np.load("iter.000000/02.fp/data.000/set.000/energy.npy")) == 6
+    assert len(np.load("iter.000000/02.fp/data.000/Cu32/set.000/energy.npy")) == 6
     assert Path("iter.000001/00.train/graph.000.pth").exists()
 
 

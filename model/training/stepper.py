@@ -66,7 +66,7 @@ class Stepper:
         coarse = (
             objective.amp or precisions - {"float32", "float64"} or torch.get_float32_matmul_precision() != "highest"
         )
-        tolerance = 0.2 if coarse else 1e-2 if "float32" in precisions else 1e-7
+        tolerance = 0.2 if coarse else 1e-3 if "float32" in precisions else 1e-7
         for eager, found in zip(*results, strict=True):
             if not (found - eager).norm() <= tolerance * eager.norm() + 1e-12:
                 raise RuntimeError("its results differ from the eager ones")
