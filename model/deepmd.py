@@ -26,7 +26,7 @@ def from_checkpoint(state: dict[str, Any], head: str | None) -> Model:
     name = wanted if wanted in heads else next(iter(aliased), None)
     if name is None:
         problem = f"it has no head '{head}'" if head else "it is a multi-task model"
-        raise ValueError(f"{problem}; choose one of its heads with --head (in Python, head=): {', '.join(heads)}")
+        raise ValueError(f"{problem}; choose one of its heads with head= or --head: {', '.join(heads)}")
     if any(key.endswith(".w") for key in state):
         raise ValueError("it comes from DeePMD-kit's pt-expt backend; convert it to .pth with `dp convert-backend`")
     return _build(heads[name], ForeignState(state, f"model.{name}."))
