@@ -1,7 +1,9 @@
 """Molecular dynamics in LAMMPS, on one core, with the same weights on both sides."""
 
+import os
 import tempfile
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -50,8 +52,10 @@ def test_se_e2_a(tmp_path, rounds, report, precision):
 def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
     """In float32, against the fastest of DeePMD-kit's forms. Memory per atom is the growth when the box is doubled."""
     files = forms(name)
-    OURS.run("dp-export", trained(name) / "model.ckpt.pt", "-o", "model.dpaot", "--programs", program, folder=tmp_path)
-    runs = [(OURS, tmp_path / "model.dpaot", steps[0]), *((deepmd(), file, steps[1]) for file in files)]
+    own = Path(os.environ.get("DPAOT_TEST_KEEP", tmp_path)).absolute() / f"bench-{name}.dpaot"
+    if not own.exists():
+        OURS.run("dp-export", trained(name) / "model.ckpt.pt", "-o", own, "--programs", program, folder=tmp_path)
+    runs = [(OURS, own, steps[0]), *((deepmd(), file, steps[1]) for file in files)]
 
     def dynamics(side, model, count, length=copies, timed=True):
         return water_dynamics(side, model, tmp_path, count, (length, copies, copies), timed)
