@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from data_support import crystals_and_clusters, curve, reported_dpa4_input, with_changes
 from harness import OURS, WATER_MODEL, data, deepmd, example_input, training_rows, water_dynamics
-from peer import STEPS, trained, write_input
+from peer import trained, write_input
 
 
 def test_step_of_se_e2_a(tmp_path, rounds, report):
@@ -98,7 +98,7 @@ def test_loss_falls_as_in_deepmd(tmp_path, rounds, report, name):
     """This checks the initial weights, which reference outputs cannot."""
     write_input(name, tmp_path)
     frames = data("molecules" if "molecules" in name else "water/data_3")
-    rounds(1, lambda: training_rows(OURS, tmp_path, timed=False)[0][STEPS])
+    rounds(1, lambda: max(training_rows(OURS, tmp_path, timed=False)[0].values()))
     for side, folder in (("dpaot", tmp_path), ("DeePMD-kit", trained(name))):
         output = OURS.run("dp", "test", "-m", folder / "model.ckpt.pt", "-s", frames, "-n", 10, folder=tmp_path)
         report(

@@ -361,12 +361,14 @@ def example_input(name, steps):
         *(pytest.param(n, marks=pytest.mark.full) for n in ("dpa1_attention", "dpa3")),
     ],
 )
+@pytest.mark.slow
 def test_energy_examples(here, name):
     assert train(example_input(name, 100 if name == "molecules" else 3)) == 0
     assert all(np.isfinite(column).all() for key, column in curve().items() if "_v_" not in key)  # water has no virial
 
 
 @pytest.mark.parametrize("name", ["dipole", pytest.param("polar", marks=pytest.mark.full)])
+@pytest.mark.slow
 def test_tensor_examples_have_finite_falling_errors(here, name):
     assert train(example_input(name, 200)) == 0
     assert all(np.isfinite(column).all() for column in curve().values())
