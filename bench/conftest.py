@@ -1,6 +1,7 @@
 import statistics
 
 import pytest
+from harness import WATER_MODEL, exported
 
 FINDINGS = []
 
@@ -14,6 +15,11 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+@pytest.fixture(scope="session")
+def fused_water(tmp_path_factory):
+    return exported(WATER_MODEL, "water", "fused", tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import ase.io
 import numpy as np
 import pytest
 
@@ -82,7 +83,21 @@ class Dynamics:
     thermo: np.ndarray  # step, potential energy, total energy
 
 
-def water_script(pair, copies):
+def water(copies=(1, 1, 1)):
+    """The arguments of `evaluate` for the structure of the LAMMPS runs."""
+    atoms = ase.io.read(data("water/water.lmp"), format="lammps-data", atom_style="atomic").repeat(copies)
+    return atoms.positions, atoms.arrays["type"] - 1, atoms.cell.array
+
+
+def exported(source, name, program, folder):
+    """DPAOT_TEST_KEEP spares exporting it again."""
+    path = Path(os.environ.get("DPAOT_TEST_KEEP", folder)).absolute() / f"bench-{name}.dpaot"
+    if not path.exists():
+        OURS.run("dp-export", source, "-o", path, "--programs", program, folder=folder)
+    return path
+
+
+def water_script(pair, copies, timestep=0.0005):
     """NVE at 330 K, up to the first run."""
     return f"""
 units metal
@@ -98,16 +113,16 @@ pair_style deepmd {pair}
 pair_coeff * * O H
 velocity all create 330.0 23456789
 fix 1 all nve
-timestep 0.0005
+timestep {timestep}
 thermo_style custom step pe etotal
 thermo_modify format float %.10f
 thermo 100
 """
 
 
-def dynamics(side, script, folder, steps, timed=True, ranks=1):
+def dynamics(side, script, folder, steps, timed=True, ranks=1, warm_up=4):
     """The time is LAMMPS's own, for the steps after a warm-up."""
-    (folder / "in.lammps").write_text(f"{script}\nrun 4\nrun {steps}\n")
+    (folder / "in.lammps").write_text(script + f"\nrun {warm_up}" * bool(warm_up) + f"\nrun {steps}\n")
     launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
     output = side.run(*launcher, "lmp", "-in", "in.lammps", "-log", "none", folder=folder, timed=timed)
     seconds, atoms = re.findall(r"Loop time of (\S+) on \d+ procs for \d+ steps with (\d+) atoms", output)[-1]
@@ -115,8 +130,8 @@ def dynamics(side, script, folder, steps, timed=True, ranks=1):
     return Dynamics(1e6 * float(seconds) / steps / int(atoms), peak_megabytes(output), int(atoms), thermo)
 
 
-def water_dynamics(side, model, folder, steps, copies=(2, 2, 2), timed=True, ranks=1):
-    return dynamics(side, water_script(model, copies), folder, steps, timed, ranks)
+def water_dynamics(side, model, folder, steps, copies=(2, 2, 2), timed=True, timestep=0.0005):
+    return dynamics(side, water_script(model, copies, timestep), folder, steps, timed)
 
 
 def example_input(name, folder, precision="float32", learning_rate=(), **training):

@@ -9,12 +9,10 @@ CACHE = ROOT / "build" / "bench"
 STEPS = 200
 
 
-def write_input(name, folder):
-    """DeePMD-kit needs over 10 s for a step of DPA-3 on water. So that run only gives weights to time, and
-    `dpa3_molecules` is the one whose learning is compared.
-    """
-    document = example_input(name.removesuffix("_molecules"), folder, numb_steps=3 if name == "dpa3" else STEPS)
-    if name == "dpa3_molecules":
+def write_input(name, folder, steps=STEPS):
+    """DeePMD-kit needs over 10 s for a step of DPA-3 on water, so `dpa3_molecules` stands in where it must learn."""
+    document = example_input(name.removesuffix("_molecules"), folder, numb_steps=steps)
+    if name.endswith("_molecules"):
         document["model"]["type_map"] = ["C", "H", "O"]
         for part in ("training_data", "validation_data"):
             document["training"][part]["systems"] = str(data("molecules"))
@@ -22,20 +20,26 @@ def write_input(name, folder):
     return document
 
 
-def trained(name):
+def trained(name, steps=STEPS):
     """The folder of a short run of one of the example inputs, in float32."""
-    folder = CACHE / name
-    if not (folder / "model.ckpt.pt").exists():
+    folder = CACHE / f"{name}-{steps}"
+    if not (folder / "finished").exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        write_input(name, folder)
+        write_input(name, folder, steps)
         deepmd().run("dp", "--pt", "train", "input.json", "--skip-neighbor-stat", folder=folder, timed=True)
+        (folder / "finished").touch()
     return folder
+
+
+def for_timing(name):
+    """Only the speed of tables depends on the weights."""
+    return trained(name, STEPS if name == "dpa1" else 3)
 
 
 def forms(name):
     """The files that DeePMD-kit can run this model from. A conversion that fails leaves a .failed note instead."""
-    folder = trained(name)
+    folder = for_timing(name)
     steps = {
         "frozen.pth": "--pt freeze -c model.ckpt.pt -o frozen",
         "frozen.pt2": "convert-backend frozen.pth frozen.pt2",

@@ -3,14 +3,11 @@
 import re
 import time
 
-import ase.io
 import numpy as np
-import pytest
-from ase import units
+from ase import Atoms, units
 from ase.md.velocitydistribution import MaxwellBoltzmannDistribution
-from harness import OURS, WATER_MODEL, data, dynamics, water_dynamics, water_script
+from harness import OURS, dynamics, water, water_dynamics, water_script
 
-from dpaot.export import export
 from dpaot.lammps_interface.headers import installed
 from dpaot.runtime import Runtime
 
@@ -27,15 +24,10 @@ fix 1 all nve
 """
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return export(WATER_MODEL, tmp_path_factory.mktemp("model") / "water.dpaot", programs=["fused"])
-
-
-def test_two_ranks(model, tmp_path, rounds, report):
+def test_two_ranks(fused_water, tmp_path, rounds, report):
     """12,288 atoms. LAMMPS's own eam shows what the machine allows."""
     scripts = {
-        "deepmd": (water_script(model, (4, 4, 4)), 60),
+        "deepmd": (water_script(fused_water, (4, 4, 4)), 60),
         "eam": (COPPER.format(installed("lammps", "Cu_u3.eam")), 600),
     }
     runs = [(script, tmp_path, steps, True, ranks) for script, steps in scripts.values() for ranks in (1, 2)]
@@ -44,12 +36,11 @@ def test_two_ranks(model, tmp_path, rounds, report):
         report(f"times as fast on 2 ranks, {name} (target 1.8, or eam's)", one / two)
 
 
-def test_loop_in_python(model, tmp_path, rounds, report):
+def test_loop_in_python(fused_water, tmp_path, rounds, report):
     """Velocity Verlet in NumPy, on the same 1,536 atoms."""
-    steps, dt, runtime = 300, 0.5 * units.fs, Runtime(model, threads=1)
-    atoms = ase.io.read(data("water/water.lmp"), format="lammps-data", atom_style="atomic").repeat(2)
-    types, box = atoms.arrays["type"] - 1, atoms.cell.array
-    atoms.set_masses(np.array([16.0, 2.0])[types])
+    steps, dt, runtime = 300, 0.5 * units.fs, Runtime(fused_water, threads=1)
+    coords, types, box = water((2, 2, 2))
+    atoms = Atoms(positions=coords, masses=np.array([16.0, 2.0])[types])
     MaxwellBoltzmannDistribution(atoms, temperature_K=330, rng=np.random.default_rng(0))
 
     def python():
@@ -62,15 +53,15 @@ def test_loop_in_python(model, tmp_path, rounds, report):
             v += kick * forces
         return (time.perf_counter() - start) / steps / len(x)
 
-    ours, lammps = rounds(3, python, lambda: 1e-6 * water_dynamics(OURS, model, tmp_path, steps).microseconds)
+    ours, lammps = rounds(3, python, lambda: 1e-6 * water_dynamics(OURS, fused_water, tmp_path, steps).microseconds)
     report("us per atom and step, Python and LAMMPS", [round(1e6 * ours, 2), round(1e6 * lammps, 2)])
     report("cost against LAMMPS (target 1.2)", ours / lammps)
 
 
-def test_memory_over_20000_steps(model, tmp_path, rounds, report):
+def test_memory_over_20000_steps(fused_water, tmp_path, rounds, report):
     """192 atoms, and two models with a deviation file."""
     watch = """run 20000 post no every 2000 'shell "grep VmRSS /proc/$PPID/status >> memory"'"""
-    script = water_script(f"{model} {model} out_freq 10 atomic", (1, 1, 1)) + watch
+    script = water_script(f"{fused_water} {fused_water} out_freq 10 atomic", (1, 1, 1)) + watch
     rounds(1, lambda: 1e-6 * dynamics(OURS, script, tmp_path, 100, timed=False).microseconds)
     megabytes = np.array(re.findall(r"\d+", (tmp_path / "memory").read_text()), dtype=float) / 1024
     report("resident MB after every 2,000 steps", megabytes.round(1).tolist())

@@ -1,14 +1,13 @@
 """Molecular dynamics in LAMMPS, on one core, with the same weights on both sides."""
 
-import os
 import tempfile
 import time
-from pathlib import Path
 
+import floor
 import pytest
 import torch
-from harness import OURS, WATER_MODEL, deepmd, example_input, water_dynamics
-from peer import forms, trained
+from harness import OURS, WATER_MODEL, deepmd, example_input, exported, water_dynamics
+from peer import for_timing, forms
 
 
 def in_precision(source, target, precision):
@@ -17,6 +16,11 @@ def in_precision(source, target, precision):
     for part in ("descriptor", "fitting_net"):
         contents["model"]["_extra_state"]["model_params"][part]["precision"] = precision
     torch.save(contents, target)
+
+
+def report_floor(report, seconds, operations, precision="float32"):
+    report("MFLOP per atom", operations / 1e6)
+    report("times the floor", seconds / floor.seconds(operations, precision))
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
@@ -34,14 +38,15 @@ def test_se_e2_a(tmp_path, rounds, report, precision):
     assert plain[0].thermo[0, 1] == pytest.approx(plain[1].thermo[0, 1], abs=1e-5 * plain[0].atoms)
     report("us per atom and step, dpaot fused", 1e6 * ours)
     report("us per atom and step, DeePMD-kit compressed", 1e6 * theirs)
-    report("times as fast (target 15)", theirs / ours)
+    report("times as fast (target 25)", theirs / ours)
+    report_floor(report, ours, floor.fused_operations(tmp_path / "model.dpaot")[1], precision)
     report("peak MB, dpaot and DeePMD-kit", [round(run.megabytes) for run in plain])
 
 
 @pytest.mark.parametrize(
     ("name", "program", "copies", "steps", "target"),
     [
-        ("dpa1", "fused", 2, (300, 10), 10),
+        ("dpa1", "fused", 2, (200, 10), 10),
         ("dpa1_attention", "aoti", 1, (10, 4), 1.5),
         ("dpa2", "aoti", 1, (40, 10), 1.5),
         ("dpa3", "aoti", 1, (10, 2), 3),
@@ -52,18 +57,19 @@ def test_se_e2_a(tmp_path, rounds, report, precision):
 def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
     """In float32, against the fastest of DeePMD-kit's forms. Memory per atom is the growth when the box is doubled."""
     files = forms(name)
-    own = Path(os.environ.get("DPAOT_TEST_KEEP", tmp_path)).absolute() / f"bench-{name}.dpaot"
-    if not own.exists():
-        OURS.run("dp-export", trained(name) / "model.ckpt.pt", "-o", own, "--programs", program, folder=tmp_path)
+    own = exported(for_timing(name) / "model.ckpt.pt", name, program, tmp_path)
     runs = [(OURS, own, steps[0]), *((deepmd(), file, steps[1]) for file in files)]
 
     def dynamics(side, model, count, length=copies, timed=True):
-        return water_dynamics(side, model, tmp_path, count, (length, copies, copies), timed)
+        # Both cover the same few fs: in a longer run, atoms fall into the holes of a barely trained model.
+        timestep = 0.0005 * min(steps[1] / count, 1)
+        return water_dynamics(side, model, tmp_path, count, (length, copies, copies), timed, timestep)
 
     ours, *theirs = rounds(2, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs))
     for (side, model, _), seconds in zip(runs, [ours, *theirs], strict=True):
         report(f"us per atom and step, {side.name} {model.name}", 1e6 * seconds)
     report(f"times as fast (target {target})", min(theirs) / ours)
+    report_floor(report, ours, floor.fused_operations(own)[1] if program == "fused" else floor.product_operations(own))
 
     slopes, energies = [], []
     for side, model, _ in (runs[0], runs[1 + theirs.index(min(theirs))]):
@@ -86,11 +92,11 @@ def test_export_of_dpa4(tmp_path, rounds, report):
         side.run("env", f"TMPDIR={cache}", "TORCHINDUCTOR_COMPILE_THREADS=1", *words, folder=tmp_path, timed=True)
         return time.monotonic() - start
 
-    checkpoint = trained("dpa4") / "model.ckpt.pt"
+    checkpoint = for_timing("dpa4") / "model.ckpt.pt"
     ours, theirs = rounds(
         1,
         lambda: seconds(OURS, "dp-export", checkpoint, "-o", "model.dpaot"),
-        lambda: seconds(deepmd(), "dp", "--pt", "freeze", "-c", checkpoint, "-o", "frozen"),
+        lambda: seconds(deepmd(), "dp", "--pt", "freeze", "-c", checkpoint, "-o", checkpoint.with_name("frozen")),
     )
     report("seconds, dp-export and DeePMD-kit's freeze", [round(ours), round(theirs)])
     report("share of the time (target 0.5)", ours / theirs)

@@ -1,22 +1,36 @@
 """Training on one core."""
 
+import contextlib
 import json
 import re
 
+import floor
 import numpy as np
 import pytest
-from data_support import crystals_and_clusters, curve, reported_dpa4_input, with_changes
+from data_support import crystals_and_clusters, curve, reported_dpa4_input, train, with_changes
 from harness import OURS, WATER_MODEL, data, deepmd, example_input, training_rows, water_dynamics
 from peer import trained, write_input
 
 
+def report_floor(report, seconds, document, folder):
+    """The operations of a step are those by which a run of two steps exceeds a run of one."""
+    counts = []
+    for steps in (1, 2):
+        changes = {"training.numb_steps": steps, "training.disp_training": False, "model.data_stat_nbatch": 1}
+        with contextlib.chdir(folder), floor.counting_products() as counter:
+            assert train(with_changes(document, changes), "--skip-neighbor-stat") == 0
+        counts.append(counter.operations)
+    report("GFLOP per step", (counts[1] - counts[0]) / 1e9)
+    report("times the floor", seconds / floor.seconds(counts[1] - counts[0]))
+
+
 def test_step_of_se_e2_a(tmp_path, rounds, report):
     sides = OURS, deepmd()
-    example_input("se_e2_a", tmp_path, numb_steps=150, disp_freq=50)
+    document = example_input("se_e2_a", tmp_path, numb_steps=60, disp_freq=20)
 
     def step(side):
         times, _ = training_rows(side, tmp_path)
-        return (times[150] - times[50]) / 100
+        return (times[60] - times[20]) / 40
 
     ours, theirs = rounds(2, *(lambda side=side: step(side) for side in sides))
     memory = [training_rows(side, tmp_path, timed=False)[1] for side in sides]
@@ -24,11 +38,12 @@ def test_step_of_se_e2_a(tmp_path, rounds, report):
     report("times as fast (target 4)", theirs / ours)
     report("peak MB, dpaot and DeePMD-kit", [round(value) for value in memory])
     report("share of the memory (target 0.5)", memory[0] / memory[1])
+    report_floor(report, ours, document, tmp_path)
 
 
 def test_step_of_dpa4(tmp_path, rounds, report):
     """Both eager."""
-    example_input("dpa4", tmp_path, numb_steps=15, disp_freq=5)
+    document = example_input("dpa4", tmp_path, numb_steps=15, disp_freq=5)
 
     def step(side):
         times, _ = training_rows(side, tmp_path)
@@ -37,6 +52,7 @@ def test_step_of_dpa4(tmp_path, rounds, report):
     ours, theirs = rounds(1, lambda: step(OURS), lambda: step(deepmd()))
     report("s per step, dpaot and DeePMD-kit", [round(ours, 3), round(theirs, 3)])
     report("times as fast (target 2)", theirs / ours)
+    report_floor(report, ours, document, tmp_path)
 
 
 def test_compiled_dpa4_on_crystals_and_clusters(tmp_path, rounds, report):

@@ -1,6 +1,7 @@
 """The arguments of `dp` and `dp-export`. Commands are imported when they run, as torch is slow to import."""
 
 import argparse
+import errno
 import os
 import sys
 import warnings
@@ -195,6 +196,8 @@ def _run(name: str, function: str, arguments: argparse.Namespace) -> NoReturn:
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC and not error.filename:
+        return f"{error.strerror}; make room, here or in TMPDIR"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) or "out of memory"

@@ -25,7 +25,13 @@ def program_lines(artefact: Artefact) -> list[str]:
 
 
 def _brief(value: object) -> object:
-    return f"{value:.3g}" if isinstance(value, float) else f"up to {max(value)}" if isinstance(value, list) else value
+    return (
+        f"{value:.3g}"
+        if isinstance(value, float)
+        else f"up to {max(value, default=0)}"
+        if isinstance(value, list)
+        else value
+    )
 
 
 def run(arguments: Namespace) -> None:

@@ -12,7 +12,7 @@ from ..runtime.host import native_requirements, torch_release, torch_version
 from ..runtime.native import find_compiler
 from ..runtime.script import scripted
 from .lower import CannotBuild, Lowered
-from .passes import inline_small_products, place_on, use_onednn
+from .passes import inline_small_products, place_on, repeat_expansions, use_onednn
 
 NEEDS = {
     "cpu": "It needs g++ 10 or newer with OpenMP",
@@ -29,6 +29,8 @@ def check_compiler() -> None:
 
 def exported_for(lowered: Lowered, device: torch.device) -> torch.export.ExportedProgram:
     graph = lowered.graph()
+    if graph.graph.find_nodes(op="call_function", target=torch.ops.dpaot.halo.default):  # it cannot run in blocks
+        repeat_expansions(graph)
     inline_small_products(graph)
     if device.type == "cpu":
         use_onednn(graph)
@@ -40,7 +42,8 @@ def build_package(
     kind: str, lowered: Lowered, prepare: nn.Module, precision: str, device: torch.device
 ) -> tuple[ProgramEntry, dict[str, bytes]]:
     try:
-        package = compile_package(exported_for(lowered, device))
+        # A buffer that is kept for reuse stays allocated in between, which adds to the peak.
+        package = compile_package(exported_for(lowered, device), allow_buffer_reuse=False)
     except Exception as error:
         raise CannotBuild.after(error, "compiling", NEEDS[device.type]) from error
 

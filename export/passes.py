@@ -1,5 +1,6 @@
 """Rewrites of a traced graph whose weights are constants."""
 
+import itertools
 import operator
 from typing import Any
 
@@ -12,6 +13,9 @@ from ..model.tracing import known_size
 aten = torch.ops.aten
 LONGEST_INLINED = 32  # of the two shorter sides of a product
 SMALLEST_PRODUCT = 512  # entries of a matrix; below it, oneDNN's set-up outweighs its speed
+WIDEST_REPEATED = 64  # inputs of a product that costs little to repeat
+FAR = 150  # nodes, over which it pays not to hold a result
+_FREE = aten.reshape.default, aten.slice.Tensor, aten.unsqueeze.default, aten.sigmoid.default, aten.alias.default
 
 
 def _value(graph: fx.GraphModule, node: fx.Node) -> Tensor:
@@ -65,6 +69,31 @@ def inline_small_products(graph: fx.GraphModule) -> None:
                 tuple(add(aten.unsqueeze.default, pair) for pair in zip(node.args, (3, 1), strict=True)),
             )
         node.target, node.args = aten.sum.dim_IntList, (terms, [2])
+    _tidy(graph)
+
+
+def repeat_expansions(graph: fx.GraphModule) -> None:
+    """A cheap product that is much larger than its input is computed again for the gradient, and not kept until then."""
+    place = {node: k for k, node in enumerate(graph.graph.nodes)}
+    for product in graph.graph.find_nodes(op="call_function", target=aten.mm.default):
+        matrices = [(side, each) for side, each in enumerate(product.args) if each.op == "get_attr"]
+        if len(matrices) != 1:
+            continue
+        ((side, matrix),) = matrices
+        n_in, n_out = _value(graph, matrix).shape[:: 1 if side else -1]
+        if n_in > WIDEST_REPEATED or n_out < 3 * n_in:
+            continue
+        chain = [product]  # with what follows from it alone, at no cost in memory
+        for node in chain:
+            chain += [user for user in node.users if user.target in _FREE and place[user] < place[product] + FAR]
+        late = {user for node in chain for user in node.users if place.get(user, 0) >= place[product] + FAR}
+        copies: dict[fx.Node, fx.Node] = {}
+        if late:
+            with graph.graph.inserting_before(min(late, key=place.__getitem__)):
+                for node in chain:
+                    copies[node] = graph.graph.node_copy(node, lambda each, known=copies: known.get(each, each))
+        for user, node in itertools.product(late, chain):
+            user.replace_input_with(node, copies[node])
     _tidy(graph)
 
 

@@ -41,7 +41,8 @@ def export(
     model = _adapted(original, precision, elements)
 
     built = _inherited(source) if source and is_artefact(source) and model is original else {}
-    plan, builder = _plan(_kinds(model, programs), _resolved(device)), Builder(model, tolerance, data)
+    usable = "cpu" if device.startswith("cpu") else gpu.usable_device(device, "exporting for the CPU")
+    plan, builder = _plan(_kinds(model, programs), usable), Builder(model, tolerance, data)
     if programs is None:  # what runs here stays: fused may have been tuned with options that are not repeated
         plan = [step for step in plan if not _has(built, *step) or (step[0] == "fused" and (tolerance or data))]
 
@@ -117,17 +118,6 @@ def _inherited(source: Path) -> dict[tuple[str, ...], Built]:
         entry.key: (entry, {name: artefact.read(name) for name in entry.members.values()})
         for entry in artefact.programs
     }
-
-
-def _resolved(device: str) -> str:
-    if device.startswith("cpu") or (device == "auto" and not gpu.capabilities()):
-        return "cpu"
-    reason = gpu.why_torch_fails(index := gpu.index_of(device))
-    if reason and device != "auto":
-        raise ValueError(f"programs for a GPU are compiled on that GPU, but {reason}")
-    if reason:
-        warnings.warn(f"exporting for the CPU: {reason}", RuntimeWarning, stacklevel=3)
-    return "cpu" if reason else f"cuda:{index}"
 
 
 def _plan(kinds: list[str], device: str) -> list[tuple[str, str]]:

@@ -130,20 +130,23 @@ class Builder:
         return tuning + extras, Reference(model, tuning + unseen + extras), reach
 
     @cached_property
+    def _excused(self) -> float:
+        """Where float32 itself misses the default, a program no worse than the eager model is still worth having."""
+        by_default = self._model.info.precision == "float32" and self._tolerance is None
+        return self._fused_frames[1].rounding()["forces"] if by_default else 0.0
+
+    @cached_property
     def _fused(self) -> Built:
         model, (tuning, reference, reach) = self._model, self._fused_frames
-        builder, single = FusedBuilder(model, reach, Reference(model, tuning)), model.info.precision == "float32"
+        builder = FusedBuilder(model, reach, Reference(model, tuning))
         aim = self._tolerance or TOLERANCES[model.info.precision]
-        # Where float32 itself misses the default, a program no worse than the eager model is still worth having.
-        rounding = reference.rounding()["forces"] if single and self._tolerance is None else 0.0
-
         for margin in (1, 4, 16):
             entry, members = builder.build(aim / margin)
             errors = reference.errors(self._reloaded((entry, members)))
             if max(errors.values()) <= aim:
                 break
         else:
-            if not max(errors.values()) <= rounding:
+            if not max(errors.values()) <= (rounding := self._excused):
                 raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A in {entry.precision}, above {aim:g}")
             warnings.warn(
                 f"float32 rounding alone moves this model's forces by {rounding:.1e} eV/A on the test frames. The "
@@ -160,8 +163,7 @@ class Builder:
         entry, members = aoti.build_package("fused", *self.fused_with_kernels(), on_cpu.precision, device)
         backend = self._reloaded((entry, members), str(device))
         errors = reference.errors(backend)
-        rounding = reference.rounding()["forces"] if self._tolerance is None else 0.0
-        if not max(errors.values()) <= (aim := max(on_cpu.details["tolerance"], rounding)):
+        if not max(errors.values()) <= (aim := max(on_cpu.details["tolerance"], self._excused)):
             raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A on the GPU, above {aim:.2g}")
         close = Reference(self._model, [probes.close_frame(self._model, reach)])
         if not (error := close.errors(backend)["forces"]) <= aim + ROUNDING_ALLOWANCE * close.rounding()["forces"]:

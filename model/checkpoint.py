@@ -137,6 +137,7 @@ def _read(path: Path) -> tuple[dict[str, Any], bool]:
         top = next((name.partition("/")[0] for name in names if name.partition("/")[2] == "data.pkl"), None)
         if top is None:
             raise ValueError("it is a zip file, but not a model; dpaot reads its own, and DeePMD-kit's .pt and .pth")
+        artefact.check_expansion(archive)
         if damaged := archive.testzip():  # torch.load checks no checksums
             raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
         if f"{top}/constants.pkl" in names:

@@ -1,14 +1,30 @@
 """The `model` section of an input."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SerializeAsAny, field_validator, model_validator
 
+from ..runtime.info import MAX_CUTOFF
 from .descriptors import DESCRIPTORS, DPA4_NAMES
 from .descriptors.base import DescriptorConfig, TypePairs, check_types
 from .heads import HEADS, HeadConfig
 from .schema import Section, by_type
+
+# By the ending of a key. Far above any real model, and checked before memory is taken for one.
+LIMITS = {"seed": math.inf, "sel": 1_000_000, "layer": 100, "layers": 100, "blocks": 100, "": 10_000}
+
+
+def _check_sizes(key: str, value: Any) -> None:
+    if isinstance(value, dict):
+        for name, entry in value.items():
+            _check_sizes(f"{key}.{name}", entry)
+    elif isinstance(value, list | tuple):
+        for entry in value:
+            _check_sizes(key, entry)
+    elif isinstance(value, int) and value > (limit := next(LIMITS[end] for end in LIMITS if key.endswith(end))):
+        raise ValueError(f"{key} is {value}, above the limit of {limit}")
 
 
 class ModelConfig(Section):
@@ -69,6 +85,14 @@ class ModelConfig(Section):
         for key in ("pair_exclude_types", "atom_exclude_types"):
             if self.descriptor.type == "dpa4" and getattr(self, key):
                 raise ValueError(f"'{key}' with the dpa4 descriptor is not implemented in dpaot")
+        return self
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        for name in ("descriptor", "fitting_net"):
+            _check_sizes(name, getattr(self, name).model_dump())
+        if self.descriptor.cutoff > MAX_CUTOFF:
+            raise ValueError(f"the cutoff is {self.descriptor.cutoff:g} A, above the limit of {MAX_CUTOFF:g}")
         return self
 
     @model_validator(mode="after")

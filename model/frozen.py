@@ -1,6 +1,8 @@
 """Reads a TorchScript archive as data. Its code is never run, and nothing that it names is imported."""
 
+import io
 import pickle
+import pickletools
 import zipfile
 from collections import OrderedDict
 from typing import Any, BinaryIO
@@ -71,8 +73,11 @@ def read_frozen(archive: zipfile.ZipFile, top: str) -> dict[str, Any]:
     """The attribute tree, flattened with dots."""
     if f"{top}/byteorder" in archive.namelist() and archive.read(f"{top}/byteorder").strip() != b"little":
         raise ValueError("it was written on a big-endian machine")
-    with archive.open(f"{top}/data.pkl") as file:
-        root = _Unpickler(file, archive, top).load()  # type: ignore[arg-type]
+    data = archive.read(f"{top}/data.pkl")
+    # The unpickler takes memory for whatever length or position the stream names. This walk checks the lengths.
+    if any(code.name.endswith("PUT") and place > len(data) for code, place, _ in pickletools.genops(data)):  # type: ignore[operator]
+        raise pickle.UnpicklingError("it numbers more objects than it holds")
+    root = _Unpickler(io.BytesIO(data), archive, top).load()
 
     entries: dict[str, Any] = {}
     pending, visited = [("", root, 0)], 0

@@ -88,12 +88,12 @@ def export_graph(graph: fx.GraphModule, example: Sequence[Tensor], **options: An
         return torch.export.export(graph, tuple(example), dynamic_shapes=shapes, strict=False, **options)
 
 
-def compile_package(program: torch.export.ExportedProgram) -> bytes:
+def compile_package(program: torch.export.ExportedProgram, **more_settings: Any) -> bytes:
     from torch._inductor import aoti_compile_and_package
     from torch._inductor.codegen.simd import SIMDScheduling
 
     package = io.BytesIO()
-    settings = {**SETTINGS, "aot_inductor.metadata": {}}  # torch would fill in its global one
+    settings = {**SETTINGS, **more_settings, "aot_inductor.metadata": {}}  # torch would fill in its global one
     # For GPUs, Inductor takes 32-bit offsets if they serve the example, and larger systems would overflow them.
     wide_offsets = mock.patch.object(SIMDScheduling, "can_use_32bit_indexing", return_value=False)
     with undisturbed(), wide_offsets:

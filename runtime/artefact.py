@@ -6,8 +6,11 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from .files import PathLike
 from .info import ModelInfo
@@ -19,6 +22,7 @@ CONFIG = "model/config.json"
 WEIGHTS = "model/weights.safetensors"
 KINDS = ("fused", "aoti", "torchscript", "onnx")  # fastest first
 MAX_BYTES = 2**31 - 1  # past this a zip needs extensions that the engine does not read
+_NEEDS = {"machine": str, "cpu_flags": list, "torch": str, "capability": int}
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,19 @@ class ProgramEntry:
     precision: str
     members: dict[str, str]  # role -> name in the zip
     requires: dict[str, Any] = field(default_factory=dict)
-    error: dict[str, Any] = field(default_factory=dict)  # measured against the eager model
-    details: dict[str, Any] = field(default_factory=dict)
+    error: dict[str, float] = field(default_factory=dict)  # measured against the eager model
+    details: dict[str, int | float | str | list[int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        roles = {"torchscript": {"module"}, "onnx": {"graph"}}.get(self.kind, {"package", "prepare"})
+        if self.kind in KINDS and not self.members.keys() >= (
+            {"tables"} if self.key[:2] == ("fused", "cpu") else roles
+        ):
+            raise ValueError("a program lacks one of its members")
+        if not all(isinstance(value, _NEEDS.get(name, object)) for name, value in self.requires.items()) or not all(
+            isinstance(flag, str) for flag in self.requires.get("cpu_flags", ())
+        ):
+            raise ValueError("what a program requires is not readable")
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -54,6 +69,33 @@ def _zip_names(path: PathLike) -> list[str]:
         return []
 
 
+def check_expansion(archive: zipfile.ZipFile) -> None:
+    members = archive.infolist()
+    if sum(each.file_size for each in members) > 2**28 + 20 * sum(each.compress_size for each in members):
+        raise zipfile.BadZipFile("it would unpack to far more than its size")
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    versions: dict[str, str]
+    model: ModelInfo
+    programs: list[ProgramEntry]
+    sha256: dict[str, str]
+
+
+@cache
+def _manifest_reader() -> TypeAdapter[_Manifest]:
+    return TypeAdapter(_Manifest)
+
+
+def _parsed(text: bytes) -> _Manifest:
+    try:
+        return _manifest_reader().validate_json(text, strict=True)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, error['loc']))} in its manifest: {error['msg']}") from None
+
+
 class Artefact:
     """An artefact's manifest, with checked access to its members."""
 
@@ -73,12 +115,12 @@ class Artefact:
                 )
             raise foreign
         with self._reading() as archive:
-            self.manifest: dict[str, Any] = json.loads(archive.read(MANIFEST))
+            self.manifest: dict[str, Any] = json.loads(text := archive.read(MANIFEST))
             ours = isinstance(self.manifest, dict) and self.manifest.get("format") == FORMAT
             newer = ours and self.manifest["version"] > VERSION
             if ours and not newer:
-                self.info = ModelInfo.from_json(self.manifest["model"])
-                self.programs = [ProgramEntry(**entry) for entry in self.manifest["programs"]]
+                parsed = _parsed(text)
+                self.info, self.programs = parsed.model, parsed.programs
         if not ours:
             raise foreign
         if newer:
@@ -102,6 +144,7 @@ class Artefact:
         with self.path.open("rb") as file:
             try:
                 with zipfile.ZipFile(file) as archive:
+                    check_expansion(archive)
                     yield archive
             except Exception as error:  # damage surfaces from zipfile, zlib and json as almost anything
                 cause = "it is cut short" if "not a zip file" in str(error) else str(error).rstrip(".")
@@ -118,7 +161,7 @@ def write_artefact(
         "version": VERSION,
         "versions": versions,
         "units": {"length": "Angstrom", "energy": "eV"},
-        "model": info.to_json(),
+        "model": asdict(info),
         "programs": [asdict(program) for program in programs],
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in members.items()},
     }

@@ -11,7 +11,7 @@ import numpy as np
 from .files import PathLike
 from .frames import Floats, Frame, to_frames
 from .result import Deviation, Result
-from .runtime import Runtime, compute_together, like, stacked
+from .runtime import Runtime, as_given, compute_together
 
 if TYPE_CHECKING:
     from .torch_backend import EagerModel
@@ -65,10 +65,7 @@ class Committee:
         relative, relative_v: divide each deviation by this plus the norm of the mean force, or of the mean virial.
         """
         frames, has_axis = to_frames(self._runtimes[0]._info, coords, types, box, pbc, fparam, aparam)
-        if not frames:
-            raise ValueError("coords holds no frames")
-        results = self._compute(frames, atomic, relative, relative_v)
-        return like(coords, stacked(results) if has_axis else results[0])
+        return as_given(coords, self._compute(frames, atomic, relative, relative_v), has_axis)
 
     def _compute(
         self,

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def check_writable(path: PathLike) -> None:
@@ -32,6 +34,12 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             with scratch.open("rb") as file:
                 os.fsync(file.fileno())
         scratch.replace(target)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise OSError(
+            error.errno, f"{error.strerror}; nothing was changed. Make room and try again", str(target)
+        ) from None
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -12,6 +12,7 @@ Floats = NDArray[np.float64]
 
 FARTHEST = 1e9  # Angstrom; beyond it, float64 resolves distances worse than 1e-7
 MAX_IMAGES = 1e5  # periodic images of one atom within the cutoff
+MAX_SPARE_IMAGES = 1e7  # of all atoms together, beyond 30 for each
 MAX_NEIGHBORS = 20_000  # per atom, on average
 
 
@@ -56,7 +57,7 @@ def check_cell(box: Floats, pbc: tuple[bool, bool, bool], n_atoms: int, cutoff: 
         )
     images = np.prod(1 + 2 * cutoff * np.sqrt(np.linalg.inv(metric).diagonal()))
     crowded = len(vectors) == 3 and n_atoms / size * 4 / 3 * np.pi * cutoff**3 > MAX_NEIGHBORS
-    if images > MAX_IMAGES or crowded:
+    if images > MAX_IMAGES or (images - 30) * n_atoms > MAX_SPARE_IMAGES or crowded:
         raise ValueError(
             f"the cell (vectors of {', '.join(f'{length:.3g}' for length in lengths)} A) is too small or too flat "
             f"for {n_atoms} atoms and a cutoff of {cutoff:g} A; check that it is in Angstrom"

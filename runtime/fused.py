@@ -54,11 +54,17 @@ def _engine() -> ctypes.CDLL:
         "dpaot_compute_committee": (c_int, [POINTER(c_void_p), c_int32, POINTER(_Atoms), POINTER(_Results)]),
         "dpaot_last_error": (c_char_p, []),
         "dpaot_next_warning": (c_char_p, [c_void_p]),
+        "dpaot_private_free_memory": (ctypes.c_int64, []),
     }
     for name, (result, arguments) in signatures.items():
         function = getattr(engine, name)
         function.restype, function.argtypes = result, arguments
     return engine
+
+
+def free_memory() -> int:
+    """Bytes that this process can still take."""
+    return _engine().dpaot_private_free_memory()
 
 
 def _check(status: int, where: str = "") -> None:

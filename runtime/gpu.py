@@ -84,3 +84,15 @@ def why_torch_fails(index: int) -> str | None:
                 f"a small product failed on GPU {index} ({cause}); see that it is free, and that torch suits the card"
             )
     return None
+
+
+def usable_device(name: str, fallback: str) -> str:
+    """The device as torch names it. If "auto" finds a GPU that torch cannot use, it warns that it is `fallback`."""
+    if name.startswith("cpu") or (name == "auto" and not capabilities()):
+        return name.replace("auto", "cpu")
+    reason = why_torch_fails(index := index_of(name))
+    if reason and name != "auto":
+        raise ValueError(f"the device {name} cannot be used: {reason}")
+    if reason:
+        warnings.warn(f"{fallback}: {reason}", RuntimeWarning, stacklevel=4)
+    return "cpu" if reason else f"cuda:{index}"

@@ -1,8 +1,8 @@
 """What a driver needs to know about a model."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
+MAX_CUTOFF = 100.0  # Angstrom
 OUTPUT_SIZES = {"energy": 1, "dipole": 3, "polar": 9}
 
 
@@ -19,14 +19,14 @@ class ModelInfo:
     halo_width: int = 0  # of the features that a message-passing model sends between atoms
     center_share: float = 0.0  # of an edge's term in the per-atom virials; the rest goes to the neighbour
 
+    def __post_init__(self) -> None:
+        sizes = self.numb_fparam, self.numb_aparam, self.halo_width
+        if not (self.type_map and 0 < self.cutoff <= MAX_CUTOFF and all(0 <= size <= 2**20 for size in sizes)):
+            raise ValueError("the model's elements, cutoff or sizes are out of range")
+        if self.output not in OUTPUT_SIZES:
+            raise ValueError(f"the output '{self.output}' is unknown")
+
     @property
     def outputs(self) -> list[str]:
         """What each program returns. `gradient` is dU/dvec."""
         return ["atom_energy", "gradient"] if self.output == "energy" else ["atom_tensor"]
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, entry: dict[str, Any]) -> "ModelInfo":
-        return cls(**{name: entry[name] for name in cls.__dataclass_fields__})

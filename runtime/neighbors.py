@@ -9,7 +9,7 @@ import vesin
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .frames import Floats, Frame
+from .frames import MAX_NEIGHBORS, Floats, Frame
 
 COINCIDENT_BELOW = 1e-4  # Angstrom
 EDGE_ARRAYS = ("types", "center", "neighbor", "vec", "parameters")  # the arguments of `prepare`
@@ -39,6 +39,22 @@ def full_cell(frame: Frame, cutoff: float) -> Floats:
     return cell
 
 
+def check_crowding(coords: Floats | Tensor, box: Floats | None, pbc: tuple[bool, bool, bool], cutoff: float) -> None:
+    """Refuses, by a sample of the atoms, what would exhaust memory in a search. The estimate errs on the low side."""
+    lengths = np.linalg.norm(box[list(pbc)], axis=1) if box is not None else np.ones(0)
+    copies = float(np.maximum(cutoff / lengths, 1).prod())  # of each atom, in a cell shorter than the cutoff
+    if len(coords) * copies <= MAX_NEIGHBORS:
+        return
+    x, cell = coords if isinstance(coords, Tensor) else torch.tensor(coords), completed_cell(box, pbc)
+    to_fractions, wrapped = x.new_tensor(np.linalg.inv(cell)), x.new_tensor(cell * np.array(pbc)[:, None])
+    counts = []
+    for atom in x[:: len(x) // 16 + 1]:
+        vec = x - atom
+        counts.append((torch.linalg.vector_norm(vec - (vec @ to_fractions).round() @ wrapped, dim=1) < cutoff).sum())
+    if copies * float(torch.stack(counts).double().mean()) > MAX_NEIGHBORS:
+        raise ValueError(f"atoms have over {MAX_NEIGHBORS} neighbours; check that positions and cell are in Angstrom")
+
+
 class VesinSearch:
     """With a skin, the list is reused between calls while no atom has moved half of it."""
 
@@ -61,6 +77,7 @@ def find_pairs(frame: Frame, cutoff: float, search: PairSearch) -> Pairs:
     real = frame.without_virtual()
     if not len(real.types):
         return np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 3))
+    check_crowding(real.coords, real.box, real.pbc, cutoff)
     center, neighbor, vec = search(real, cutoff)
     squared = np.einsum("ex,ex->e", vec, vec)
     if len(squared) and squared.min() < COINCIDENT_BELOW**2:

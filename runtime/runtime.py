@@ -108,10 +108,7 @@ class Runtime:
         fparam, aparam: [P] and [N, P], or one per frame, for models that take them.
         """
         frames, has_axis = to_frames(self._info, coords, types, box, pbc, fparam, aparam, self.device != "cpu")
-        if not frames:
-            raise ValueError("coords holds no frames")
-        results = self._compute(frames, atomic)
-        return like(coords, stacked(results) if has_axis else results[0])
+        return as_given(coords, self._compute(frames, atomic), has_axis)
 
     def evaluate_batch(
         self,
@@ -208,6 +205,13 @@ def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) ->
 
 def stacked(results: list[Result]) -> Result:
     return combine(results, lambda values: (sys.modules["torch"] if is_tensor(values[0]) else np).stack(values))
+
+
+def as_given(coords: Any, results: list[Result], has_axis: bool) -> Result:
+    """The results of a call's frames, with a frame axis and as tensors if `coords` came so."""
+    if not results:
+        raise ValueError("coords holds no frames")
+    return like(coords, stacked(results) if has_axis else results[0])
 
 
 def like(coords: Any, result: Result) -> Result:

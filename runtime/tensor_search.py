@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .frames import Floats
-from .neighbors import completed_cell
+from .neighbors import check_crowding, completed_cell
 
 CENTERS_AT_ONCE = 8192
 BINS = 2**20  # along each axis. Farther atoms share bins, which only adds pairs to try
@@ -25,6 +25,7 @@ class TensorSearch:
         cell = completed_cell(box, pbc)
         if self._key != (len(x), pbc) or not self._still_valid(x, cell):
             self._key = None
+            check_crowding(x, box, pbc, self._cutoff)
             self._reference, self._inverse = x.clone(), np.linalg.inv(cell)
             self._owner, self._shift = self._images(x, pbc)
             self._center, self._image = self._pairs(self._placed(x, cell), len(x))

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from . import forces
+from . import blocks, forces, memory
 from .frames import Floats, Frame
 from .info import ModelInfo
 from .neighbors import Pairs, VesinSearch, find_pairs, join_frames
@@ -50,11 +51,15 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 class TorchBackend:
-    def __init__(self, info: ModelInfo, prepare: Prepare, program: Program, device: torch.device, threads: int) -> None:
+    def __init__(
+        self, info: ModelInfo, prepare: Prepare, program: Program, device: torch.device, threads: int, fused: bool
+    ) -> None:
         self.prepare, self.program, self.device = prepare, program, device
         self._info, self._threads = info, threads
         self._search = VesinSearch(SKIN, threads)
         self._warned: set[str] = set()
+        self._block_edges = None if info.halo_width or fused else blocks.edges_at_once(device, threads)
+        self._known_to_fit = memory.FEW_EDGES
 
     @classmethod
     def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
@@ -83,11 +88,19 @@ class TorchBackend:
 
     def _rows(self, edges: Sequence[Tensor], atomic: bool) -> list[Tensor]:
         """For each atom, its tensor; or its energy, its force and a term of the virial, with `atomic` its own."""
+        evaluate, n_edges = partial(self._at_once, atomic=atomic), len(edges[1])
+        if self._block_edges:
+            return blocks.in_blocks(evaluate, edges, self._block_edges)
+        rows = memory.within_memory(evaluate, edges, self.device.type == "cpu" and n_edges > self._known_to_fit)
+        self._known_to_fit = max(self._known_to_fit, n_edges * 21 // 20)
+        return rows
+
+    def _at_once(self, edges: Sequence[Tensor], atomic: bool) -> list[Tensor]:
         inputs, warning = self.prepare(*edges)
         outputs = self.program(inputs)
         if warning and warning[:32] not in self._warned:  # figures follow the first words
             self._warned.add(warning[:32])
-            warnings.warn(warning, RuntimeWarning, stacklevel=6)
+            warnings.warn(warning, RuntimeWarning, stacklevel=8)
         rows = [outputs[0]]
         if self._info.output == "energy":
             gradient, n_atoms = outputs[1], len(edges[0])

@@ -24,7 +24,8 @@ def build_bridge() -> Path:
         "-Wl,--disable-new-dtags",  # so that LD_LIBRARY_PATH cannot substitute another libtorch
         *(f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"),
     ]
-    sources, headers = [SOURCES / "torch_bridge.cpp"], [SOURCES / "torch_bridge.h"]
+    sources = [SOURCES / "torch_bridge.cpp"]
+    headers = [SOURCES / f"torch_{name}.h" for name in ("bridge", "evaluator", "heap")]
     purpose, notice = "the bridge to libtorch", "dpaot: compiling the bridge to libtorch, once; it takes up to a minute"
     return build_library(purpose, "libdpaot_torch.so", sources, headers, flags, torch_version(), notice)
 

@@ -2,7 +2,6 @@
 
 import copy
 import tempfile
-import warnings
 from collections.abc import Callable, Sequence
 
 import torch
@@ -18,20 +17,15 @@ from .script import load_script, plainly
 from .torch_backend import EagerModel, Inputs, Prepare, Program, TorchBackend
 
 
-def backend_on(device: torch.device, info: ModelInfo, prepare: Prepare, program: Program, threads: int) -> TorchBackend:
+def backend_on(
+    device: torch.device, info: ModelInfo, prepare: Prepare, program: Program, threads: int, fused: bool = False
+) -> TorchBackend:
     """The device "cpu:0" is treated as a GPU is, so that those paths can be tested anywhere."""
-    return (TorchBackend if device.index is None else ResidentBackend)(info, prepare, program, device, threads)
+    return (TorchBackend if device.index is None else ResidentBackend)(info, prepare, program, device, threads, fused)
 
 
 def open_eager(model: EagerModel, name: str, threads: int) -> TorchBackend:
-    if name.startswith("cuda") or (name == "auto" and gpu.capabilities()):
-        reason = gpu.why_torch_fails(index := gpu.index_of(name))
-        if reason and name != "auto":
-            raise ValueError(f"the device {name} cannot be used: {reason}")
-        if reason:
-            warnings.warn(f"running on the CPU: {reason}", RuntimeWarning, stacklevel=3)
-        name = "cpu" if reason else f"cuda:{index}"
-    device = torch.device(name.replace("auto", "cpu"))
+    device = torch.device(gpu.usable_device(name, "running on the CPU"))
     model = copy.deepcopy(model).to(device)  # the caller's model stays where and as it is
     return backend_on(device, model.info, model.prepare, model.program, threads)
 
@@ -56,7 +50,7 @@ def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, thr
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise Unloadable(f"torch {torch.__version__} could not load it: {cause}") from error
-    return backend_on(device, artefact.info, prepare, program, threads)
+    return backend_on(device, artefact.info, prepare, program, threads, entry.kind == "fused")
 
 
 def _unprepared(*edges: Tensor) -> tuple[Inputs, str]:

@@ -130,4 +130,4 @@ def test_without_a_compiler_torchscript_serves(tmp_path):
 
 def test_export_for_a_gpu_that_is_absent(here, capsys):
     assert command("dp-export", model_file("se_e2_a"), "-o", "model", "--device", "cuda:99") == 1
-    assert "are compiled on that GPU, but" in capsys.readouterr().err
+    assert "the device cuda:99 cannot be used: " in capsys.readouterr().err

@@ -1,6 +1,7 @@
 // The C interface: checks arguments and results, and turns exceptions into status codes.
 #include "artefact.h"
 #include "cell_list.h"
+#include "host.h"
 #include "pruned_list.h"
 
 using namespace dpaot;
@@ -77,9 +78,13 @@ void check_list(const dpaot_neighbors& list, int32_t n_atoms, bool needs_exchang
         throw Error(DPAOT_BAD_INPUT, "the model passes messages between atoms, so the list needs an exchange");
     if (list.n_centers < 0 || list.n_centers > n_atoms)
         throw Error(DPAOT_BAD_INPUT, "the list has ", list.n_centers, " centres among ", n_atoms, " atoms");
-    for (int32_t k = 0; k < list.n_centers; ++k)
-        if (const int32_t i = list.centers[k]; i < 0 || i >= n_atoms || list.counts[i] < 0)
-            throw Error(DPAOT_BAD_INPUT, "centre ", k, " of the list is no atom, or has a negative count");
+    std::vector<bool> seen(static_cast<size_t>(n_atoms));
+    for (int32_t k = 0; k < list.n_centers; ++k) {
+        const int32_t i = list.centers[k];
+        if (i < 0 || i >= n_atoms || list.counts[i] < 0 || seen[size_t(i)])
+            throw Error(DPAOT_BAD_INPUT, "centre ", k, " of the list is no atom, comes twice, or has a negative count");
+        seen[size_t(i)] = true;
+    }
 }
 
 void check_alike(dpaot_model* const* models, int32_t count) {
@@ -186,6 +191,9 @@ dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, 
     }
     return status;
 }
+
+// For runtime/memory.py; not a part of the interface.
+extern "C" DPAOT_API int64_t dpaot_private_free_memory(void) { return free_memory(); }
 
 const char* dpaot_last_error(void) { return last_error.c_str(); }
 

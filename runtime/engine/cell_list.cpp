@@ -8,8 +8,9 @@ namespace {
 
 using Vector = std::array<double, 3>;
 
-constexpr double max_images = 1e5;    // per atom
-constexpr size_t max_listed = 50000;  // neighbours per atom, skin included
+constexpr double max_images = 1e5;        // per atom
+constexpr double max_spare_images = 1e7;  // of all atoms together, beyond 30 for each
+constexpr size_t max_listed = 50000;      // neighbours per atom, skin included
 
 double dot(const Vector& a, const Vector& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
 double norm(const Vector& a) { return std::sqrt(dot(a, a)); }
@@ -122,7 +123,7 @@ void CellList::choose_images(const dpaot_atoms& atoms, const Matrix& cell, doubl
         if (periodic_[k]) margin[k] = reach * norm({inverse_cell_[0][k], inverse_cell_[1][k], inverse_cell_[2][k]});
         images *= 1 + 2 * margin[k];
     }
-    if (images > max_images || images * atoms.count > 2e9)
+    if (images > max_images || (images - 30) * atoms.count > max_spare_images || images * atoms.count > 2e9)
         throw Error(DPAOT_BAD_INPUT, "the cell (vectors of ", norm(cell[0]), ", ", norm(cell[1]), " and ",
                     norm(cell[2]), " A) is too small or too flat for the cutoff; check that it is in Angstrom");
 

@@ -76,13 +76,6 @@ struct EdgeKernels : Simd<Real> {
 
     static DPAOT_INLINE int at_most(int value, int limit) { return value < limit ? value : limit; }
 
-    // Calls body(first channel, number of vectors) over the width of the tables.
-    template <class Body>
-    static DPAOT_INLINE void for_chunks(int width, Body body) {
-        for (int channel = 0; channel < width; channel += chunk_vectors * lanes)
-            with_count<chunk_vectors>((width - channel) / lanes, [&](auto vectors) { body(channel, vectors); });
-    }
-
     template <int vectors>
     static void add_moments(const Run& run, int count, const Real* table, size_t width, Real* moments) {
         V sum[4][vectors];
@@ -114,43 +107,43 @@ struct EdgeKernels : Simd<Real> {
             const int count = at_most(edges.count - first, run_vectors * lanes);
             for (int at = 0; at < count; at += lanes)
                 run.set(at, geometry(radial, tables, edges, first + at), all(1), edges, first + at);
-            for_chunks(tables.width, [&](int channel, auto vectors) {
-                add_moments<vectors>(run, count, tables.coefficients + channel, size_t(tables.width), out + channel);
-            });
+            for (int channel = 0; channel < tables.width; channel += chunk_vectors * lanes)
+                with_count<chunk_vectors>((tables.width - channel) / lanes, [&](auto vectors) {
+                    add_moments<vectors>(run, count, tables.coefficients + channel, size_t(tables.width), out + channel);
+                });
         }
     }
 
-    // For up to `lanes` edges: dots[1..3] += d_moments[1..3] . G, and dots[0] += the part of dU/dr that
+    // For up to `lanes` edges: dots[1..3] = d_moments[1..3] . G, and dots[0] = the part of dU/dr that
     // comes through x0 and G. The rows of `run` hold X d_place.
-    template <int vectors>
-    static void add_dots(const Run& run, const Real* d_x0, int at, int count, const Real* table, size_t width,
-                         const Real* d_moments, V dots[4]) {
-        V weight[4][vectors], partial[4][lanes];
-        DPAOT_UNROLL for (int a = 0; a < 4; ++a) {
-            DPAOT_UNROLL for (int v = 0; v < vectors; ++v) weight[a][v] = load(d_moments + a * width + v * lanes);
-        }
+    static void find_dots(const Run& run, const Real* d_x0, int at, int count, const Real* table, size_t width,
+                          const Real* d_moments, V dots[4]) {
+        V partial[4][lanes];
         for (int l = 0; l < count; ++l) {
             const int e = at + l;
-            const Real* c = table + size_t(run.piece[e]) * table_terms * width;
+            const Real *c = table + size_t(run.piece[e]) * table_terms * width, *weights = d_moments;
             const V place = all(run.place[e]);
-            V sum[4] = {}, through_g{};
-            DPAOT_UNROLL for (int v = 0; v < vectors; ++v) {
-                V slope = load(c + (table_terms - 1) * width + v * lanes);
-                V value = slope * place + load(c + (table_terms - 2) * width + v * lanes);
+            V with_value[4] = {}, with_slope[4] = {};
+            for (; weights < d_moments + width; weights += lanes, c += lanes) {
+                V slope = load(c + (table_terms - 1) * width);
+                V value = slope * place + load(c + (table_terms - 2) * width);
                 DPAOT_UNROLL for (int k = table_terms - 3; k >= 0; --k) {
                     slope = slope * place + value;
-                    value = value * place + load(c + k * width + v * lanes);
+                    value = value * place + load(c + k * width);
                 }
-                V along = run.row[0][e] * weight[0][v];
-                DPAOT_UNROLL for (int a = 1; a < 4; ++a) along += run.row[a][e] * weight[a][v];
-                through_g += along * slope;
-                DPAOT_UNROLL for (int a = 0; a < 4; ++a) sum[a] += weight[a][v] * value;
+                DPAOT_UNROLL for (int a = 0; a < 4; ++a) {
+                    const V weight = load(weights + a * width);
+                    with_value[a] += weight * value;
+                    with_slope[a] += weight * slope;
+                }
             }
-            partial[0][l] = through_g + d_x0[e] * sum[0];
-            DPAOT_UNROLL for (int a = 1; a < 4; ++a) partial[a][l] = sum[a];
+            V radial = d_x0[e] * with_value[0];
+            DPAOT_UNROLL for (int a = 0; a < 4; ++a) radial += run.row[a][e] * with_slope[a];
+            partial[0][l] = radial;
+            DPAOT_UNROLL for (int a = 1; a < 4; ++a) partial[a][l] = with_value[a];
         }
         for (int l = count; l < lanes; ++l) partial[0][l] = partial[1][l] = partial[2][l] = partial[3][l] = V{};
-        DPAOT_UNROLL for (int a = 0; a < 4; ++a) dots[a] += S::row_sums(partial[a]);
+        DPAOT_UNROLL for (int a = 0; a < 4; ++a) dots[a] = S::row_sums(partial[a]);
     }
 
     static void gradients(const Radial<Real>& radial, const Tables<Real>& tables, const Edges<Real>& edges,
@@ -166,11 +159,8 @@ struct EdgeKernels : Simd<Real> {
                 store(d_x0 + at, g.d_x0);
             }
             for (int at = 0; at < count; at += lanes) {
-                V dots[4] = {};
-                for_chunks(tables.width, [&](int channel, auto vectors) {
-                    add_dots<vectors>(run, d_x0, at, at_most(count - at, lanes), tables.coefficients + channel,
-                                      size_t(tables.width), d_moments + channel, dots);
-                });
+                V dots[4];
+                find_dots(run, d_x0, at, at_most(count - at, lanes), tables.coefficients, size_t(tables.width), d_moments, dots);
                 const Geometry& g = held[at / lanes];
                 const int e = first + at;
                 const V x = load(edges.x + e), y = load(edges.y + e), z = load(edges.z + e);

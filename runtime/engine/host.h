@@ -1,6 +1,7 @@
 // Facts about this machine, and the helper process that locates libtorch.
 #pragma once
 
+#include <cstdint>
 #include <set>
 #include <string>
 #include <vector>
@@ -11,6 +12,9 @@ std::string machine_name();
 std::set<std::string> cpu_flags();
 const std::vector<int>& gpu_capabilities();  // of each visible GPU, such as 90
 std::string why_gpu_is_absent(size_t index);  // empty if it is there
+
+// Bytes that this process can still take, within the machine, its control group and its own limits.
+int64_t free_memory();
 
 // Runs a command without a shell and returns the last line it printed. If it fails, that line is thrown.
 std::string last_line_of(const std::vector<std::string>& command);

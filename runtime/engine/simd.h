@@ -47,22 +47,24 @@ struct Simd {
     static DPAOT_INLINE V max(V a, V b) { return a > b ? a : b; }
 
     static DPAOT_INLINE V sqrt(V x) {
-        V root;
+        V root{};
         for (int l = 0; l < lanes; ++l) root[l] = single ? __builtin_sqrtf(float(x[l])) : Real(__builtin_sqrt(x[l]));
         return root;
     }
 
-    // Every second lane of [a, b], starting at `first`.
-    template <int first, size_t... l>
-    static DPAOT_INLINE V alternate(V a, V b, std::index_sequence<l...>) {
+    // a and b are cut into runs of `size` lanes. The result has their even runs by turns, or their odd ones.
+    template <int size, bool odd, size_t... l>
+    static DPAOT_INLINE V interleave(V a, V b, std::index_sequence<l...>) {
 #if defined(__clang__)
-        return __builtin_shufflevector(a, b, (2 * l + first)...);
+        return __builtin_shufflevector(a, b, ((l & size ? lanes - size : 0) + l + odd * size)...);
 #else
-        return __builtin_shuffle(a, b, Bits{Integer(2 * l + first)...});
+        return __builtin_shuffle(a, b, Bits{Integer((l & size ? lanes - size : 0) + l + odd * size)...});
 #endif
     }
-    static DPAOT_INLINE V evens(V a, V b) { return alternate<0>(a, b, std::make_index_sequence<lanes>()); }
-    static DPAOT_INLINE V odds(V a, V b) { return alternate<1>(a, b, std::make_index_sequence<lanes>()); }
+    template <int size>
+    static DPAOT_INLINE V evens(V a, V b) { return interleave<size, false>(a, b, std::make_index_sequence<lanes>()); }
+    template <int size>
+    static DPAOT_INLINE V odds(V a, V b) { return interleave<size, true>(a, b, std::make_index_sequence<lanes>()); }
 
     // Lane l of the result is the sum of the lanes of rows[l].
     template <int count = lanes>
@@ -71,21 +73,26 @@ struct Simd {
             return rows[0];
         } else {
             const V a = row_sums<count / 2>(rows), b = row_sums<count / 2>(rows + count / 2);
-            return evens(a, b) + odds(a, b);
+            return evens<count / 2>(a, b) + odds<count / 2>(a, b);
         }
+    }
+
+    template <int size = 1>
+    static DPAOT_INLINE void transpose(V* rows) {
+        DPAOT_UNROLL for (int l = 0; l < lanes; ++l) {
+            if (l & size) continue;
+            const V a = rows[l], b = rows[l + size];
+            rows[l] = evens<size>(a, b);
+            rows[l + size] = odds<size>(a, b);
+        }
+        if constexpr (2 * size < lanes) transpose<2 * size>(rows);
     }
 
     // A square of lanes x lanes.
     static DPAOT_INLINE void transpose(const Real* from, size_t from_stride, Real* to, size_t to_stride) {
-        V rows[lanes], next[lanes];
+        V rows[lanes];
         DPAOT_UNROLL for (int l = 0; l < lanes; ++l) rows[l] = load(from + l * from_stride);
-        DPAOT_UNROLL for (int size = lanes; size > 1; size /= 2) {
-            DPAOT_UNROLL for (int l = 0; l < lanes / 2; ++l) {
-                next[l] = evens(rows[2 * l], rows[2 * l + 1]);
-                next[l + lanes / 2] = odds(rows[2 * l], rows[2 * l + 1]);
-            }
-            DPAOT_UNROLL for (int l = 0; l < lanes; ++l) rows[l] = next[l];
-        }
+        transpose(rows);
         DPAOT_UNROLL for (int l = 0; l < lanes; ++l) store(to + l * to_stride, rows[l]);
     }
 

@@ -9,20 +9,15 @@
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/repeat_interleave.h>
-#include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
-#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
-#include <torch/csrc/jit/serialization/import.h>
 #include <torch/library.h>
 #include <torch/version.h>
 
-#include <sstream>
+#include "torch_evaluator.h"
+#include "torch_heap.h"
 
 namespace dpaot {
 namespace {
-
-using at::Tensor;
 
 thread_local Halo running{};
 
@@ -47,44 +42,16 @@ TORCH_LIBRARY_FRAGMENT(dpaot, library) {
     }
 }
 
-struct Loaded {
-    explicit Loaded(const Sources& sources) : device(sources.device), threads(sources.threads) {
-        if (device.is_cpu()) device = at::kCPU;
-        const c10::DeviceGuard guard(device);
-        std::istringstream script(std::string(sources.script, size_t(sources.script_size)));
-        prepare = torch::jit::load(script, device);
-        if (sources.package_path) {
-            package.emplace(sources.package_path, "model", false, 1, device.index());
-        } else {
-            program = prepare.attr("program").toModule();
-            prepare = prepare.attr("prepare").toModule();
-        }
-    }
+struct Loaded : Evaluator {
+    explicit Loaded(const Sources& sources) : Evaluator(sources), threads(sources.threads), free_memory(sources.free_memory) {}
 
-    // From the arguments of `prepare` to `inputs` and `outputs`.
-    void evaluate(std::vector<c10::IValue> edges) {
-        const torch::jit::GraphOptimizerEnabledGuard plain(false);  // sizes change at each call, which defeats that
-        inputs.clear();
-        outputs.clear();
-        const auto prepared = prepare.forward(std::move(edges)).toTuple();
-        for (const auto& entry : prepared->elements()[0].toGenericDict()) inputs.push_back(entry.value().toTensor().contiguous());
-        warning = prepared->elements()[1].toStringRef();
-        outputs = package ? package->run(inputs) : program.forward({inputs}).toTensorVector();
-    }
-
-    // Valid until the next evaluation.
-    const double* on_host(const Tensor& values) { return outputs.emplace_back(values.cpu().contiguous()).const_data_ptr<double>(); }
-
-    at::Device device;
-    int threads;
-    std::optional<torch::inductor::AOTIModelPackageLoader> package;
-    torch::jit::Module prepare, program;
-    std::vector<Tensor> inputs, outputs;
-    std::string warning;
+    const int threads;
+    int64_t (*const free_memory)();
+    EdgeTensors edges;
+    Rows results;  // on the host
 
     ListArrays sizes{};
     Tensor types, atom, center, from, to;  // the last three for each entry of the list
-    std::vector<c10::IValue> edges;
 };
 
 template <class Body>
@@ -107,11 +74,13 @@ const char* with_model(void* handle, Halo halo, Body body) {
     const char* message = guarded([&] {
         Loaded& model = *static_cast<Loaded*>(handle);
         if (at::get_num_threads() != model.threads) at::set_num_threads(model.threads);
+        Heap::free_memory = model.free_memory;
         const c10::InferenceMode inference;
         const c10::DeviceGuard guard(model.device);
         body(model);
     });
     running = {};
+    Heap::free_memory = nullptr;
     return message;
 }
 
@@ -133,22 +102,19 @@ const char* try_device(const char* name) {
 }
 
 const char* open(const Sources* sources, void** handle) {
+    Heap::instance();
     return guarded([&] { *handle = new Loaded(*sources); });
 }
 
-void close(void* handle) { delete static_cast<Loaded*>(handle); }
+void close(void* handle) {
+    delete static_cast<Loaded*>(handle);
+    Heap::instance().trim();
+}
 
-const char* run(void* handle, const EdgeArrays* in, Halo halo, EdgeResults* out) {
-    return with_model(handle, halo, [&](Loaded& model) {
-        model.evaluate({view(in->types, {in->n_atoms}), view(in->center, {in->n_edges}), view(in->neighbor, {in->n_edges}),
-                        view(in->vec, {in->n_edges, 3}), view(in->parameters, {in->n_centers, in->n_parameters})});
-        *out = {model.inputs[1].size(0),
-                model.inputs[1].const_data_ptr<int64_t>(),
-                model.inputs[2].const_data_ptr<int64_t>(),
-                model.inputs[3].const_data_ptr<double>(),
-                model.outputs.size() > 1 ? model.on_host(model.outputs[1]) : nullptr,
-                model.on_host(model.outputs[0]),
-                model.warning.c_str()};
+const char* set_edges(void* handle, const EdgeArrays* in) {
+    return with_model(handle, {}, [&](Loaded& model) {
+        model.edges = {view(in->types, {in->n_atoms}), view(in->center, {in->n_edges}), view(in->neighbor, {in->n_edges}),
+                       view(in->vec, {in->n_edges, 3}), view(in->parameters, {in->n_centers, in->n_parameters})};
     });
 }
 
@@ -174,23 +140,43 @@ const char* find_edges(void* handle, const double* positions, const double* para
     });
 }
 
-const char* run_resident(void* handle, Halo halo, bool atomic, double center_share, AtomResults* out) {
-    return with_model(handle, halo, [&](Loaded& model) {
-        model.evaluate(std::move(model.edges));
-        const std::vector<Tensor> outputs = model.outputs;
-        *out = {model.on_host(outputs[0]), nullptr, nullptr, nullptr, model.warning.c_str()};
-        if (outputs.size() == 1) return;
-        const Tensor &center = model.inputs[1], &neighbor = model.inputs[2], &vec = model.inputs[3], &g = outputs[1];
-        const auto sums = [&](const Tensor& rows, double to_center, double to_neighbor) {
-            const Tensor total = rows.new_zeros({model.sizes.n_atoms, rows.size(1)});
-            return Tensor(total.index_add_(0, center, rows, to_center).index_add_(0, neighbor, rows, to_neighbor));
-        };
-        const bool assembled = outputs.size() > 2;  // by a program for a GPU
-        out->forces = model.on_host(assembled ? outputs[2] : sums(g, 1, -1));
-        out->virial = model.on_host(assembled ? outputs[3].sum(0) : g.t().mm(vec).neg());
-        if (!atomic) return;
-        out->atom_virial = model.on_host(sums(g.unsqueeze(2).mul(vec.unsqueeze(1)).flatten(1), -center_share, center_share - 1));
+// A compiled package does not pass on why it failed.
+bool may_be_memory(const std::string& message) {
+    for (const char* words : {"bad_alloc", "allocate memory", "out of memory", "API call failed"})
+        if (message.find(words) != message.npos) return true;
+    return false;
+}
+
+// By trial, without the other domains. -1 if not even one centre runs, as then memory is not the cause.
+int64_t centers_that_fit(void* handle) {
+    int64_t fit = 0, fail = static_cast<Loaded*>(handle)->edges.n_centers();
+    while (fail - fit > std::max<int64_t>(fit / 4, 1)) {
+        const int64_t trial = (fit + fail) / 2;
+        Tensor atoms;
+        Heap::instance().trim();
+        (with_model(handle, {}, [&](Loaded& model) { model.at_once(model.edges.block(0, trial, atoms), false); }) ? fail : fit) = trial;
+    }
+    Heap::instance().trim();
+    return fit ? fit : -1;
+}
+
+const char* run(void* handle, Halo halo, bool atomic, AtomResults* out) {
+    *out = {nullptr, nullptr, nullptr, nullptr, "", -1};
+    const char* failure = with_model(handle, halo, [&](Loaded& model) {
+        model.results.clear();
+        model.warning.clear();
+        const double* found[4] = {};
+        for (const Tensor& rows : model.in_blocks(model.edges, atomic)) {
+            model.results.push_back(rows.cpu().contiguous());
+            found[model.results.size() - 1] = model.results.back().const_data_ptr<double>();
+        }
+        *out = {found[0], found[1], found[2], found[3], model.warning.c_str(), -1};
     });
+    if (!failure || !may_be_memory(failure)) return failure;
+    static thread_local std::string message;  // the trials would overwrite it
+    message = failure;
+    out->centers_that_fit = centers_that_fit(handle);
+    return message.c_str();
 }
 
 }  // namespace
@@ -198,6 +184,6 @@ const char* run_resident(void* handle, Halo halo, bool atomic, double center_sha
 
 extern "C" __attribute__((visibility("default"))) const dpaot::TorchBridge* dpaot_torch_bridge() {
     using namespace dpaot;
-    static const TorchBridge bridge{TORCH_VERSION, try_device, dpaot::open, dpaot::close, run, set_list, find_edges, run_resident};
+    static const TorchBridge bridge{TORCH_VERSION, try_device, dpaot::open, dpaot::close, set_edges, set_list, find_edges, run};
     return &bridge;
 }

@@ -12,6 +12,9 @@ struct Sources {
     int64_t script_size;
     const char* device;
     int threads;
+    int64_t block_edges;  // evaluated at once; 0 for all
+    double center_share;
+    int64_t (*free_memory)();
 };
 
 // Rows [n_centers, width] to [n_atoms, width] if outwards, else back. Null in a single domain.
@@ -27,15 +30,6 @@ struct EdgeArrays {
     const double *vec, *parameters;
 };
 
-// For the edges that the model kept. Valid until the next run.
-struct EdgeResults {
-    int64_t n_edges;
-    const int64_t *center, *neighbor;
-    const double *vec, *gradient;  // no gradient for a tensor model
-    const double* rows;            // the energy or the tensor of each centre
-    const char* warning;           // empty if there is none
-};
-
 // A list with a skin. Its entries are rows of the positions, of which several may be images of one atom.
 struct ListArrays {
     int64_t n_positions, n_atoms, n_centers, n_entries, n_parameters;
@@ -47,7 +41,8 @@ struct ListArrays {
 // Valid until the next run. A tensor model has only rows.
 struct AtomResults {
     const double *rows, *forces, *virial, *atom_virial;
-    const char* warning;
+    const char* warning;       // empty if there is none
+    int64_t centers_that_fit;  // after running out of memory; else -1
 };
 
 // Only C types cross this boundary, and no exception does: the two sides may use different C++ ABIs.
@@ -57,11 +52,11 @@ struct TorchBridge {
     const char* (*try_device)(const char* device);
     const char* (*open)(const Sources* sources, void** handle);
     void (*close)(void* handle);
-    const char* (*run)(void* handle, const EdgeArrays* input, Halo halo, EdgeResults* output);
-    // In place of `run`, with the list kept on the device:
+    // The edges of the next run: the caller's, which must stay as they are, or those of a list kept on the device.
+    const char* (*set_edges)(void* handle, const EdgeArrays* edges);
     const char* (*set_list)(void* handle, const ListArrays* list);
     const char* (*find_edges)(void* handle, const double* positions, const double* parameters, double cutoff, double* shortest);
-    const char* (*run_resident)(void* handle, Halo halo, bool atomic, double center_share, AtomResults* output);
+    const char* (*run)(void* handle, Halo halo, bool atomic, AtomResults* output);
 };
 
 }  // namespace dpaot

@@ -1,6 +1,8 @@
 // From a neighbour list to a program in libtorch, and back.
 #pragma once
 
+#include <numeric>
+
 #include "program.h"
 #include "torch_bridge.h"
 
@@ -14,6 +16,19 @@ public:
     ~TorchDriver() override { bridge_.close(handle_); }
 
     std::string target() const override { return target_; }
+
+    void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
+        system_ = &system;
+        AtomResults output;
+        const char* failure = bridge_.run(handle_, {system.list.exchange ? exchange : nullptr, this}, results.atom_virial, &output);
+        if (const int64_t fit = output.centers_that_fit; fit > 0)
+            throw Error(DPAOT_FAILED, "out of memory with ", n_centers_, " atoms in this process. About ", fit,
+                        " would fit: use fewer, or share these among ", (int64_t(n_centers_) + fit - 1) / fit,
+                        " MPI ranks that each have this much memory");
+        check(failure);
+        if (*output.warning) warnings.once(std::string(output.warning).substr(0, 32), output.warning);  // figures follow
+        store(output, results);
+    }
 
 protected:
     void number_centers(const System& system) {
@@ -40,27 +55,8 @@ protected:
             for (int p = 0; p < info_.n_parameters(); ++p) parameters_.push_back(system.parameter(info_, atoms_[k], p));
     }
 
-    Halo halo_of(const System& system) {
-        system_ = &system;
-        return {system.list.exchange ? exchange : nullptr, this};
-    }
-
     static void check(const char* message) {
         if (message) throw Error(DPAOT_FAILED, "the program failed in libtorch: ", message);
-    }
-
-    // Stores the energy or the tensor of each centre.
-    void store(const double* rows, const char* warning, dpaot_results& results, Warnings& warnings) const {
-        if (*warning) warnings.once(std::string(warning).substr(0, 32), warning);  // figures follow the first words
-        const size_t width = size_t(info_.tensor_size);
-        for (size_t k = 0; k < n_centers_; ++k) {
-            if (width) {
-                std::copy_n(rows + k * width, width, results.atom_tensor + size_t(atoms_[k]) * width);
-                continue;
-            }
-            results.energy += rows[k];
-            if (results.atom_energy) results.atom_energy[atoms_[k]] = rows[k];
-        }
     }
 
     const ModelInfo info_;
@@ -72,6 +68,18 @@ protected:
     size_t n_centers_ = 0;
 
 private:
+    void store(const AtomResults& output, dpaot_results& results) const {
+        const auto scatter = [&](const double* rows, size_t count, size_t width, double* to) {
+            for (size_t k = 0; to && k < count; ++k) std::copy_n(rows + k * width, width, to + size_t(atoms_[k]) * width);
+        };
+        if (info_.tensor_size) return scatter(output.rows, n_centers_, size_t(info_.tensor_size), results.atom_tensor);
+        results.energy = std::accumulate(output.rows, output.rows + n_centers_, 0.0);
+        scatter(output.rows, n_centers_, 1, results.atom_energy);
+        scatter(output.forces, atoms_.size(), 3, results.forces);
+        scatter(output.atom_virial, atoms_.size(), 9, results.atom_virial);
+        if (results.virial) std::copy_n(output.virial, 9, results.virial);
+    }
+
     // Translates between the program's numbering of atoms and the driver's, around the driver's communication.
     static void exchange(void* context, bool outwards, const double* from, double* to, int64_t columns) {
         TorchDriver& self = *static_cast<TorchDriver*>(context);
@@ -89,7 +97,7 @@ private:
     const System* system_ = nullptr;
 };
 
-// For a CPU: the engine finds the edges and assembles the forces.
+// For a CPU: the engine finds the edges.
 class HostDriver : public TorchDriver {
 public:
     using TorchDriver::TorchDriver;
@@ -111,27 +119,9 @@ public:
                     vec_.push_back(positions[3 * size_t(found_[n]) + a] - positions[3 * size_t(i) + a]);
             }
         }
-    }
-
-    void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
-        const EdgeArrays input{int64_t(atoms_.size()), int64_t(n_centers_), int64_t(center_.size()), info_.n_parameters(),
+        const EdgeArrays edges{int64_t(atoms_.size()), int64_t(n_centers_), int64_t(center_.size()), info_.n_parameters(),
                                types_.data(), center_.data(), neighbor_.data(), vec_.data(), parameters_.data()};
-        EdgeResults output;
-        check(bridge_.run(handle_, &input, halo_of(system), &output));
-        store(output.rows, output.warning, results, warnings);
-        for (int64_t e = 0; !info_.tensor_size && e < output.n_edges; ++e) {
-            const size_t i = size_t(atoms_[size_t(output.center[e])]);
-            const size_t j = size_t(atoms_[size_t(output.neighbor[e])]);
-            const double *g = output.gradient + 3 * e, *v = output.vec + 3 * e;
-            for (size_t a = 0; a < 3; ++a) {
-                results.forces[3 * i + a] += g[a];
-                results.forces[3 * j + a] -= g[a];
-            }
-            if (results.virial) add_virial(results.virial, g, v);
-            if (!results.atom_virial) continue;
-            add_virial(results.atom_virial + 9 * i, g, v, info_.center_share);
-            add_virial(results.atom_virial + 9 * j, g, v, 1 - info_.center_share);
-        }
+        check(bridge_.set_edges(handle_, &edges));
     }
 
 private:
@@ -159,18 +149,6 @@ public:
         for (size_t k = 0; shortest < coincident_below && k < n_centers_; ++k) {  // to name the atoms
             std::vector<int32_t> found(size_t(system.list.counts[atoms_[k]]) + 1);
             system.refuse_coincident(atoms_[k], found.data(), system.neighbors_within(atoms_[k], info_.cutoff, found.data()));
-        }
-    }
-
-    void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
-        AtomResults output;
-        check(bridge_.run_resident(handle_, halo_of(system), results.atom_virial != nullptr, info_.center_share, &output));
-        store(output.rows, output.warning, results, warnings);
-        if (info_.tensor_size) return;
-        if (results.virial) std::copy_n(output.virial, 9, results.virial);
-        for (size_t k = 0; k < atoms_.size(); ++k) {
-            std::copy_n(output.forces + 3 * k, 3, results.forces + 3 * size_t(atoms_[k]));
-            if (results.atom_virial) std::copy_n(output.atom_virial + 9 * k, 9, results.atom_virial + 9 * size_t(atoms_[k]));
         }
     }
 

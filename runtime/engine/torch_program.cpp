@@ -14,6 +14,8 @@
 namespace dpaot {
 namespace {
 
+constexpr int64_t cpu_block_edges = 1 << 13, gpu_block_edges = 1 << 18;  // as in runtime/blocks.py
+
 // The loader would hand the bridge any libtorch that the process already has.
 void refuse_other_torch(const std::filesystem::path& folder) {
     void* loaded = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
@@ -86,7 +88,9 @@ std::unique_ptr<Program> open_in_torch(const ModelInfo& info, Archive& archive, 
     const std::string script = archive.read(members[compiled ? "prepare" : info.halo_width ? "module_with_halo" : "module"].string());
     std::optional<TemporaryFile> package;
     if (compiled) package.emplace(archive.read(members["package"].string()), ".pt2");
-    const Sources sources{compiled ? package->path.c_str() : nullptr, script.data(), int64_t(script.size()), device.c_str(), threads};
+    const bool at_once = info.halo_width || entry["kind"].string() == "fused";
+    const Sources sources{compiled ? package->path.c_str() : nullptr, script.data(), int64_t(script.size()), device.c_str(), threads,
+                          at_once ? 0 : on_gpu ? gpu_block_edges : cpu_block_edges * std::min(threads, 8), info.center_share, free_memory};
     const std::string& target = entry["target"].string();
     void* handle = nullptr;
     if (const char* message = bridge.open(&sources, &handle))

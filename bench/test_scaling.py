@@ -1,0 +1,91 @@
+"""How near `fused` comes to the machine's limit, and how time and memory go with threads and atoms."""
+
+import sys
+import time
+
+import floor
+import numpy as np
+import pytest
+from harness import OURS, ROOT, WATER_MODEL, data, dynamics, exported, peak_megabytes, water, water_script
+
+from dpaot.runtime import Runtime
+
+
+def per_atom(runtime, frame, atoms=30_000):
+    """Seconds, with the neighbour list kept as in a run."""
+    calls = max(atoms // len(frame[0]), 1)
+    runtime.evaluate(*frame)
+    start = time.perf_counter()
+    for _ in range(calls):
+        runtime.evaluate(*frame)
+    return (time.perf_counter() - start) / calls / len(frame[0])
+
+
+def test_fitting_net(fused_water, rounds, report):
+    """Atoms without neighbours run little but the net. That little counts against it."""
+    runtime, (coords, types, _) = Runtime(fused_water, threads=1), water((2, 2, 2))
+    apart = np.outer(np.arange(len(coords)), [10.0, 0, 0]), types
+    seconds, peak, bandwidth = rounds(
+        5, lambda: per_atom(runtime, apart), *(lambda key=key: floor.machine()[key] for key in ("float32", "bandwidth"))
+    )
+    report("GFLOP/s in float32 and GB/s, on one core", [round(peak / 1e9), round(bandwidth / 1e9)])
+    report("kFLOP per atom, in the net and in all", [round(each / 1e3) for each in floor.fused_operations(fused_water)])
+    report("share of the FMA peak (target 0.7)", floor.fused_operations(fused_water)[0] / seconds / peak)
+
+
+def test_two_threads(fused_water, rounds, report):
+    frame, runtimes = water((4, 4, 4)), [Runtime(fused_water, threads=n) for n in (1, 2)]
+    one, two, ideal = rounds(
+        7, *(lambda each=each: per_atom(each, frame) for each in runtimes), lambda: floor.machine()["two_threads"]
+    )
+    report("times as fast on 2 threads (target 1.8, or the FMA test's)", one / two)
+    report("times as fast on 2 threads, FMA test", ideal)
+
+
+def test_small_input(fused_water, rounds, report):
+    runtime = Runtime(fused_water, threads=1)
+    small, large = rounds(7, *(lambda frame=frame: per_atom(runtime, frame) for frame in (water(), water((4, 4, 4)))))
+    report("us per atom, 192 and 12,288 atoms", [round(1e6 * small, 2), round(1e6 * large, 2)])
+    report("cost of the small against the large (target 1.3)", small / large)
+
+
+def test_up_to_a_million_atoms(fused_water, tmp_path, rounds, report):
+    """In LAMMPS. The smallest size runs first and last, to show the machine's own drift."""
+    sizes = [((2, 2, 2), 400), ((4, 4, 4), 50), ((8, 8, 8), 10), ((19, 25, 11), 10), ((2, 2, 2), 400)]
+    runs = []
+
+    def run(copies, steps):
+        runs.append(dynamics(OURS, water_script(fused_water, copies), tmp_path, steps, timed=False, warm_up=0))
+        return 1e-6 * runs[-1].microseconds
+
+    times = rounds(1, *(lambda size=size: run(*size) for size in sizes))
+    for k, each in enumerate(runs, 1):
+        report(
+            f"run {k}, {each.atoms} atoms: us per atom and step, peak MB",
+            [round(each.microseconds, 2), round(each.megabytes)],
+        )
+    report("slowest against fastest (target 1.15)", max(times) / min(times))
+    assert runs[3].megabytes < 3000
+
+
+@pytest.mark.parametrize("driver", ["lammps", "python"])
+def test_aoti_on_100000_atoms(tmp_path, rounds, report, driver):
+    model, copies = exported(WATER_MODEL, "water-aoti", "aoti", tmp_path), (9, 9, 7)
+    data("water")
+    script = (
+        f"from harness import water; from dpaot.runtime import Runtime; Runtime('{model}').evaluate(*water({copies}))"
+    )
+    (tmp_path / "in.lammps").write_text(f"{water_script(model, copies)}\nrun 0\n")
+    words = {
+        "lammps": ["lmp", "-in", "in.lammps"],
+        "python": ["env", f"PYTHONPATH={ROOT / 'bench'}", sys.executable, "-c", script],
+    }
+
+    def run():
+        start = time.monotonic()
+        megabytes = peak_megabytes(OURS.run(*words[driver], folder=tmp_path))
+        report("peak MB for 108,864 atoms (target 4,000)", round(megabytes))
+        assert megabytes < 4000
+        return time.monotonic() - start
+
+    report("seconds, with the start", rounds(1, run)[0])
