@@ -30,7 +30,7 @@ test-torch: | tools
 	$(PYTHON) -m venv --clear .venv-torch
 	.venv-torch/bin/pip install -q torch$(if $(TORCH),==$(TORCH)) ".[all]"
 	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full and not compiles and not slow"
-	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/test_portability.py
+	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/test_portability.py tests/test_released.py
 
 # Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
 GPU_PYTHON := PATH=$(abspath build/gpu/bin):$$PATH PYTHONPATH=$(abspath build/gpu) $(PYTHON)

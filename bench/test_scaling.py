@@ -72,9 +72,7 @@ def test_up_to_a_million_atoms(fused_water, tmp_path, rounds, report):
 def test_aoti_on_100000_atoms(tmp_path, rounds, report, driver):
     model, copies = exported(WATER_MODEL, "water-aoti", "aoti", tmp_path), (9, 9, 7)
     data("water")
-    script = (
-        f"from harness import water; from dpaot.runtime import Runtime; Runtime('{model}').evaluate(*water({copies}))"
-    )
+    script = f"import harness, dpaot.runtime; dpaot.runtime.Runtime('{model}').evaluate(*harness.water({copies}))"
     (tmp_path / "in.lammps").write_text(f"{water_script(model, copies)}\nrun 0\n")
     words = {
         "lammps": ["lmp", "-in", "in.lammps"],

@@ -73,7 +73,7 @@ def inline_small_products(graph: fx.GraphModule) -> None:
 
 
 def repeat_expansions(graph: fx.GraphModule) -> None:
-    """A cheap product that is much larger than its input is computed again for the gradient, and not kept until then."""
+    """A cheap product that is much larger than its input is computed again for the gradient, not kept for it."""
     place = {node: k for k, node in enumerate(graph.graph.nodes)}
     for product in graph.graph.find_nodes(op="call_function", target=aten.mm.default):
         matrices = [(side, each) for side, each in enumerate(product.args) if each.op == "get_attr"]

@@ -49,7 +49,7 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
         const dpaot_status status = dpaot_open(file.c_str(), &options, &opened);
         owned_.emplace_back(opened, dpaot_close);
         if (opened) handles_.push_back(opened);
-        settle(status);
+        settle(status, utils::has_utf8(file) ? ". LAMMPS garbles characters that are not ASCII; link the file to a plain name" : "");
         const dpaot_info &first = info(), &own = info(count() - 1);
         const auto names = [](const dpaot_info& of) { return std::vector<std::string>(of.type_names, of.type_names + of.n_types); };
         if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam)
@@ -95,7 +95,7 @@ std::string Models::message_of(int rank, const char* text) const {
 }
 
 // A failure on one rank becomes an error on all, so that none is left waiting. A warning is given once for all.
-void Models::settle(dpaot_status status) {
+void Models::settle(dpaot_status status, const char* hint) {
     if (status == DPAOT_FAILED && halo_width())  // the others may be waiting in an exchange
         error->one(FLERR, style_ + ": " + dpaot_last_error());
     const int none = comm->nprocs;
@@ -105,7 +105,7 @@ void Models::settle(dpaot_status status) {
             if (!warning) warning = dpaot_next_warning(model);
         int first[2] = {failed ? comm->me : none, warning ? comm->me : none};
         MPI_Allreduce(MPI_IN_PLACE, first, 2, MPI_INT, MPI_MIN, world);
-        if (first[0] != none) fail(message_of(first[0], dpaot_last_error()));
+        if (first[0] != none) fail(message_of(first[0], dpaot_last_error()) + hint);
         if (first[1] == none) return;
         warn(message_of(first[1], warning));
         if (comm->me == first[1]) warning = nullptr;

@@ -95,7 +95,7 @@ public:
     double electronvolt() const;
 
 private:
-    void settle(dpaot_status status);
+    void settle(dpaot_status status, const char* hint = "");
     std::string message_of(int rank, const char* text) const;
     bool drops_bonded_pairs(const std::vector<int32_t>& types) const;
 

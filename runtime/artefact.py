@@ -22,6 +22,12 @@ CONFIG = "model/config.json"
 WEIGHTS = "model/weights.safetensors"
 KINDS = ("fused", "aoti", "torchscript", "onnx")  # fastest first
 MAX_BYTES = 2**31 - 1  # past this a zip needs extensions that the engine does not read
+_ROLES = {
+    ("fused", "cpu"): {"tables"},
+    **{key: {"package", "prepare"} for key in (("fused", "cuda"), ("aoti", "cuda"), ("aoti", "cpu"))},
+    ("torchscript", "any"): {"module"},
+    ("onnx", "any"): {"graph"},
+}
 _NEEDS = {"machine": str, "cpu_flags": list, "torch": str, "capability": int}
 
 
@@ -37,14 +43,12 @@ class ProgramEntry:
     details: dict[str, int | float | str | list[int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        roles = {"torchscript": {"module"}, "onnx": {"graph"}}.get(self.kind, {"package", "prepare"})
-        if self.kind in KINDS and not self.members.keys() >= (
-            {"tables"} if self.key[:2] == ("fused", "cpu") else roles
-        ):
-            raise ValueError("a program lacks one of its members")
-        if not all(isinstance(value, _NEEDS.get(name, object)) for name, value in self.requires.items()) or not all(
-            isinstance(flag, str) for flag in self.requires.get("cpu_flags", ())
-        ):
+        roles = _ROLES.get((self.kind, self.device), set())
+        if missing := roles - self.members.keys():
+            raise ValueError(f"a program lacks its {min(missing)}")
+        flags = self.requires.get("cpu_flags", [])
+        kinds_fit = all(isinstance(value, _NEEDS.get(name, object)) for name, value in self.requires.items())
+        if not kinds_fit or not all(isinstance(flag, str) for flag in flags):
             raise ValueError("what a program requires is not readable")
 
     @property

@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 
 FARTHEST = 1e9  # Angstrom; beyond it, float64 resolves distances worse than 1e-7
 MAX_IMAGES = 1e5  # periodic images of one atom within the cutoff
-MAX_SPARE_IMAGES = 1e7  # of all atoms together, beyond 30 for each
+MAX_SPARE_IMAGES = 2e6  # of all atoms together, beyond 30 for each
 MAX_NEIGHBORS = 20_000  # per atom, on average
 
 

@@ -147,6 +147,7 @@ def spawn(*words, cwd=None, timeout=600, **variables):
         env=environment(**variables),
         timeout=timeout,
         text=True,
+        errors="replace",
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -80,7 +80,8 @@ from dpaot.model import load
 from dpaot.runtime import Runtime, memory
 rt = Runtime({source}, "cpu")
 def run(side):
-    return rt.evaluate(2.3 * np.indices((side,) * 3).reshape(3, -1).T, [0] * side**3, 2.3 * side * np.eye(3)).energy / side**3
+    coords = 2.3 * np.indices((side,) * 3).reshape(3, -1).T
+    return rt.evaluate(coords, [0] * side**3, 2.3 * side * np.eye(3)).energy / side**3
 before, limits = run(3), resource.getrlimit(resource.RLIMIT_DATA)
 memory.free_memory = lambda: 300_000_000
 try:

@@ -14,13 +14,9 @@ import torch
 from lammps_support import single_point
 from onnx import load_model_from_string
 from support import (
-    FIXTURES,
-    FRAMES,
     model_file,
     new_model,
-    quietly,
     random_frame,
-    reference_frame,
     spawn,
     with_manifest,
 )
@@ -157,27 +153,6 @@ def test_exporting_an_artefact_again_builds_only_what_is_missing(both, here, mon
         export(path, device="cpu", report=lines.append)
     assert lines == ["building the fused program", "building the aoti program"]
     assert len(Artefact(path).programs) == 4
-
-
-def assert_gives_the_references(path, backend, tolerance):
-    runtime = quietly(Runtime, path, "cpu", backend)
-    for frame in FRAMES:
-        inputs, expected = reference_frame("se_e2_a", frame)
-        np.testing.assert_allclose(runtime.evaluate(**inputs).forces, expected["forces"], rtol=0, atol=tolerance)
-
-
-def test_artefact_from_torch_2_11(here):
-    path = FIXTURES / "released" / "torch-2.11.dpaot"
-    assert Artefact(path).manifest["versions"]["torch"].startswith("2.11")
-    for backend, tolerance in (("fused", 1e-6), ("torchscript", 1e-10)):
-        assert_gives_the_references(path, backend, tolerance)
-    inputs, expected = reference_frame("se_e2_a", "triclinic")
-    found = single_point(
-        here,
-        list(map(inputs.get, ("coords", "types", "box"))),
-        [f"pair_style deepmd {path} backend torchscript", PAIR[1]],
-    )
-    np.testing.assert_allclose(found["forces"], expected["forces"], atol=1e-10)
 
 
 STOCK = {

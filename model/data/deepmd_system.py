@@ -58,7 +58,9 @@ class DeepmdSystem(System):
         self._translation = np.arange(len(request.type_map), dtype=np.int32)
         self._named = "type_map.raw" in entries
         if self._named:
-            self._translation = request.type_indices(store.words("type_map.raw"), f"{store}/type_map.raw")
+            if not (elements := store.words("type_map.raw")):
+                raise ValueError(f"{store}/type_map.raw is empty; list the elements in it, or remove it")
+            self._translation = request.type_indices(elements, f"{store}/type_map.raw")
         self._types = self._translate(_integers(store), f"{store}/type.raw", lowest=0)
 
         n = len(self._types)

@@ -99,7 +99,9 @@ class Folder:
         path = os.path.abspath(self.path / name)
         try:
             if name.endswith(".raw"):
-                return np.loadtxt(read_text(Path(path)).splitlines(), ndmin=2)
+                if not (text := read_text(Path(path))).strip():
+                    raise ValueError("it is empty")
+                return np.loadtxt(text.splitlines(), ndmin=2)
             small = os.path.getsize(path) <= IN_MEMORY_BYTES
             return np.load(path) if small else _Reopened(partial(self._files.mapped, path))
         except (ValueError, EOFError) as error:

@@ -160,7 +160,7 @@ def read_input(path: PathLike) -> dict[str, Any]:
         else:
             given = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise ValueError(f"{path} cannot be parsed: {' '.join(str(error).split())}") from None
+        raise ValueError(f"{path} cannot be parsed: {_cause(error, text)}") from None
     if not isinstance(given, dict):
         raise ValueError(f"{path} must hold the sections model, learning_rate, loss and training")
 
@@ -175,11 +175,21 @@ def read_input(path: PathLike) -> dict[str, Any]:
     return given
 
 
+def _cause(error: Exception, text: str) -> str:
+    if not text.strip():
+        return "it is empty"
+    cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+    if isinstance(error, json.JSONDecodeError):
+        cause += f", at {text[error.pos :][:20]!r}. JSON allows no comments, and no comma after a last entry"
+    return cause + ". It also has no-break spaces, as from a web page; make them plain ones" * ("\xa0" in text)
+
+
 def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     found: dict[Any, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value and not str(key).startswith("_"):
+        if key in found and found[key] != value and not str(key).startswith("_"):
             raise ValueError(f"the key '{key}' is given twice, with different values")
+        found[key] = value
     return found
 
 

@@ -9,7 +9,7 @@ namespace {
 using Vector = std::array<double, 3>;
 
 constexpr double max_images = 1e5;        // per atom
-constexpr double max_spare_images = 1e7;  // of all atoms together, beyond 30 for each
+constexpr double max_spare_images = 2e6;  // of all atoms together, beyond 30 for each
 constexpr size_t max_listed = 50000;      // neighbours per atom, skin included
 
 double dot(const Vector& a, const Vector& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
