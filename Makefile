@@ -9,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test-fast test test-full test-torch lint docs bench gpu gpu-wheels tools
+.PHONY: install demo test-fast test test-full test-install test-torch lint docs bench gpu gpu-wheels tools
 
 install: $(VENV)/installed
 
@@ -23,7 +23,11 @@ test: install
 	$(PYTEST) -m "not full"
 
 test-full: install $(DPGEN_VENV)/installed
-	DPGEN_VENV=$(abspath $(DPGEN_VENV)) $(PYTEST) $(ARGS)
+	DPGEN_VENV=$(abspath $(DPGEN_VENV)) $(PYTEST) -m "not installs" $(ARGS)
+
+# The committed tree as a wheel, an sdist and a git URL, each in a fresh environment.
+test-install: install
+	$(PYTEST) -m installs $(ARGS)
 
 # `make test-torch TORCH=2.11.0`: the fast tests, and those of portability, on another torch (by default the newest).
 test-torch: | tools
@@ -58,6 +62,7 @@ lint: install
 
 docs: install
 	$(BIN)/python docs/generate_input.py
+	$(BIN)/python docs/generate_plot.py
 
 bench: install $(DEEPMD_VENV)/installed
 	DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) $(BIN)/pytest bench --benchmark-columns=min,median,rounds $(ARGS)

@@ -25,13 +25,9 @@ def program_lines(artefact: Artefact) -> list[str]:
 
 
 def _brief(value: object) -> object:
-    return (
-        f"{value:.3g}"
-        if isinstance(value, float)
-        else f"up to {max(value, default=0)}"
-        if isinstance(value, list)
-        else value
-    )
+    if isinstance(value, list) and value and all(isinstance(each, int) for each in value):
+        return f"up to {max(value)}"
+    return f"{value:.3g}" if isinstance(value, float) else value
 
 
 def run(arguments: Namespace) -> None:

@@ -91,7 +91,9 @@ def repeat_expansions(graph: fx.GraphModule) -> None:
         if late:
             with graph.graph.inserting_before(min(late, key=place.__getitem__)):
                 for node in chain:
-                    copies[node] = graph.graph.node_copy(node, lambda each, known=copies: known.get(each, each))
+                    copies[node] = graph.graph.node_copy(node)
+                    for source in copies.keys() & node.all_input_nodes:
+                        copies[node].replace_input_with(source, copies[source])
         for user, node in itertools.product(late, chain):
             user.replace_input_with(node, copies[node])
     _tidy(graph)

@@ -9,7 +9,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Serializ
 from ..runtime.info import MAX_CUTOFF
 from .descriptors import DESCRIPTORS, DPA4_NAMES
 from .descriptors.base import DescriptorConfig, TypePairs, check_types
-from .heads import HEADS, HeadConfig
+from .head_config import HeadConfig
+from .heads import HEADS
 from .schema import Section, by_type
 
 # By the ending of a key. Far above any real model, and checked before memory is taken for one.

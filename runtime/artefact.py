@@ -40,7 +40,7 @@ class ProgramEntry:
     members: dict[str, str]  # role -> name in the zip
     requires: dict[str, Any] = field(default_factory=dict)
     error: dict[str, float] = field(default_factory=dict)  # measured against the eager model
-    details: dict[str, int | float | str | list[int]] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         roles = _ROLES.get((self.kind, self.device), set())

@@ -10,7 +10,7 @@ Evaluate = Callable[[Sequence[Tensor]], list[Tensor]]  # the arguments of `prepa
 
 
 def edges_at_once(device: torch.device, threads: int) -> int:
-    return 2**18 if device.type == "cuda" else 2**13 * min(threads, 8)
+    return 2**18 if device.type == "cuda" else 2**14 * min(threads, 4)
 
 
 def block(edges: Sequence[Tensor], first: int, end: int) -> tuple[Tensor, tuple[Tensor, ...]]:

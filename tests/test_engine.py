@@ -14,6 +14,7 @@ from dpaot.export import export
 from dpaot.runtime.fused import HEADERS, LIBRARY, SOURCES
 from dpaot.runtime.host import cpu_flags
 
+pytestmark = pytest.mark.slow
 ISAS = {"portable": ""}
 if platform.machine() == "x86_64":
     ISAS |= {"avx2": "-mavx2 -mfma", "avx512": "-mavx512f -mavx512dq -mavx512vl -mfma"}

@@ -14,6 +14,7 @@ from dpaot.export import export
 from dpaot.model import load
 from dpaot.runtime import Runtime
 
+pytestmark = pytest.mark.slow
 COORDS, _, BOX = random_frame(0, n=4)
 
 

@@ -12,7 +12,7 @@ from support import DEVICE, model_file, quietly, random_frame, spawn
 from dpaot.model import load
 from dpaot.runtime import Runtime, blocks
 
-FRAME = random_frame(0, n=600, side=18.5)  # about 30,000 edges, so four blocks
+FRAME = random_frame(0, n=900, side=21)  # over 40,000 edges, so three blocks
 PEAK = 'int(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))) / 1024'
 
 
@@ -22,16 +22,17 @@ def at_once(case, monkeypatch, **keywords):
         return quietly(Runtime(load(model_file(case)), "cpu").evaluate, *FRAME, atomic=True, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.message_passing, ("eager", "aoti")))
 def test_blocks_change_nothing(runtime, monkeypatch, case, backend):
-    keywords = {"aparam": np.random.default_rng(0).normal(size=(600, 3))} if case.parameters else {}
+    keywords = {"aparam": np.random.default_rng(0).normal(size=(900, 3))} if case.parameters else {}
     expected = at_once(case.name, monkeypatch, **keywords)
     rt, sizes = runtime(case.name, backend), []
     program = rt._backend.program
     monkeypatch.setattr(rt._backend, "program", lambda inputs: sizes.append(len(inputs["vec"])) or program(inputs))
     found = quietly(rt.evaluate, *FRAME, atomic=True, **keywords)
     assert len(sizes) > 1
-    assert max(sizes) < 9000
+    assert max(sizes) < 17000
     for name in ("atom_tensor",) if case.tensor else ("atom_energy", "forces", "virial", "atom_virial"):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-10)
 

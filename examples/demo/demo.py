@@ -1,8 +1,9 @@
-"""From nothing to molecular dynamics: python demo.py FOLDER
+"""From nothing to molecular dynamics: python demo.py FOLDER [--inputs-only]
 
 Labels Cu-Ag alloys with ASE's EMT potential, trains a model on them, exports it, and runs it in LAMMPS.
 """
 
+import argparse
 import re
 import shutil
 import subprocess
@@ -46,8 +47,7 @@ def run(command: str, folder: Path, capture: bool = False) -> str:
     return done.stdout
 
 
-def main(folder: Path) -> None:
-    start = time.monotonic()
+def write_inputs(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("input.json", "in.lammps"):
         (folder / name).write_bytes(Path(__file__).with_name(name).read_bytes())
@@ -55,6 +55,10 @@ def main(folder: Path) -> None:
     ase.io.write(folder / "train.xyz", list(alloys(300, seed=0)))
     ase.io.write(folder / "test.xyz", list(alloys(40, seed=1)))
 
+
+def main(folder: Path) -> None:
+    start = time.monotonic()
+    write_inputs(folder)
     run("dp train input.json", folder)
     run("dp-export model.ckpt.pt", folder)
     errors = run("dp test -m model.dpaot -s test.xyz", folder, capture=True)
@@ -72,4 +76,8 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "demo"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", default="demo", type=Path)
+    parser.add_argument("--inputs-only", action="store_true", help="write the data and the two input files, and stop")
+    arguments = parser.parse_args()
+    (write_inputs if arguments.inputs_only else main)(arguments.folder)

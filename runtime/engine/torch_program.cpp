@@ -14,7 +14,7 @@
 namespace dpaot {
 namespace {
 
-constexpr int64_t cpu_block_edges = 1 << 13, gpu_block_edges = 1 << 18;  // as in runtime/blocks.py
+constexpr int64_t cpu_block_edges = 1 << 14, gpu_block_edges = 1 << 18;  // as in runtime/blocks.py
 
 // The loader would hand the bridge any libtorch that the process already has.
 void refuse_other_torch(const std::filesystem::path& folder) {
@@ -90,7 +90,7 @@ std::unique_ptr<Program> open_in_torch(const ModelInfo& info, Archive& archive, 
     if (compiled) package.emplace(archive.read(members["package"].string()), ".pt2");
     const bool at_once = info.halo_width || entry["kind"].string() == "fused";
     const Sources sources{compiled ? package->path.c_str() : nullptr, script.data(), int64_t(script.size()), device.c_str(), threads,
-                          at_once ? 0 : on_gpu ? gpu_block_edges : cpu_block_edges * std::min(threads, 8), info.center_share, free_memory};
+                          at_once ? 0 : on_gpu ? gpu_block_edges : cpu_block_edges * std::min(threads, 4), info.center_share, free_memory};
     const std::string& target = entry["target"].string();
     void* handle = nullptr;
     if (const char* message = bridge.open(&sources, &handle))

@@ -1,0 +1,33 @@
+"""Runs the commands and programs that the manual shows."""
+
+import re
+import shlex
+import shutil
+
+from support import ROOT, spawn
+
+
+def shown_in(*pages):
+    """Each indented line and each Python block, once and in order, as shell commands."""
+    found = []
+    for page in pages:
+        text = (ROOT / page).read_text(encoding="utf-8")
+        for program, line in re.findall(r"(?ms)^```python\n(.*?)^```|^    (\S[^\n]*)", text):
+            found.append(f"python -c {shlex.quote(program)}" if program else line.partition(" #")[0].strip())
+    return list(dict.fromkeys(found))
+
+
+def follow_quick_start(folder, *more_pages, **variables):
+    """All but installing, with fewer steps of training and of dynamics. Returns the output."""
+    demo = shutil.copytree(ROOT / "examples" / "demo", folder / "examples" / "demo")
+    for name, old, new in (("input.json", "3000", "300"), ("in.lammps", " 1000", " 100")):
+        text = (demo / name).read_text()
+        assert text.count(old) == 1
+        (demo / name).write_text(text.replace(old, new))
+    commands = [each for each in shown_in("docs/quick-start.md", *more_pages) if not re.match("pip |make ", each)]
+    done = spawn("bash", "-ex", "-c", "\n".join(commands), cwd=folder, timeout=1500, **variables)
+    assert done.returncode == 0, done.stdout
+    assert "warning" not in done.stdout.lower(), done.stdout
+    assert done.stdout.count("runs as fused") == 2
+    assert (folder / "alloy" / "lcurve.png").exists()
+    return done.stdout
