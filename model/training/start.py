@@ -8,7 +8,8 @@ from ...runtime.files import PathLike
 from ..checkpoint import list_heads, load_with_training
 from ..config import ModelConfig
 from ..descriptors import DESCRIPTORS
-from ..heads import HEADS, TensorConfig
+from ..head_config import TensorConfig
+from ..heads import HEADS
 from ..model import Model
 from ..schema import Section
 
