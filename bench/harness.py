@@ -130,8 +130,8 @@ def dynamics(side, script, folder, steps, timed=True, ranks=1, warm_up=4):
     return Dynamics(1e6 * float(seconds) / steps / int(atoms), peak_megabytes(output), int(atoms), thermo)
 
 
-def water_dynamics(side, model, folder, steps, copies=(2, 2, 2), timed=True):
-    return dynamics(side, water_script(model, copies), folder, steps, timed)
+def water_dynamics(side, model, folder, steps, copies=(2, 2, 2), timed=True, timestep=0.0005):
+    return dynamics(side, water_script(model, copies, timestep), folder, steps, timed)
 
 
 def example_input(name, folder, precision="float32", learning_rate=(), **training):

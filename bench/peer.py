@@ -33,8 +33,10 @@ def trained(name, steps=STEPS):
 
 
 def for_timing(name):
-    """Only the speed of tables depends on the weights."""
-    return trained(name, STEPS if name == "dpa1" else 3)
+    """Only the speed of tables depends on the weights. But with fresh ones, DeePMD-kit's attention in float32 gives
+    forces of 1e5 eV/A, where the gradient is 2.
+    """
+    return trained(name, STEPS if name.startswith("dpa1") else 3)
 
 
 def forms(name):

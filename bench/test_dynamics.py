@@ -6,7 +6,7 @@ import time
 import floor
 import pytest
 import torch
-from harness import OURS, WATER_MODEL, deepmd, dynamics, example_input, exported, water_dynamics, water_script
+from harness import OURS, WATER_MODEL, deepmd, example_input, exported, water_dynamics
 from peer import for_timing, forms
 
 
@@ -60,13 +60,12 @@ def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
     own = exported(for_timing(name) / "model.ckpt.pt", name, program, tmp_path)
     runs = [(OURS, own, steps[0]), *((deepmd(), file, steps[1]) for file in files)]
 
-    def run_water(side, model, count, length=copies, timed=True):
+    def dynamics(side, model, count, length=copies, timed=True):
         # Both cover the same few fs: in a longer run, atoms fall into the holes of a barely trained model.
-        script = water_script(model, (length, copies, copies), 0.0005 * min(steps[1] / count, 1))
-        # DeePMD-kit's attention in float32 can give forces of 1e5 eV/A, which would scatter the atoms.
-        return dynamics(side, script.replace("all nve", "all nve/limit 0.03"), tmp_path, count, timed)
+        timestep = 0.0005 * min(steps[1] / count, 1)
+        return water_dynamics(side, model, tmp_path, count, (length, copies, copies), timed, timestep)
 
-    ours, *theirs = rounds(2, *(lambda run=run: 1e-6 * run_water(*run).microseconds for run in runs))
+    ours, *theirs = rounds(2, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs))
     for (side, model, _), seconds in zip(runs, [ours, *theirs], strict=True):
         report(f"us per atom and step, {side.name} {model.name}", 1e6 * seconds)
     report(f"times as fast (target {target})", min(theirs) / ours)
@@ -74,7 +73,7 @@ def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
 
     slopes, energies = [], []
     for side, model, _ in (runs[0], runs[1 + theirs.index(min(theirs))]):
-        small, large = (run_water(side, model, 1, length, timed=False) for length in (copies, 2 * copies))
+        small, large = (dynamics(side, model, 1, length, timed=False) for length in (copies, 2 * copies))
         slopes.append((large.megabytes - small.megabytes) / small.atoms)
         energies.append(small.thermo[0, 1] / small.atoms)
         report(
