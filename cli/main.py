@@ -1,9 +1,10 @@
 """The arguments of `dp` and `dp-export`. Commands are imported when they run, as torch is slow to import."""
 
 import argparse
-import errno
 import os
+import re
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module, metadata
@@ -196,8 +197,12 @@ def _run(name: str, function: str, arguments: argparse.Namespace) -> NoReturn:
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC and not error.filename:
-        return f"{error.strerror}; make room, here or in TMPDIR"
+    from ..runtime.files import MAKE_ROOM, NO_ROOM
+
+    if isinstance(error, OSError) and error.errno in NO_ROOM and not error.filename:
+        return f"{error.strerror}, while writing here or in {tempfile.gettempdir()} (TMPDIR). {MAKE_ROOM}"
+    if re.search("can't allocate memory|CUDA out of memory|Unable to allocate", str(error)):
+        return "out of memory; use smaller batches, frames or layers, and check that the data are in Angstrom"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) or "out of memory"

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..model import Model, load
-from ..model.checkpoint import find_model
+from ..model import Model
+from ..model.checkpoint import find_model, load_with_training
 from ..runtime import gpu
 from ..runtime.artefact import KINDS, Artefact, is_artefact
 from ..runtime.files import PathLike, atomic_path, check_writable
@@ -37,7 +37,9 @@ def export(
     _check_arguments(programs, device, precision, tolerance)
     source = None if isinstance(model, Model) else find_model(model)
     target = _target(source, output, changes_model=bool(precision or elements))
-    original = model if isinstance(model, Model) else load(model, head)
+    original, run = (model, None) if isinstance(model, Model) else load_with_training(model, head)
+    if run and run["step"] == 0:
+        warnings.warn(f"{source} is from step 0 of its run, which has taught it nothing", RuntimeWarning, stacklevel=2)
     model = _adapted(original, precision, elements)
 
     built = _inherited(source) if source and is_artefact(source) and model is original else {}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+MAKE_ROOM = "Make room, or raise the quota or `ulimit -f`"
 
 
 def check_writable(path: PathLike) -> None:
@@ -37,9 +38,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
-        raise OSError(
-            error.errno, f"{error.strerror}; nothing was changed. Make room and try again", str(target)
-        ) from None
+        raise OSError(error.errno, f"{error.strerror}; that file is as it was. {MAKE_ROOM}", str(target)) from None
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -83,6 +83,14 @@ def test_raw_files_that_are_refused(tmp_path, name, text, message):
         open_systems([tmp_path], Request(NAMES, 3.5, ()))
 
 
+def test_lengths_in_nm_are_pointed_out(here, capsys):
+    assert train(training_input(str(write_tree(here / "a", tree_of(FRAMES))), {"model.descriptor.rcut": 0.6})) == 0
+    assert "no atom has a neighbour within 0.6 A" in capsys.readouterr().err
+    shrunk = [frame | {"coord": frame["coord"] / 10} for frame in FRAMES]
+    assert train(training_input(str(write_tree(here / "b", tree_of(shrunk))))) == 0
+    assert "check that the data are in Angstrom" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_paths_that_are_not_ascii(here, monkeypatch):
     assert train(training_input(str(write_tree(here / "plain", tree_of(FRAMES))))) == 0

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from data_support import system_frames, train, training_input, tree_of, write_tree
+from data_support import system_frames, train, training_input, tree_of, write_tree, write_xyz
 from lammps_support import single_point
 from support import command, new_model, random_frame, spawn
 
@@ -37,7 +37,7 @@ def test_full_disk_leaves_the_old_file(old, monkeypatch, capsys, words):
     target = old.rename(words[words.index("-o") + 1])
     fill_the_disk_for(target, monkeypatch)
     assert command(*words) == 1
-    assert f"{target}: No space left on device; nothing was changed" in capsys.readouterr().err
+    assert f"{target}: No space left on device; that file is as it was" in capsys.readouterr().err
     assert target.read_bytes() == OLD
     assert sorted(os.listdir()) == ["model.pt", target.name]
 
@@ -57,6 +57,22 @@ def test_full_disk_in_training_leaves_a_checkpoint_that_restarts(here, monkeypat
     assert "model.ckpt-4.pt: No space left on device" in capsys.readouterr().err
     assert Path("model.ckpt.pt").resolve().name == "model.ckpt-2.pt"
     assert train(document, "--restart", "model.ckpt") == 0
+
+
+def test_new_run_keeps_a_checkpoint_that_has_no_other_name(here, capsys):
+    Path("model.ckpt.pt").write_bytes(OLD)
+    assert train(training_input(str(write_tree(here / "data", tree_of(system_frames()))))) == 0
+    assert Path("model.ckpt.old-1.pt").read_bytes() == OLD
+    assert command("dp-export", "model.ckpt-0.pt", *EXPORT[2:]) == 0
+    assert "from step 0 of its run" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_no_room_for_scratch_files(here):
+    write_xyz(here / "data.xyz", system_frames(20))
+    done = spawn("bash", "-c", "ulimit -f 4; dp neighbor-stat -s data.xyz -r 3 -t O H", TMPDIR=str(here))
+    assert done.stdout.count("\n") == 1, done.stdout
+    assert f"File too large, while writing here or in {here}" in done.stdout
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import os
 import pickle
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,8 @@ class Spool:
         return pickle.loads(os.pread(self._file.fileno(), size, offset))
 
     def __del__(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # a full disk, which `put` has reported
+            self._file.close()
 
 
 class StructureSystem(System):

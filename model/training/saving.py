@@ -1,6 +1,7 @@
 """The checkpoints of a run: numbered files, and a link to the newest."""
 
 import glob
+import itertools
 import os
 import shutil
 from pathlib import Path
@@ -28,6 +29,13 @@ class Series:
                 leftover.unlink()
         check_writable(self.link)
         check_writable(self.file(0))
+
+    def set_aside(self) -> Path | None:
+        """Renames a file that stands in the link's place, as no numbered one may hold its weights."""
+        if self.link.is_symlink() or not self.link.exists():
+            return None
+        names = (self.link.with_suffix(f".old-{k}.pt") for k in itertools.count(1))
+        return self.link.rename(next(name for name in names if not name.exists()))
 
     def after(self, step: int) -> list[int]:
         """The steps that have a file once `step` is saved."""

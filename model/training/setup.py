@@ -22,6 +22,7 @@ from .sampler import Dataset
 from .start import Pretrained, Start, with_selection_applied
 from .statistics import Statistics, bias_labels
 
+CLOSEST_PLAUSIBLE = 0.4  # Angstrom
 SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
 
 
@@ -64,6 +65,10 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
         for key in settings.loss.half_set():
             _warn(f"the loss term {key} is off, because one of start_pref_{key} and limit_pref_{key} is 0")
     shortest, seen = _survey(data, graphs.cutoff, skip_neighbor_stat)
+    if shortest >= graphs.cutoff:
+        _warn(f"no atom has a neighbour within {graphs.cutoff:g} A; check that the cutoff is in Angstrom")
+    elif shortest < CLOSEST_PLAUSIBLE:
+        _warn(f"two atoms of the data are {shortest:.3f} A apart; check that the data are in Angstrom")
     absent = [name for t, name in enumerate(config.type_map) if t not in seen]
     if absent and (pretrained is None or pretrained.new_head):
         listed = " ".join(absent[:8]) + f" and {len(absent) - 8} more" * (len(absent) > 8)

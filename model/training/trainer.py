@@ -173,6 +173,9 @@ class Trainer:
                 self.observer.note(
                     f"a new run replaces {self.series.link} and {options.disp_file}; --restart continues"
                 )
+            for series in (self.series, *[self.averaged_series] * bool(self.averaged)):
+                if kept := series.set_aside():
+                    self.observer.note(f"the earlier {series.link} is now {kept}")
             self._save()  # from here on, a kill leaves something to restart from
         if not options.disp_training:
             return None
