@@ -94,7 +94,7 @@ def save(path: PathLike, model: Model, training: dict[str, Any] | None = None) -
     buffer = io.BytesIO()  # torch reports a full disk as an internal error
     torch.save(contents, buffer)
     with atomic_path(path) as scratch:
-        scratch.write_bytes(buffer.getbuffer())
+        scratch.write_bytes(buffer.getvalue())
 
 
 def artefact_members(model: Model) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -84,8 +85,12 @@ def export_graph(graph: fx.GraphModule, example: Sequence[Tensor], **options: An
 
     inputs = graph.graph.find_nodes(op="placeholder")
     shapes = tuple({axis: dim(size) for axis, size in enumerate(node.meta["val"].shape)} for node in inputs)
+    export = partial(torch.export.export, graph, tuple(example), dynamic_shapes=shapes, strict=False, **options)
     with undisturbed():
-        return torch.export.export(graph, tuple(example), dynamic_shapes=shapes, strict=False, **options)
+        try:
+            return export()
+        except torch._dynamo.exc.UserError:  # torch 2.11 cannot prove such things as min(n, 3 n) == n
+            return export(prefer_deferred_runtime_asserts_over_guards=True)
 
 
 def compile_package(program: torch.export.ExportedProgram, **more_settings: Any) -> bytes:
