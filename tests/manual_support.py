@@ -20,7 +20,7 @@ def shown_in(*pages):
 def follow_quick_start(folder, *more_pages, **variables):
     """All but installing, with fewer steps of training and of dynamics. Returns the output."""
     demo = shutil.copytree(ROOT / "examples" / "demo", folder / "examples" / "demo")
-    for name, old, new in (("input.json", "3000", "300"), ("in.lammps", " 1000", " 100")):
+    for name, old, new in (("input.json", "3000", "1200"), ("in.lammps", " 1000", " 100")):
         text = (demo / name).read_text()
         assert text.count(old) == 1
         (demo / name).write_text(text.replace(old, new))

@@ -37,7 +37,7 @@ def test_make_knows_the_targets_in_the_readme():
 @pytest.mark.compiles
 def test_commands_of_the_quick_start_and_the_readme(tmp_path):
     output = follow_quick_start(tmp_path, "README.md")
-    assert float(re.findall(r"Force  RMSE *: (\S+)", output)[-1]) < 0.2  # eV/A; without a model it is about 1
+    assert float(re.findall(r"Force  RMSE *: (\S+)", output)[-1]) < 0.2  # eV/A
 
 
 @pytest.mark.full
