@@ -181,6 +181,7 @@ def _run(name: str, function: str, arguments: argparse.Namespace) -> NoReturn:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]
+            warnings.filterwarnings("ignore", category=FutureWarning, module="torch")  # about torch's own calls
             status = getattr(import_module(f".{module}", __package__), attribute)(arguments)
     except KeyboardInterrupt:
         print(f"{name}: interrupted", file=sys.stderr)
