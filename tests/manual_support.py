@@ -4,7 +4,7 @@ import re
 import shlex
 import shutil
 
-from support import ROOT, spawn
+from support import ROOT, succeeds
 
 
 def shown_in(*pages):
@@ -25,9 +25,8 @@ def follow_quick_start(folder, *more_pages, **variables):
         assert text.count(old) == 1
         (demo / name).write_text(text.replace(old, new))
     commands = [each for each in shown_in("docs/quick-start.md", *more_pages) if not re.match("pip |make ", each)]
-    done = spawn("bash", "-ex", "-c", "\n".join(commands), cwd=folder, timeout=1500, **variables)
-    assert done.returncode == 0, done.stdout
-    assert "warning" not in done.stdout.lower(), done.stdout
-    assert done.stdout.count("runs as fused") == 2
+    output = succeeds("bash", "-ex", "-c", "\n".join(commands), cwd=folder, timeout=1500, **variables)
+    assert "warning" not in output.lower(), output
+    assert output.count("runs as fused") == 2
     assert (folder / "alloy" / "lcurve.png").exists()
-    return done.stdout
+    return output

@@ -152,3 +152,9 @@ def spawn(*words, cwd=None, timeout=600, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
+
+
+def succeeds(*words, **keywords):
+    done = spawn(*words, **keywords)
+    assert done.returncode == 0, done.stdout
+    return done.stdout

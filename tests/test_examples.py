@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from data_support import system_frames, train, training_input, write_xyz
-from support import ROOT, environment, spawn
+from support import ROOT, environment, spawn, succeeds
 
 from dpaot.export import export
 from dpaot.runtime import Runtime
@@ -20,12 +20,6 @@ from dpaot.runtime import Runtime
 pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 MOLECULE = [[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]], ["O", "H", "H"]
-
-
-def succeeds(*words, **keywords):
-    done = spawn(*words, **keywords)
-    assert done.returncode == 0, done.stdout
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
