@@ -46,7 +46,7 @@ def ranks(device: str) -> str:
     with (world := World()).connected():
         world.sum([total := torch.tensor([world.rank + 1.0], device=world.device)])
     _agree(total.cpu().numpy(), np.array([3.0]))
-    return "their sum is right"
+    return "their sum is right" * (world.rank == 0)
 
 
 def lammps(launcher: str, count: str) -> str:
@@ -74,4 +74,4 @@ def artefact(path: str) -> str:
 
 if __name__ == "__main__":
     trials: dict[str, Callable[..., str]] = {each.__name__: each for each in (model, ranks, lammps, artefact)}
-    print(trials[sys.argv[1]](*sys.argv[2:]))
+    print(trials[sys.argv[1]](*sys.argv[2:]), end="")

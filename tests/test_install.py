@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.installs, pytest.mark.full]
 
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
 def test_quick_start_in_a_fresh_environment(tmp_path, form):
-    source, tools = f"git+file://{ROOT}", tmp_path / "environment" / "bin"
+    source, tools = f"git+file://localhost{ROOT}", tmp_path / "environment" / "bin"
     if form != "git":
         succeeds("git", "clone", "-q", ROOT, tmp_path / "clone")
         succeeds(sys.executable, "-m", "build", f"--{form}", "-o", tmp_path / "built", tmp_path / "clone", timeout=1500)
