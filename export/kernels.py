@@ -1,6 +1,6 @@
 """Puts the Triton kernels in a model's place, for a GPU. Importing this needs triton."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 from torch import Tensor
@@ -10,7 +10,7 @@ from ..model.graph import Graph
 from ..runtime.kernels.assembly import assemble
 from ..runtime.kernels.convolution import rotate, rotate_sum
 from ..runtime.kernels.launch import first_edges
-from .lower import Inputs, Lowered, frozen
+from .lower import Lowered, frozen
 
 
 class KernelGraph(Graph):
@@ -25,9 +25,8 @@ class KernelGraph(Graph):
         return rotate_sum(a[:, None], b[:, None], self.center, self.first, True, self.center_types.shape[0])
 
 
-def with_assembly(program: Callable[[Inputs], Sequence[Tensor]], inputs: Inputs) -> Sequence[Tensor]:
+def with_assembly(outputs: Sequence[Tensor], graph: KernelGraph) -> Sequence[Tensor]:
     """After an energy model's outputs, the forces and the virial of each centre's edges."""
-    outputs, graph = program(inputs), KernelGraph(inputs)
     if len(outputs) == 1:
         return outputs
     return *outputs, *assemble(outputs[1], graph.vec, graph.neighbor, graph.first, graph.types)
@@ -35,4 +34,4 @@ def with_assembly(program: Callable[[Inputs], Sequence[Tensor]], inputs: Inputs)
 
 def lower_with_kernels(model: Model, edges: Sequence[Tensor]) -> Lowered:
     program = partial(frozen(model).program, graph=KernelGraph)
-    return Lowered(partial(with_assembly, program), model.prepare(*edges)[0])
+    return Lowered(lambda inputs: with_assembly(program(inputs), KernelGraph(inputs)), model.prepare(*edges)[0])

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..model import Model
 from ..model.checkpoint import artefact_members
+from ..runtime import gpu
 from ..runtime.artefact import Artefact, ProgramEntry, write_artefact
 from ..runtime.files import PathLike
 from ..runtime.frames import Frame
@@ -26,6 +27,7 @@ from .lower import CannotBuild, Lowered, edges_of, frozen
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
 ROUNDING_ALLOWANCE = 10  # how far an exact program may stray, in rounding errors of the eager model
+FAST_TF32 = (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
 
 Built = tuple[ProgramEntry, dict[str, bytes]]
 
@@ -85,13 +87,13 @@ class Builder:
 
         return lower_with_kernels(self._model, self._edges)
 
-    def fused_with_kernels(self) -> tuple[Lowered, torch.nn.Module]:
+    def fused_with_kernels(self, capability: int) -> tuple[Lowered, torch.nn.Module]:
         from .fused.gpu import lower_fused
 
         (entry, members), model = self._fused, self._model
         edges = edges_of(model, [self._dense[0], probes.close_frame(model, entry.details["reach"])])
         exact = torchscript.standalone(model, self._lowered)
-        return lower_fused(model, members[entry.members["tables"]], exact, edges)
+        return lower_fused(model, members[entry.members["tables"]], exact, edges, capability in FAST_TF32)
 
     def _reloaded(self, program: Built, device: str = "cpu") -> Backend:
         with tempfile.TemporaryDirectory() as folder:
@@ -160,7 +162,8 @@ class Builder:
 
     def _fused_on(self, device: torch.device) -> Built:
         (on_cpu, _), (_, reference, reach) = self._fused, self._fused_frames
-        entry, members = aoti.build_package("fused", *self.fused_with_kernels(), on_cpu.precision, device)
+        program = self.fused_with_kernels(gpu.capabilities()[device.index])
+        entry, members = aoti.build_package("fused", *program, on_cpu.precision, device)
         backend = self._reloaded((entry, members), str(device))
         errors = reference.errors(backend)
         if not max(errors.values()) <= (aim := max(on_cpu.details["tolerance"], self._excused)):

@@ -12,6 +12,7 @@ from torch import Tensor
 from .frames import MAX_NEIGHBORS, Floats, Frame
 
 COINCIDENT_BELOW = 1e-4  # Angstrom
+CLOSEST_PLAUSIBLE = 0.4  # Angstrom; below it, lengths are probably in nm
 EDGE_ARRAYS = ("types", "center", "neighbor", "vec", "parameters")  # the arguments of `prepare`
 
 Indices = NDArray[np.int64]

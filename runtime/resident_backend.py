@@ -1,5 +1,6 @@
 """The torch backends on a GPU: the neighbour list is built there, and tensors never leave it."""
 
+import math
 from typing import Any, Self
 
 import torch
@@ -10,6 +11,7 @@ from .neighbors import COINCIDENT_BELOW, coincident
 from .result import Result
 from .tensor_search import TensorSearch
 from .torch_backend import SKIN, TorchBackend, naming_frame, result_of
+from .torch_settings import own_settings
 
 
 class ResidentBackend(TorchBackend):
@@ -23,13 +25,14 @@ class ResidentBackend(TorchBackend):
         if on_host and len(frames) > 1:  # small frames are better joined before they are sent
             return super().compute(backends, frames, atomic)
         results: list[list[Result]] = [[] for _ in backends]
-        with backends[0]._own_settings():
+        with own_settings(backends[0].device, backends[0]._threads):
             for k, frame in enumerate(frames):
                 with naming_frame(k, frames):
                     real, edges = backends[0]._edges(frame)
                 for own, backend in zip(results, backends, strict=True):
                     rows = backend._rows(edges, atomic)
-                    rows = [row.new_zeros(len(frame.types), *row.shape[1:]).index_copy_(0, real, row) for row in rows]
+                    if len(real) < (n := len(frame.types)):
+                        rows = [row.new_zeros(n, *row.shape[1:]).index_copy_(0, real, row) for row in rows]
                     own.append(result_of(rows if is_tensor(frame.coords) else [r.cpu().numpy() for r in rows], atomic))
         return results
 
@@ -40,8 +43,11 @@ class ResidentBackend(TorchBackend):
             for each in (frame.coords, frame.types, frame.fparam, frame.aparam)
         )
         real = (types >= 0).nonzero()[:, 0]
-        center, neighbor, vec = self._list(coords[real], frame.box, frame.pbc)
-        if len(vec) and (closest := torch.linalg.vector_norm(vec, dim=1).min(0)).values < COINCIDENT_BELOW:
-            raise coincident(*(int(real[ends[closest.indices]]) for ends in (center, neighbor)))
+        center, neighbor, vec, closest = self._list(coords[real], frame.box, frame.pbc)
+        shortest = float(closest.min()) if len(vec) else math.inf
+        if shortest < COINCIDENT_BELOW:
+            edge = torch.linalg.vector_norm(vec, dim=1).argmin()
+            raise coincident(*(int(real[ends[edge]]) for ends in (center, neighbor)))
+        self._check_units(shortest)
         parameters = torch.cat([fparam.expand(len(real), -1), aparam[real]], dim=1)
         return real, (types[real].long(), center, neighbor, vec, parameters)

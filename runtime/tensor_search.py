@@ -1,6 +1,9 @@
-"""A neighbour list in torch operations, for positions that stay on a GPU. It has no limit on neighbours per atom."""
+"""A neighbour list for positions that stay on a GPU. It has no limit on neighbours per atom."""
 
 import math
+import warnings
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import torch
@@ -12,6 +15,41 @@ from .neighbors import check_crowding, completed_cell
 CENTERS_AT_ONCE = 8192
 BINS = 2**20  # along each axis. Farther atoms share bins, which only adds pairs to try
 
+Near = tuple[Tensor, Tensor, Tensor, Tensor]  # centres [E] (sorted), neighbours, vectors; each centre's shortest [N]
+
+
+def near_in_torch(x: Tensor, starts: Tensor, ends: Tensor, candidates: Tensor, names: Tensor, radius: float) -> Near:
+    """Centre i tries the rows candidates[starts[i, k] : ends[i, k]] of x, for each k. Row j is reported as names[j]."""
+    found, closest = [], x.new_full([len(starts)], radius)
+    for centers in torch.arange(len(starts), device=x.device).split(CENTERS_AT_ONCE):
+        end, counts = ends[centers].flatten(), (ends[centers] - starts[centers]).flatten()
+        run = torch.repeat_interleave(counts)
+        i = centers[run // starts.shape[1]]
+        j = candidates[(end - counts.cumsum(0))[run] + torch.arange(len(run), device=x.device)]
+        r = torch.linalg.vector_norm(vec := x[j] - x[i], dim=1)
+        kept = ((r < radius) & (i != j)).nonzero()[:, 0]
+        found.append((i[kept], names[j[kept]], vec[kept]))
+        closest.scatter_reduce_(0, i[kept], r[kept], "amin")
+    center, neighbor, vec = map(torch.cat, zip(*found, strict=True))
+    return center, neighbor, vec, closest
+
+
+@cache
+def fastest_near(device: torch.device) -> Callable[..., Near]:
+    if device.type != "cuda":
+        return near_in_torch
+    try:
+        from .kernels.search import near
+
+        index = torch.zeros(1, 1, dtype=torch.int64, device=device)
+        near(index.new_zeros(1, 3).double(), index, index, index[0].int(), index[0], 1.0)
+    except Exception as error:  # whatever Triton's own build raises
+        cause = str(error).strip().partition("\n")[0][:200]
+        message = f"the neighbour search is slower, as Triton cannot run here ({cause}); it needs gcc and Python.h"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return near_in_torch
+    return near
+
 
 class TensorSearch:
     """Periodic images are atoms of their own. The list is reused while the skin covers all moves and strain."""
@@ -20,20 +58,18 @@ class TensorSearch:
         self._cutoff, self._reach = cutoff, cutoff + skin
         self._key: tuple[object, ...] | None = None
 
-    def __call__(self, x: Tensor, box: Floats | None, pbc: tuple[bool, bool, bool]) -> tuple[Tensor, Tensor, Tensor]:
-        """Centres (sorted), neighbours and vectors of the pairs within the cutoff."""
+    def __call__(self, x: Tensor, box: Floats | None, pbc: tuple[bool, bool, bool]) -> Near:
+        """The pairs within the cutoff."""
         cell = completed_cell(box, pbc)
         if self._key != (len(x), pbc) or not self._still_valid(x, cell):
             self._key = None
             check_crowding(x, box, pbc, self._cutoff)
             self._reference, self._inverse = x.clone(), np.linalg.inv(cell)
             self._owner, self._shift = self._images(x, pbc)
-            self._center, self._image = self._pairs(self._placed(x, cell), len(x))
+            self._first, self._image = self._pairs(self._placed(x, cell), len(x))
             self._key = len(x), pbc
-        images = self._placed(x, cell)
-        vec = images.index_select(0, self._image) - images.index_select(0, self._center)
-        kept = (torch.linalg.vector_norm(vec, dim=1) < self._cutoff).nonzero()[:, 0]
-        return self._center[kept].long(), self._owner.index_select(0, self._image[kept]), vec.index_select(0, kept)
+        runs = self._first[:-1, None], self._first[1:, None]
+        return fastest_near(x.device)(self._placed(x, cell), *runs, self._image, self._owner, self._cutoff)
 
     def _placed(self, x: Tensor, cell: Floats) -> Tensor:
         return x[self._owner] + self._shift @ x.new_tensor(cell)
@@ -59,21 +95,13 @@ class TensorSearch:
         return owner, shift
 
     def _pairs(self, images: Tensor, n_centers: int) -> tuple[Tensor, Tensor]:
-        def key_of(bins: Tensor) -> Tensor:
-            x, y, z = (bins % BINS).unbind(-1)
-            return (x * BINS + y) * BINS + z
-
-        device, bins = images.device, (images / self._reach).floor().long()
-        keys, order = key_of(bins).sort(stable=True)
-        around = torch.cartesian_prod(*[torch.arange(-1, 2, device=device)] * 3)
-        found = []
-        for centers in torch.arange(n_centers, device=device).split(CENTERS_AT_ONCE):
-            wanted = key_of(bins[centers, None] + around).flatten()
-            first, end = (torch.searchsorted(keys, wanted, right=right) for right in (False, True))
-            run = torch.repeat_interleave(end - first)
-            i = centers[run // len(around)]
-            j = order[(end - (end - first).cumsum(0))[run] + torch.arange(len(run), device=device)]
-            near = (torch.linalg.vector_norm(images[j] - images[i], dim=1) < self._reach) & (i != j)
-            found.append(torch.stack([i, j])[:, near].int())
-        center, image = torch.cat(found, dim=1)
-        return center, image
+        """Where the entries of each centre start [N + 1], and the images that they name."""
+        bins, steps = (images / self._reach).floor().long(), torch.arange(-1, 2, device=images.device)
+        x, y, z = ((bins.T[:, :, None] + steps) % BINS).unbind()
+        keys, order = ((x[:, 1] * BINS + y[:, 1]) * BINS + z[:, 1]).sort(stable=True)
+        x, y, z = x[:n_centers, :, None, None], y[:n_centers, None, :, None], z[:n_centers, None, None, :]
+        wanted = ((x * BINS + y) * BINS + z).flatten(1)
+        runs = (torch.searchsorted(keys, wanted, right=right) for right in (False, True))
+        rows = torch.arange(len(images) + 1, device=images.device)
+        center, image, *_ = fastest_near(images.device)(images, *runs, order.int(), rows.int(), self._reach)
+        return torch.searchsorted(center, rows[: n_centers + 1]), image

@@ -13,8 +13,9 @@ from torch import Tensor
 from . import blocks, forces, memory
 from .frames import Floats, Frame
 from .info import ModelInfo
-from .neighbors import Pairs, VesinSearch, find_pairs, join_frames
+from .neighbors import CLOSEST_PLAUSIBLE, Pairs, VesinSearch, find_pairs, join_frames
 from .result import Result
+from .torch_settings import own_settings
 
 SKIN = 1.0  # Angstrom
 EDGES_PER_CALL = 30_000  # small frames are joined up to this size
@@ -38,27 +39,22 @@ class EagerModel(Protocol):
     def to(self, device: torch.device) -> Any: ...
 
 
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    if count != before:
-        torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        if count != before:
-            torch.set_num_threads(before)
-
-
 class TorchBackend:
     def __init__(
-        self, info: ModelInfo, prepare: Prepare, program: Program, device: torch.device, threads: int, fused: bool
+        self,
+        info: ModelInfo,
+        prepare: Prepare,
+        program: Program,
+        device: torch.device,
+        threads: int,
+        hasty: Prepare | None,
     ) -> None:
-        self.prepare, self.program, self.device = prepare, program, device
+        """`fused` on a GPU has a `hasty` prepare, and its program's last output says if the whole one was needed."""
+        self.prepare, self.program, self.device, self._hasty = prepare, program, device, hasty
         self._info, self._threads = info, threads
         self._search = VesinSearch(SKIN, threads)
         self._warned: set[str] = set()
-        self._block_edges = None if info.halo_width or fused else blocks.edges_at_once(device, threads)
+        self._block_edges = None if info.halo_width or hasty else blocks.edges_at_once(device, threads)
         self._known_to_fit = memory.FEW_EDGES
 
     @classmethod
@@ -66,10 +62,11 @@ class TorchBackend:
         first, done = backends[0], 0
         results: list[list[Result]] = [[] for _ in backends]
         waiting: list[Pairs] = []
-        with first._own_settings():
+        with own_settings(first.device, first._threads):
             for k, frame in enumerate(frames):
                 with naming_frame(k, frames):
                     waiting.append(find_pairs(frame, first._info.cutoff, first._search))
+                first._check_units(np.einsum("ex,ex->e", vec := waiting[-1][2], vec).min(initial=np.inf) ** 0.5)
                 if k == len(frames) - 1 or sum(len(pairs[0]) for pairs in waiting) >= EDGES_PER_CALL:
                     batch = join_frames(frames[done : k + 1], waiting, first.device)
                     for own, backend in zip(results, backends, strict=True):
@@ -80,11 +77,14 @@ class TorchBackend:
                     waiting, done = [], k + 1
         return results
 
-    @contextmanager
-    def _own_settings(self) -> Iterator[None]:
-        """Whatever the caller has set."""
-        with torch_threads(self._threads), torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
-            yield
+    def _warn_once(self, warning: str, stacklevel: int) -> None:
+        if warning and warning[:32] not in self._warned:  # figures follow the first words
+            self._warned.add(warning[:32])
+            warnings.warn(warning, RuntimeWarning, stacklevel=stacklevel)
+
+    def _check_units(self, shortest: float) -> None:
+        if shortest < CLOSEST_PLAUSIBLE:
+            self._warn_once(f"some atoms are implausibly close ({shortest:.3f} A); check that they are in Angstrom", 7)
 
     def _rows(self, edges: Sequence[Tensor], atomic: bool) -> list[Tensor]:
         """For each atom, its tensor; or its energy, its force and a term of the virial, with `atomic` its own."""
@@ -96,15 +96,17 @@ class TorchBackend:
         return rows
 
     def _at_once(self, edges: Sequence[Tensor], atomic: bool) -> list[Tensor]:
-        inputs, warning = self.prepare(*edges)
+        inputs, warning = (self._hasty or self.prepare)(*edges)
         outputs = self.program(inputs)
-        if warning and warning[:32] not in self._warned:  # figures follow the first words
-            self._warned.add(warning[:32])
-            warnings.warn(warning, RuntimeWarning, stacklevel=8)
+        if self._hasty and outputs[-1]:
+            del outputs
+            inputs, warning = self.prepare(*edges)
+            outputs = self.program(inputs)
+        self._warn_once(warning, 9)
         rows = [outputs[0]]
         if self._info.output == "energy":
             gradient, n_atoms = outputs[1], len(edges[0])
-            assembled = list(outputs[2:])  # by a program for a GPU
+            assembled = list(outputs[2:4])  # by a program for a GPU
             rows += assembled or [forces.forces(gradient, inputs["center"], inputs["neighbor"], n_atoms)]
             if atomic or not assembled:
                 rows[2:] = [forces.atom_virials(gradient, inputs["vec"], inputs["neighbor"], n_atoms)]

@@ -18,16 +18,16 @@ from .torch_backend import EagerModel, Inputs, Prepare, Program, TorchBackend
 
 
 def backend_on(
-    device: torch.device, info: ModelInfo, prepare: Prepare, program: Program, threads: int, fused: bool = False
+    device: torch.device, info: ModelInfo, prepare: Prepare, program: Program, threads: int, hasty: Prepare | None
 ) -> TorchBackend:
     """The device "cpu:0" is treated as a GPU is, so that those paths can be tested anywhere."""
-    return (TorchBackend if device.index is None else ResidentBackend)(info, prepare, program, device, threads, fused)
+    return (TorchBackend if device.index is None else ResidentBackend)(info, prepare, program, device, threads, hasty)
 
 
 def open_eager(model: EagerModel, name: str, threads: int) -> TorchBackend:
     device = torch.device(gpu.usable_device(name, "running on the CPU"))
     model = copy.deepcopy(model).to(device)  # the caller's model stays where and as it is
-    return backend_on(device, model.info, model.prepare, model.program, threads)
+    return backend_on(device, model.info, model.prepare, model.program, threads, None)
 
 
 def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, threads: int) -> TorchBackend:
@@ -38,7 +38,8 @@ def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, thr
             module = load_script(files["module"], device)
             prepare, program = plainly(module.prepare), _by_position(plainly(module.program))
         else:
-            prepare = plainly(load_script(files["prepare"], device)) if "prepare" in files else _unprepared
+            module = load_script(files["prepare"], device) if "prepare" in files else _unprepared
+            prepare = plainly(module)
             if entry.kind == "onnx":
                 from .onnx_program import load_onnx
 
@@ -50,7 +51,8 @@ def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, thr
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise Unloadable(f"torch {torch.__version__} could not load it: {cause}") from error
-    return backend_on(device, artefact.info, prepare, program, threads, entry.kind == "fused")
+    hasty = plainly(module.hasty) if entry.kind == "fused" else None
+    return backend_on(device, artefact.info, prepare, program, threads, hasty)
 
 
 def _unprepared(*edges: Tensor) -> tuple[Inputs, str]:

@@ -9,7 +9,7 @@ import torch
 from cases import CASES
 from data_support import curve, system_frames, train, training_input, write_xyz
 from lammps_support import lammps, measure_lines, read_results, setup_lines
-from support import DEVICE, FRAMES, model_file, needs_gpu, quietly, random_frame, reference_frame
+from support import DEVICE, FRAMES, model_file, needs_gpu, new_model, quietly, random_frame, reference_frame
 
 from dpaot.export import export
 from dpaot.model import load
@@ -37,10 +37,10 @@ def test_list_through_moves_and_strain(n, side, pbc):
     for step in range(25):
         strain = np.eye(3) + (step > 9) * (random.normal(0, 0.002, (3, 3)) - 0.015 * np.eye(3))
         coords, box = (coords + random.normal(0, 0.04, coords.shape)) @ strain, box @ strain
-        found = search(torch.tensor(coords, device=DEVICE), box, pbc)
+        found = search(torch.tensor(coords, device=DEVICE), box, pbc)[:3]
         assert multiset(*found) == multiset(*VesinSearch()(Frame(coords, types, box, pbc, None, None), 4.0))
         assert (found[0].diff() >= 0).all()
-        lists += [search._center] * (not lists or lists[-1] is not search._center)
+        lists += [search._image] * (not lists or lists[-1] is not search._image)
     assert 1 < len(lists) < 13
 
 
@@ -89,6 +89,28 @@ def test_faults_in_tensors_and_no_atoms():
     with pytest.raises(ValueError, match="unknown type 2"):
         runtime.evaluate(coords, types + 1, BOX)
     assert runtime.evaluate(coords[:0], types[:0], BOX).energy == 0
+
+
+@pytest.mark.parametrize("device", ["cpu", DEVICE])
+def test_molecule_in_nm_gives_one_warning(device, recwarn):
+    runtime, water = Runtime(load(model_file("se_e2_a")), device), np.array([[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]])
+    for scale, count in ((1, 0), (0.1, 1), (0.11, 1)):
+        runtime.evaluate(scale * water, [0, 1, 1])
+        assert sum("(0.096 A); check that they are in Angstrom" in str(each.message) for each in recwarn) == count
+
+
+def test_callers_low_precision_is_suspended_and_restored():
+    runtime = Runtime(new_model(fitting_net={"neuron": [256, 256]}).in_precision("float32"), DEVICE)
+    expected, program, seen = runtime.evaluate(*FRAME), runtime._backend.program, []
+    products = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    runtime._backend.program = lambda inputs: seen.extend(each.fp32_precision for each in products) or program(inputs)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        found = runtime.evaluate(*FRAME)
+        assert (seen, [each.fp32_precision for each in products]) == (["ieee", "ieee"], ["tf32", "bf16"])
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    np.testing.assert_allclose(found.forces, expected.forces, rtol=0, atol=1e-5 * abs(expected.forces).max())
 
 
 def test_committee_on_the_device(committee):

@@ -17,6 +17,8 @@ from dpaot.model import load
 from dpaot.runtime import Runtime, forces
 from dpaot.runtime.kernels import convolution
 from dpaot.runtime.kernels.launch import first_edges
+from dpaot.runtime.kernels.search import near
+from dpaot.runtime.tensor_search import near_in_torch
 
 pytestmark = [pytest.mark.gpu, pytest.mark.compiles]
 DPA4 = {"type": "dpa4", "rcut": 4.0, "channels": 4, "lmax": 1, "n_blocks": 1, "mixing_layers": 2, "ffn_neurons": 4}
@@ -25,6 +27,8 @@ MODELS = {
     "float32": lambda: new_model().in_precision("float32"),
     "one element": lambda: new_model(type_map=["O"]),
     "vacuum": lambda: new_model(fitting_net={"numb_fparam": 1, "atom_ener": [0.0, None], "neuron": [4, 8]}),
+    "widening": lambda: new_model(fitting_net={"neuron": [70, 140, 140], "activation_function": "gelu"}),
+    "deleted": lambda: new_model({"sel": [3, 20]}, capped=True, pair_exclude_types=[(0, 1)]),
     "dpa4": lambda: new_model(DPA4 | {"precision": "float64"}),
 }
 
@@ -35,13 +39,13 @@ def built(name, kind):
     model = MODELS[name]() if name in MODELS else load(model_file(name))
     builder = Builder(model, None, None)
     lowered, prepare = (
-        builder.fused_with_kernels() if kind == "fused" else (builder.lowered_with_kernels(), model.prepare)
+        builder.fused_with_kernels(90) if kind == "fused" else (builder.lowered_with_kernels(), model.prepare)
     )
     place_on(graph := lowered.graph(), torch.device(DEVICE))
     graph.to(DEVICE)
 
-    def run(edges):
-        inputs, warning = prepare(*edges)
+    def run(edges, hasty=False):
+        inputs, warning = (prepare.hasty if hasty else prepare)(*edges)
         return inputs, warning, [each.cpu() for each in graph(*(value.to(DEVICE) for value in inputs.values()))]
 
     return model, run
@@ -63,7 +67,7 @@ def star(model, counts, closest=0.9):
 
 
 def assert_matches_eager(model, run, edges, tolerance):
-    inputs, warning, (energy, gradient, force, virial) = run(edges)
+    inputs, warning, (energy, gradient, force, virial, *_) = run(edges)
     own = model.prepare(*edges)[0]
     assert torch.equal(own["vec"], inputs["vec"])
     for found, expected in zip((energy, gradient), model.program(own), strict=True):
@@ -113,7 +117,7 @@ def test_convolution_and_its_gradients(own, counts, sizes):
         "se_e2_a_one_side_excluded",
         "dpa1_v2_strip",
         *(pytest.param(name, marks=pytest.mark.full) for name in ("se_e2_a_overflow", "se_e2_a_fparam_aparam")),
-        *(pytest.param(name, marks=pytest.mark.full) for name in ("one element", "vacuum")),
+        *(pytest.param(name, marks=pytest.mark.full) for name in ("one element", "vacuum", "widening")),
     ],
 )
 def test_options_and_pairs_closer_than_the_tables_reach(name):
@@ -123,10 +127,48 @@ def test_options_and_pairs_closer_than_the_tables_reach(name):
     assert "closer than the fused tables reach" in warning
 
 
-def test_runtime_takes_the_assembled_forces():
-    model, run = built("se_e2_a", "fused")
-    runtime, frame = Runtime(model, "cpu:0"), random_frame(0, n=6, side=5)
-    runtime._backend.program = lambda inputs: run([inputs[name] for name in list(inputs)[:5]])[2]
+@pytest.mark.parametrize(
+    ("types", "closest", "unusual"),
+    [([0] * 3 + [1] * 20, 1.0, False), ([0] * 4, 1.0, True), ([1] * 21, 1.0, True), ([0, 1], 0.5, True)],
+    ids=["full", "too many O", "too many H", "close"],
+)
+def test_hasty_inputs_are_right_or_refused(types, closest, unusual):
+    model, run = built("deleted", "fused")
+    _, center, _, vec, parameters = star(model, [0, len(types)], closest)
+    edges = torch.tensor([1, 0, *types]), center, 2 + torch.arange(len(types)), vec, parameters
+    (energy, _, force, _, flag), whole = run(edges, hasty=True)[2], run(edges)[2]
+    assert bool(flag) == unusual
+    if not unusual:
+        torch.testing.assert_close((energy, force), (whole[0], whole[2]), rtol=0, atol=1e-12)
+    assert_matches_eager(model, run, edges, 1e-6)
+
+
+@pytest.mark.full
+def test_centres_of_several_blocks():
+    model, run = built("float32", "fused")
+    assert not assert_matches_eager(model, run, star(model, [1, 0, 0, 0, 2] * 52), 1e-4)
+
+
+@pytest.mark.parametrize("counts", [[[0]], [[1], [0], [1100]], [[3, 0, 40], [33, 1, 2]]], ids=str)
+def test_search_kernel(counts):
+    random, counts = torch.Generator().manual_seed(0), torch.tensor(counts)
+    x, ends = 4 * torch.rand(50, 3, dtype=torch.float64, generator=random), counts.flatten().cumsum(0).view_as(counts)
+    given = x, ends - counts, ends, torch.randint(50, [1200], generator=random).int(), torch.arange(50) + 7
+    found = near(*(each.to(DEVICE) for each in given), 2.7)
+    torch.testing.assert_close(found, near_in_torch(*given, 2.7), rtol=0, atol=1e-14, check_device=False)
+
+
+@pytest.mark.parametrize("closest", [0.9, 0.3])
+def test_runtime_takes_the_assembled_forces(closest):
+    """With a close pair, after a second run."""
+    (model, run), frame = built("se_e2_a", "fused"), random_frame(0, n=6, side=5)
+    frame[0][1] = frame[0][0] + [closest, 0, 0]
+    runtime = Runtime(model, "cpu:0")
+    runtime._backend._hasty, runtime._backend.prepare = (
+        lambda *edges, hasty=hasty: ((found := run(edges, hasty))[0] | {"outputs": found[2]}, found[1])
+        for hasty in (True, False)
+    )
+    runtime._backend.program = lambda inputs: inputs["outputs"]
     for atomic in (False, True):
         found, expected = (quietly(each.evaluate, *frame, atomic=atomic) for each in (runtime, Runtime(model, "cpu")))
         for name in ("energy", "forces", "virial", *["atom_virial"] * atomic):
@@ -139,6 +181,7 @@ def test_kernels_compile_for_sm_80_and_sm_90_and_survive_export(tmp_path):
     )
     assert done.returncode == 0, done.stdout
     written = {"_assemble": "forces virials", "_moments": "out", "_gradient": "out"}
-    written |= {"_rotate": "y", "_rotate_sum": "h", "_overlap": "D"}
+    written |= {"_survey": "census kinds ranks unusual", "_products": "out", "_spread": "out"}
+    written |= {"_dense": "slope y", "_dense_gradient": "d_x", "_rotate": "y", "_rotate_sum": "h", "_overlap": "D"}
     expected = {f"{kernel} sm_{arch} writes {names}" for kernel, names in written.items() for arch in (80, 90)}
     assert set(done.stdout.splitlines()) >= expected

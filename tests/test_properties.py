@@ -54,7 +54,7 @@ def test_searches_find_every_pair(seed):
     expected = in_order(*near[:2], vec[near])
     frame = Frame(x, np.zeros(len(x), np.int32), box, pbc, np.zeros(0), np.zeros((len(x), 0)))
     np.testing.assert_allclose(in_order(*find_pairs(frame, 5.0, VesinSearch(1.0))), expected, atol=1e-10)
-    np.testing.assert_allclose(in_order(*TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)), expected, atol=1e-10)
+    np.testing.assert_allclose(in_order(*TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)[:3]), expected, atol=1e-10)
 
 
 def assert_alike(found, expected, tolerance, note=""):

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from ...runtime.files import PathLike
+from ...runtime.neighbors import CLOSEST_PLAUSIBLE
 from ..data import Request, Sample, open_systems
 from ..data.graphs import GraphBuilder
 from ..data.survey import most_neighbors, shortest_distance
@@ -22,7 +23,6 @@ from .sampler import Dataset
 from .start import Pretrained, Start, with_selection_applied
 from .statistics import Statistics, bias_labels
 
-CLOSEST_PLAUSIBLE = 0.4  # Angstrom
 SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
 
 

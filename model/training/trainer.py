@@ -12,7 +12,7 @@ import torch
 
 from ...runtime.files import PathLike, check_writable
 from ...runtime.host import default_threads
-from ...runtime.torch_backend import torch_threads
+from ...runtime.torch_settings import torch_threads
 from .curve import CurveFile, Evaluator, Figures, Mean, figures_of
 from .distributed import World
 from .objective import Objective
@@ -173,7 +173,7 @@ class Trainer:
                 self.observer.note(
                     f"a new run replaces {self.series.link} and {options.disp_file}; --restart continues"
                 )
-            for series in (self.series, *[self.averaged_series] * bool(self.averaged)):
+            for series in (self.series, self.averaged_series) if self.averaged else (self.series,):
                 if kept := series.set_aside():
                     self.observer.note(f"the earlier {series.link} is now {kept}")
             self._save()  # from here on, a kill leaves something to restart from

@@ -1,6 +1,7 @@
 // Runs an AOTInductor package and its scripted `prepare`, or a torchscript program, in libtorch.
 #include "torch_bridge.h"
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/constant_pad_nd.h>
@@ -76,6 +77,7 @@ const char* with_model(void* handle, Halo halo, Body body) {
         if (at::get_num_threads() != model.threads) at::set_num_threads(model.threads);
         Heap::free_memory = model.free_memory;
         const c10::InferenceMode inference;
+        const at::NoTF32Guard whole_float32;  // some containers switch TF32 on
         const c10::DeviceGuard guard(model.device);
         body(model);
     });

@@ -52,6 +52,7 @@ public:
         prepare_ = torch::jit::load(script, device);
         if (sources.package_path) {
             package_.emplace(sources.package_path, "model", false, 1, device.index());
+            if (prepare_.hasattr("hasty")) hasty_ = prepare_.attr("hasty").toModule();
         } else {
             program_ = prepare_.attr("program").toModule();
             prepare_ = prepare_.attr("prepare").toModule();
@@ -79,11 +80,16 @@ public:
 
     Rows at_once(const EdgeTensors& edges, bool atomic) {
         const torch::jit::GraphOptimizerEnabledGuard plain(false);  // sizes change at each call, which defeats that
-        const auto prepared = prepare_.forward({edges.types, edges.center, edges.neighbor, edges.vec, edges.parameters}).toTuple();
-        Rows inputs;
-        for (const auto& entry : prepared->elements()[0].toGenericDict()) inputs.push_back(entry.value().toTensor().contiguous());
-        if (warning.empty()) warning = prepared->elements()[1].toStringRef();
-        const Rows outputs = package_ ? package_->run(inputs) : program_.forward({inputs}).toTensorVector();
+        Rows inputs, outputs;
+        const auto run_after = [&](torch::jit::Module& prepare) {
+            inputs.clear(), outputs.clear();
+            const auto prepared = prepare.forward({edges.types, edges.center, edges.neighbor, edges.vec, edges.parameters}).toTuple();
+            for (const auto& entry : prepared->elements()[0].toGenericDict()) inputs.push_back(entry.value().toTensor().contiguous());
+            if (warning.empty()) warning = prepared->elements()[1].toStringRef();
+            outputs = package_ ? package_->run(inputs) : program_.forward({inputs}).toTensorVector();
+        };
+        if (hasty_) run_after(*hasty_);
+        if (!hasty_ || outputs.back().is_nonzero()) run_after(prepare_);
         if (outputs.size() == 1) return outputs;
 
         const Tensor &center = inputs[1], &neighbor = inputs[2], &vec = inputs[3], &g = outputs[1];
@@ -107,6 +113,7 @@ private:
     const double center_share_;
     std::optional<torch::inductor::AOTIModelPackageLoader> package_;
     torch::jit::Module prepare_, program_;
+    std::optional<torch::jit::Module> hasty_;  // of `fused`, whose last output says if the whole `prepare` was needed
 };
 
 }  // namespace dpaot

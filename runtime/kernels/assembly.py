@@ -33,5 +33,5 @@ def assemble(gradient: Tensor, vec: Tensor, neighbor: Tensor, first: Tensor, typ
     """Forces [A, 3], and the virial of each centre's edges [N, 3, 3], force index first. All float64."""
     n_centers = first.shape[0] - 1
     forces, virials = vec.new_zeros(types.shape[0], 3), vec.new_empty(n_centers, 3, 3)
-    launch(_assemble, (n_centers,), gradient, vec, neighbor, first, forces, virials, EDGES=32)
+    launch(_assemble, (n_centers,), gradient, vec, neighbor, first, forces, virials, EDGES=16, num_warps=1)
     return forces, virials

@@ -13,7 +13,7 @@ def first_edges(center: Tensor, center_types: Tensor) -> Tensor:
     return torch.searchsorted(center, torch.arange(center_types.shape[0] + 1, device=center.device))
 
 
-def launch(kernel: Any, grid: tuple[int, ...], *tensors: Tensor, **constants: int) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], *tensors: Tensor, **constants: Any) -> None:
     """Kernels ignore strides. The tensors that one writes must be contiguous already."""
     tensors = tuple(tensor.contiguous() for tensor in tensors)
     if isinstance(kernel, JITFunction):

@@ -1,6 +1,7 @@
 """The moments of a fused program, A = sum over edges of (X (x) G(r) - slot), and their gradient.
 
 The environment row is X = [x0, q vec], and G comes from the tables. Names with d_ are derivatives in r.
+One warp serves a centre, on tiles of a few edges and a part of the channels. It fetches the edges a tile ahead.
 """
 
 from typing import Any
@@ -12,7 +13,8 @@ from torch import Tensor
 
 from .launch import launch
 
-TILE = 512  # edges times channels at a time
+TILE = 512  # bytes: one widest load for each thread
+MOST_PARTS = 4  # of the channels; each takes registers
 RADIAL = (
     *("cutoff", "inverse_ramp", "protection", "mean", "inverse_std", "inverse_vector_std"),
     *("inverse_break", "outer_density", "inner_density", "outer_pieces"),
@@ -20,13 +22,19 @@ RADIAL = (
 
 
 @triton.jit
-def _geometry(vec, e, live, radial, PIECES: tl.constexpr):
-    """Spare lanes get a harmless edge. So that all stays finite, the tables are not read beyond their ends."""
+def _edges(vec, kinds, start, end, EDGES: tl.constexpr):
+    """[edges, 1]. Spare lanes get a harmless edge."""
+    e = start + tl.arange(0, EDGES)[:, None]
+    live, v = e < end, vec + 3 * e
+    return tl.load(v, live, 1.0), tl.load(v + 1, live, 0.0), tl.load(v + 2, live, 0.0), tl.load(kinds + e, live, 0)
+
+
+@triton.jit
+def _geometry(x, y, z, radial, PIECES: tl.constexpr):
+    """So that all stays finite, the tables are not read beyond their ends."""
     real = radial.dtype.element_ty
     cutoff, inverse_ramp, inverse_break = tl.load(radial), tl.load(radial + 1), tl.load(radial + 6)
-    x = tl.load(vec + 3 * e, live, 1.0).to(real)
-    y = tl.load(vec + 3 * e + 1, live, 0.0).to(real)
-    z = tl.load(vec + 3 * e + 2, live, 0.0).to(real)
+    x, y, z = x.to(real), y.to(real), z.to(real)
     r = tl.sqrt(x * x + y * y + z * z)
     t = tl.minimum(tl.maximum((cutoff - r) * inverse_ramp, 0), 1)
     w, d_w = t * t * t * (10 + t * (6 * t - 15)), -30 * inverse_ramp * t * t * (1 - t) * (1 - t)
@@ -47,97 +55,113 @@ def _geometry(vec, e, live, radial, PIECES: tl.constexpr):
 
 
 @triton.jit
-def _look_up(tables, row, place, WIDTH: tl.constexpr):
-    """[edges, channels]: G, and its slope along the piece."""
-    c = tables + row[:, None] * (6 * WIDTH) + tl.arange(0, WIDTH)[None, :]
+def _look_up(c, place, WIDTH: tl.constexpr):
+    """G, and its slope along the piece, from pointers to the first coefficients."""
     slope = tl.load(c + 5 * WIDTH)
-    value = slope * place[:, None] + tl.load(c + 4 * WIDTH)
+    value = slope * place + tl.load(c + 4 * WIDTH)
     for k in tl.static_range(4):
-        slope = slope * place[:, None] + value
-        value = value * place[:, None] + tl.load(c + (3 - k) * WIDTH)
+        slope = slope * place + value
+        value = value * place + tl.load(c + (3 - k) * WIDTH)
     return value, slope
 
 
 @triton.jit
 def _moments(
-    vec, types, neighbor, first, radial, tables, slots, out,
-    TYPES: tl.constexpr, PIECES: tl.constexpr, WIDTH: tl.constexpr, EDGES: tl.constexpr, RADIAL: tl.constexpr,
+    vec, types, kinds, first, radial, tables, slots, base, out,
+    TYPES: tl.constexpr, PIECES: tl.constexpr, WIDTH: tl.constexpr, PART: tl.constexpr, EDGES: tl.constexpr,
+    RADIAL: tl.constexpr,
 ):  # fmt: skip
     i = tl.program_id(0).to(tl.int64)
-    start, end, t, m = tl.load(first + i), tl.load(first + i + 1), tl.load(types + i), tl.arange(0, WIDTH)
-    a0 = tl.zeros([EDGES, WIDTH], out.dtype.element_ty)
-    a1, a2, a3 = a0, a0, a0
+    start, end, t, m = tl.load(first + i), tl.load(first + i + 1), tl.load(types + i), tl.arange(0, PART)[None, :]
+    radial, tables, slots = radial + t * RADIAL, tables + t * (TYPES * PIECES * 6 * WIDTH), slots + t * (TYPES * WIDTH)
+    sums = ()
+    for _ in tl.static_range(4 * WIDTH // PART):
+        sums += (tl.zeros([EDGES, PART], out.dtype.element_ty),)
+    ahead = _edges(vec, kinds, start, end, EDGES)
     while start < end:
-        e = start + tl.arange(0, EDGES)
-        live = e < end
-        pair = t * TYPES + tl.load(types + tl.load(neighbor + e, live, 0))
-        x, y, z, _r, x0, _x0, q, _q, piece, place, _place = _geometry(vec, e, live, radial + RADIAL * t, PIECES)
-        G, _slope = _look_up(tables, pair * PIECES + piece, place, WIDTH)
-        q = tl.where(live, q, 0)
-        a0 += tl.where(live[:, None], x0[:, None] * G - tl.load(slots + pair[:, None] * WIDTH + m[None, :]), 0)
-        a1 += (q * x)[:, None] * G
-        a2 += (q * y)[:, None] * G
-        a3 += (q * z)[:, None] * G
+        x, y, z, u = ahead
+        ahead = _edges(vec, kinds, start + EDGES, end, EDGES)
+        x, y, z, _r, x0, _x0, q, _q, piece, place, _place = _geometry(x, y, z, radial, PIECES)
+        live = (start + tl.arange(0, EDGES)[:, None] < end).to(q.dtype)
+        x0, q, added = x0 * live, q * live, ()
+        for k in tl.static_range(WIDTH // PART):
+            G, _slope = _look_up(tables + ((u * PIECES + piece) * (6 * WIDTH) + m) + k * PART, place, WIDTH)
+            added += (sums[4 * k] + (x0 * G - live * tl.load(slots + (u * WIDTH + m) + k * PART)),)
+            added += (sums[4 * k + 1] + q * x * G, sums[4 * k + 2] + q * y * G, sums[4 * k + 3] + q * z * G)
+        sums = added
         start += EDGES
-    row = out + 4 * WIDTH * i + m
-    tl.store(row, tl.sum(a0, 0))
-    tl.store(row + WIDTH, tl.sum(a1, 0))
-    tl.store(row + 2 * WIDTH, tl.sum(a2, 0))
-    tl.store(row + 3 * WIDTH, tl.sum(a3, 0))
+    for k in tl.static_range(4 * WIDTH // PART):
+        total = tl.sum(sums[k], 0, keep_dims=True)
+        if k % 4 == 0:
+            total += tl.load(base + t * WIDTH + k // 4 * PART + m)
+        tl.store(out + (4 * i + k % 4) * WIDTH + k // 4 * PART + m, total)
 
 
 @triton.jit
 def _gradient(
-    vec, types, neighbor, first, radial, tables, d_moments, out,
-    TYPES: tl.constexpr, PIECES: tl.constexpr, WIDTH: tl.constexpr, EDGES: tl.constexpr, RADIAL: tl.constexpr,
+    vec, types, kinds, first, radial, tables, d_moments, out,
+    TYPES: tl.constexpr, PIECES: tl.constexpr, WIDTH: tl.constexpr, PART: tl.constexpr, EDGES: tl.constexpr,
+    RADIAL: tl.constexpr,
 ):  # fmt: skip
     i = tl.program_id(0).to(tl.int64)
-    start, end, t = tl.load(first + i), tl.load(first + i + 1), tl.load(types + i)
-    row = d_moments + 4 * WIDTH * i + tl.arange(0, WIDTH)[None, :]
-    b0, b1, b2, b3 = tl.load(row), tl.load(row + WIDTH), tl.load(row + 2 * WIDTH), tl.load(row + 3 * WIDTH)
+    start, end, t, m = tl.load(first + i), tl.load(first + i + 1), tl.load(types + i), tl.arange(0, PART)[None, :]
+    radial, tables = radial + t * RADIAL, tables + t * (TYPES * PIECES * 6 * WIDTH)
+    b, rows = (), tl.zeros([EDGES, PART], tl.int32) + m  # loaded as whole tiles, they need no change of layout
+    for k in tl.static_range(4 * WIDTH // PART):
+        b += (tl.load(d_moments + (4 * i + k % 4) * WIDTH + k // 4 * PART + rows),)
+    ahead = _edges(vec, kinds, start, end, EDGES)
     while start < end:
-        e = start + tl.arange(0, EDGES)
-        live = e < end
-        pair = t * TYPES + tl.load(types + tl.load(neighbor + e, live, 0))
-        x, y, z, inverse_r, x0, d_x0, q, d_q, piece, place, d_place = _geometry(
-            vec, e, live, radial + RADIAL * t, PIECES
-        )
-        G, slope = _look_up(tables, pair * PIECES + piece, place, WIDTH)
-        d_G, along = slope * d_place[:, None], x[:, None] * b1 + y[:, None] * b2 + z[:, None] * b3
-        d_U = b0 * (d_x0[:, None] * G + x0[:, None] * d_G) + along * (d_q[:, None] * G + q[:, None] * d_G)
-        outwards = tl.sum(d_U, 1) * inverse_r
-        tl.store(out + 3 * e, q * tl.sum(b1 * G, 1) + outwards * x, live)
-        tl.store(out + 3 * e + 1, q * tl.sum(b2 * G, 1) + outwards * y, live)
-        tl.store(out + 3 * e + 2, q * tl.sum(b3 * G, 1) + outwards * z, live)
+        x, y, z, u = ahead
+        ahead = _edges(vec, kinds, start + EDGES, end, EDGES)
+        x, y, z, inverse_r, x0, d_x0, q, d_q, piece, place, d_place = _geometry(x, y, z, radial, PIECES)
+        by_x0 = tl.zeros([EDGES, PART], q.dtype)
+        by_x, by_y, by_z, by_place = by_x0, by_x0, by_x0, by_x0
+        for k in tl.static_range(WIDTH // PART):
+            G, slope = _look_up(tables + ((u * PIECES + piece) * (6 * WIDTH) + m) + k * PART, place, WIDTH)
+            b0, b1, b2, b3 = b[4 * k], b[4 * k + 1], b[4 * k + 2], b[4 * k + 3]
+            by_x0, by_x, by_y, by_z = by_x0 + b0 * G, by_x + b1 * G, by_y + b2 * G, by_z + b3 * G
+            by_place += (x0 * b0 + q * x * b1 + q * y * b2 + q * z * b3) * slope
+        outwards = (d_x0 * by_x0 + d_q * (x * by_x + y * by_y + z * by_z) + d_place * by_place) * inverse_r
+        e = start + tl.arange(0, EDGES)[:, None]
+        tl.store(out + 3 * e, tl.sum(q * by_x + outwards * x, 1, keep_dims=True), e < end)
+        tl.store(out + 3 * e + 1, tl.sum(q * by_y + outwards * y, 1, keep_dims=True), e < end)
+        tl.store(out + 3 * e + 2, tl.sum(q * by_z + outwards * z, 1, keep_dims=True), e < end)
         start += EDGES
+
+
+def part_of(width: int) -> int:
+    """The channels in a tile. The width of the tables must be a multiple of it."""
+    return max(triton.next_power_of_2(triton.cdiv(width, MOST_PARTS)), 16)
 
 
 def _sizes(tables: Tensor) -> dict[str, int]:
     _, types, pieces, _, width = map(int, tables.shape)
-    return {"TYPES": types, "PIECES": pieces, "WIDTH": width, "EDGES": max(TILE // width, 2), "RADIAL": len(RADIAL)}
+    tile = {"PART": part_of(width), "EDGES": max(TILE // (part_of(width) * tables.element_size()), 2), "num_warps": 1}
+    return {"TYPES": types, "PIECES": pieces, "WIDTH": width, "RADIAL": len(RADIAL), **tile}
 
 
 @torch.library.triton_op("dpaot::moments", mutates_args=())
 def moments(
-    vec: Tensor, types: Tensor, neighbor: Tensor, first: Tensor, radial: Tensor, tables: Tensor, slots: Tensor
-) -> Tensor:
-    """[N, 4, W], from radial [T, RADIAL], tables [T, T, pieces, 6, W] and slots [T, T, W]. W is a power of two."""
+    vec: Tensor, types: Tensor, kinds: Tensor, first: Tensor, radial: Tensor, tables: Tensor,
+    slots: Tensor, base: Tensor,
+) -> Tensor:  # fmt: skip
+    """[N, 4, W], from radial [T, RADIAL], tables [T, T, pieces, 6, W], slots [T, T, W] and base [T, W]."""
     out = tables.new_empty(first.shape[0] - 1, 4, tables.shape[4])
-    launch(_moments, (out.shape[0],), vec, types, neighbor, first, radial, tables, slots, out, **_sizes(tables))
+    launch(_moments, (out.shape[0],), vec, types, kinds, first, radial, tables, slots, base, out, **_sizes(tables))
     return out
 
 
 @torch.library.triton_op("dpaot::moments_gradient", mutates_args=())
 def moments_gradient(
-    vec: Tensor, types: Tensor, neighbor: Tensor, first: Tensor, radial: Tensor, tables: Tensor, d_moments: Tensor
+    vec: Tensor, types: Tensor, kinds: Tensor, first: Tensor, radial: Tensor, tables: Tensor, d_moments: Tensor
 ) -> Tensor:
     out, grid = vec.new_empty(vec.shape), (first.shape[0] - 1,)
-    launch(_gradient, grid, vec, types, neighbor, first, radial, tables, d_moments, out, **_sizes(tables))
+    launch(_gradient, grid, vec, types, kinds, first, radial, tables, d_moments, out, **_sizes(tables))
     return out
 
 
 def _backward(context: Any, d_moments: Tensor) -> tuple[Tensor | None, ...]:
-    return moments_gradient(*context.saved_tensors, d_moments), *[None] * 6
+    return moments_gradient(*context.saved_tensors, d_moments), *[None] * 7
 
 
 moments.register_autograd(_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:6]))
