@@ -180,6 +180,7 @@ def edges_of(batch, prepare):
     return table[np.lexsort(table.round(6).T)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["dense", "nv"])
 @pytest.mark.parametrize("excluded", [[], [(0, 1)]])
 def test_graph_builders_agree(method, excluded):

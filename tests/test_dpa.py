@@ -57,6 +57,7 @@ def fixed_sel(section):
     return {k: fixed_sel(v) if isinstance(v, dict) else 24 if v == "auto" else v for k, v in section.items()}
 
 
+@pytest.mark.slow
 @each
 def test_training_learns_and_restarts(here, name):
     data = write_xyz("data.xyz", [labelled(k, n, periodic=k > 0) for k, n in enumerate((1, 2, 8, 9, 12))])

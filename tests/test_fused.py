@@ -45,6 +45,7 @@ def assert_same(fused, eager, frame, tolerance, **parameters):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=0, atol=scale * tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIONS)
 def test_model_options(name, tmp_path):
     model = new_model(*OPTIONS[name])
@@ -122,6 +123,7 @@ for side in (10, 50):
     assert (large - small) * 1024 / 50**3 < 650
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("float64", 1e-6)])
 def test_trained_model_is_reduced_within_tolerance(tmp_path, precision, tolerance):
     model = load(ROOT / "bench" / "models" / "water_trained.pt")
@@ -154,6 +156,7 @@ def test_cap_of_dpa1_pools_all_types(tmp_path):
     assert_same(Runtime(path), Runtime(model), random_frame(0), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_electrons", [False, True])
 def test_few_of_118_elements(tmp_path, by_electrons):
     descriptor = {**DPA1, "type": "se_atten_v2", "use_econf_tebd": by_electrons}

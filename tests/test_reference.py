@@ -38,6 +38,7 @@ def test_binding_cap_warns_once_with_the_sel_needed(artefact, case, backend):
     ] in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["aa", "zz"])
 def test_heads_of_a_multitask_file(tmp_path, head):
     path = FIXTURES / "containers" / "multitask.pt"

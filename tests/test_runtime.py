@@ -169,6 +169,7 @@ def test_fused_needs_neither_torch_nor_the_model_package(artefact):
     assert spawn(sys.executable, "-c", script).stdout == "[]\n"
 
 
+@pytest.mark.slow
 def test_importing_and_loading_change_no_process_state():
     script = f"""
 import importlib, os, pkgutil, random, numpy, torch
