@@ -29,12 +29,14 @@ test-full: install $(DPGEN_VENV)/installed
 test-install: install
 	$(PYTEST) -m installs $(ARGS)
 
-# `make test-torch TORCH=2.11.0`: the fast tests, and those of portability, on another torch (by default the newest).
+# `make test-torch TORCH=2.11.0`: the fast tests, portability and compiling, on another torch (by default the newest).
 test-torch: | tools
 	$(PYTHON) -m venv --clear .venv-torch
 	.venv-torch/bin/pip install -q torch$(if $(TORCH),==$(TORCH)) ".[all]"
 	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full and not compiles and not slow"
 	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/test_portability.py tests/test_released.py
+	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/test_reference.py tests/test_lammps.py tests/test_train.py \
+	    -k "se_e2_a-aoti or dpa4_mini-aoti or one_compilation"
 
 # Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
 GPU_PYTHON := PATH=$(abspath build/gpu/bin):$$PATH PYTHONPATH=$(abspath build/gpu) $(PYTHON)

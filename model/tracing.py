@@ -94,11 +94,13 @@ def export_graph(graph: fx.GraphModule, example: Sequence[Tensor], **options: An
 
 
 def compile_package(program: torch.export.ExportedProgram, **more_settings: Any) -> bytes:
-    from torch._inductor import aoti_compile_and_package
+    from torch._inductor import aoti_compile_and_package, list_options
     from torch._inductor.codegen.simd import SIMDScheduling
 
     package = io.BytesIO()
-    settings = {**SETTINGS, **more_settings, "aot_inductor.metadata": {}}  # torch would fill in its global one
+    known = set(list_options())  # they differ between releases, and none of ours is needed for a right result
+    settings = {name: value for name, value in (SETTINGS | more_settings).items() if name in known}
+    settings["aot_inductor.metadata"] = {}  # torch would fill in its global one
     # For GPUs, Inductor takes 32-bit offsets if they serve the example, and larger systems would overflow them.
     wide_offsets = mock.patch.object(SIMDScheduling, "can_use_32bit_indexing", return_value=False)
     with undisturbed(), wide_offsets:
