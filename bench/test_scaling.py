@@ -50,22 +50,20 @@ def test_small_input(fused_water, rounds, report):
 
 
 def test_up_to_a_million_atoms(fused_water, tmp_path, rounds, report):
-    """In LAMMPS. The smallest size runs first and last, to show the machine's own drift."""
-    sizes = [((2, 2, 2), 400), ((4, 4, 4), 50), ((8, 8, 8), 10), ((19, 25, 11), 10), ((2, 2, 2), 400)]
-    runs = []
+    """In LAMMPS. The short runs are repeated, before and after the long one, as the machine's speed drifts."""
+    sizes, runs = {(2, 2, 2): 400, (4, 4, 4): 50, (8, 8, 8): 10, (19, 25, 11): 10}, {}
 
-    def run(copies, steps):
-        runs.append(dynamics(OURS, water_script(fused_water, copies), tmp_path, steps, timed=False, warm_up=0))
-        return 1e-6 * runs[-1].microseconds
+    def run(copies):
+        if copies not in runs or runs[copies].atoms < 10**6:
+            script = water_script(fused_water, copies)
+            runs[copies] = dynamics(OURS, script, tmp_path, sizes[copies], timed=False, warm_up=0)
+        return 1e-6 * runs[copies].microseconds
 
-    times = rounds(1, *(lambda size=size: run(*size) for size in sizes))
-    for k, each in enumerate(runs, 1):
-        report(
-            f"run {k}, {each.atoms} atoms: us per atom and step, peak MB",
-            [round(each.microseconds, 2), round(each.megabytes)],
-        )
+    times = rounds(3, *(lambda copies=copies: run(copies) for copies in sizes))
+    for seconds, each in zip(times, runs.values(), strict=True):
+        report(f"{each.atoms} atoms: us per atom and step, peak MB", [round(1e6 * seconds, 2), round(each.megabytes)])
     report("slowest against fastest (target 1.15)", max(times) / min(times))
-    assert runs[3].megabytes < 3000
+    assert max(each.megabytes for each in runs.values()) < 3000
 
 
 @pytest.mark.parametrize("driver", ["lammps", "python"])

@@ -35,7 +35,7 @@ for lowered in programs:
         if isinstance(kernel, triton.runtime.Autotuner):  # that is how torch keeps the number of warps
             kernel, options = kernel.fn, {"num_warps": kernel.configs[0].num_warps}
         given = launch["kwargs"] | kernel_side_table.get_constant_args(launch["constant_args_idx"])
-        constants = {name: value for name, value in given.items() if isinstance(value, int | str)}
+        constants = {name: value for name, value in given.items() if isinstance(value, int)}
         dtypes = {name: value.meta["val"].dtype for name, value in given.items() if name not in constants}
         assert not isinstance(launch["grid"][0][0], int), "the number of centres was compiled in"
         compile_for_both(kernel, dtypes, constants, options, launch["tensors_to_clone"])

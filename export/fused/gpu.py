@@ -51,7 +51,7 @@ class FusedProgram:
             torch.stack(of_types(name)) for name in ("offset", "has_energy", "subtracts_vacuum")
         )
         self.has_vacuum = bool(self.subtracts_vacuum.any())
-        self.precision = "tf32x3" if tensor_cores and dtype == torch.float32 else "ieee"
+        self.split = tensor_cores and dtype == torch.float32
 
         pairs = of_types("reduced.pairs")
         count = max(map(len, pairs))
@@ -110,12 +110,12 @@ class FusedProgram:
         for matrix, bias, step, activation, skip in self.layers:
             copies, weights = skip * (matrix.shape[2] // matrix.shape[1]), (matrix, matrix.mT, net, bias)
             if activation.kind == "tanh" and copies < 2:
-                x = dense(x, *weights, step, True, skip, self.precision)[0]
+                x = dense(x, *weights, step, True, skip, self.split)[0]
                 continue
             if matrix.shape[2] == 1:
                 z = (x * rows(matrix[:, :, 0])).sum(1, keepdim=True) + rows(bias)
             else:
-                z = dense(x, *weights, torch.ones_like(step), False, False, self.precision)[0]
+                z = dense(x, *weights, torch.ones_like(step), False, False, self.split)[0]
             x = rows(step) * activation(z) + (x.repeat(1, copies) if skip else 0)
         return x[:, 0].double()
 
