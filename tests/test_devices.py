@@ -8,12 +8,16 @@ import pytest
 import torch
 from cases import CASES
 from data_support import curve, system_frames, train, training_input, write_xyz
-from lammps_support import lammps, measure_lines, read_results, setup_lines
+from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
 from support import DEVICE, FRAMES, model_file, needs_gpu, new_model, quietly, random_frame, reference_frame
+from torch import Tensor
 
 from dpaot.export import export
-from dpaot.model import load
-from dpaot.runtime import Committee, Runtime
+from dpaot.export.aoti import build_package
+from dpaot.export.lower import Lowered, frozen
+from dpaot.export.programs import Builder, write
+from dpaot.model import Model, load
+from dpaot.runtime import Committee, Runtime, forces
 from dpaot.runtime.frames import Frame
 from dpaot.runtime.neighbors import VesinSearch
 from dpaot.runtime.tensor_search import TensorSearch
@@ -162,11 +166,44 @@ def test_empty_rank_and_coincident_atoms_on_the_device(artefact, here):
     assert "ERROR: pair_style deepmd: atoms 1 and 2 are coincident" in done.stdout
 
 
+class TwoPrepares(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.whole, self.hasty = model.prepare, Model(model.config, capped=False).prepare
+
+    def forward(self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, parameters: Tensor):
+        return self.whole(types, center, neighbor, vec, parameters)
+
+
+@needs_lammps
+@pytest.mark.compiles
+@pytest.mark.full
+def test_lammps_runs_a_package_shaped_like_a_gpu_s(here):
+    """It assembles its forces, and asks for the whole `prepare` where the cap binds. This one is built for the CPU."""
+    model = frozen(load(model_file("se_e2_a_overflow")))
+
+    def program(inputs):
+        (energy, g), center = model.program(inputs), inputs["center"]
+        force = forces.forces(g, center, inputs["neighbor"], inputs["types"].shape[0])
+        virial = forces.atom_virials(g, inputs["vec"], center, energy.shape[0])
+        return energy, g, force, virial, (inputs["neighbor_counts"] > model.descriptor.sel).sum()[None]
+
+    lowered = Lowered(program, model.prepare(*Builder(model, None, None)._edges)[0])
+    write(here / "model", model, [build_package("aoti", lowered, TwoPrepares(model), "float64", torch.device("cpu"))])
+    for frame, overflows in ((random_frame(0, n=60, side=7), True), (random_frame(0, n=8, side=9), False)):
+        found = single_point(here, frame, ["pair_style deepmd model device cpu:0", "pair_coeff * *"], ranks=2)
+        assert ("more neighbours than sel" in found.pop("output")) == overflows
+        expected = quietly(Runtime(model, "cpu").evaluate, *frame, atomic=True)
+        for name, value in found.items():
+            np.testing.assert_allclose(value, getattr(expected, name), rtol=0, atol=1e-9, err_msg=name)
+
+
 @needs_gpu
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
         ("se_e2_a", "fused"),
+        ("se_e2_a_overflow", "fused"),
         ("se_e2_a", "aoti"),
         ("dpa4_mini", "aoti"),
         ("dpa3", "torchscript"),
