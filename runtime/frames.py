@@ -42,11 +42,12 @@ class Frame:
         return replace(self, coords=self.coords[real], types=self.types[real], aparam=self.aparam[real])
 
 
-def check_cell(box: Floats, pbc: tuple[bool, bool, bool], n_atoms: int, cutoff: float) -> None:
+def check_cell(box: Floats, pbc: tuple[bool, bool, bool], types: NDArray[np.int32], cutoff: float) -> None:
     """Refuses cells that are flat, or so small that the neighbour list would exhaust memory."""
     vectors = box[list(pbc)]
     if not len(vectors):
         return
+    n_atoms = int((types >= 0).sum())
     metric = vectors @ vectors.T
     lengths = np.sqrt(metric.diagonal())
     size = np.sqrt(max(np.linalg.det(metric), 0.0))
@@ -60,7 +61,7 @@ def check_cell(box: Floats, pbc: tuple[bool, bool, bool], n_atoms: int, cutoff: 
     if images > MAX_IMAGES or (images - 30) * n_atoms > MAX_SPARE_IMAGES or crowded:
         raise ValueError(
             f"the cell (vectors of {', '.join(f'{length:.3g}' for length in lengths)} A) is too small or too flat "
-            f"for {n_atoms} atoms and a cutoff of {cutoff:g} A; check that it is in Angstrom"
+            f"for {n_atoms} atom(s) and a cutoff of {cutoff:g} A; check that it is in Angstrom"
         )
 
 
@@ -107,7 +108,7 @@ def to_frames(
         try:
             check_coords(frame.coords, frame.types)
             if frame.box is not None:
-                check_cell(frame.box, periodic, n, info.cutoff)
+                check_cell(frame.box, periodic, frame.types, info.cutoff)
         except ValueError as error:
             raise ValueError(f"frame {k}: {error}" if stacked else str(error)) from None
         frames.append(frame)
@@ -155,7 +156,8 @@ def _type_indices(value: Any, type_map: list[str], resident: bool) -> NDArray[np
     if types.dtype.kind in "USO":
         names, inverse = np.unique(types.astype(str), return_inverse=True)
         if unknown := [str(name) for name in names if name not in type_map]:
-            raise ValueError(f"unknown element {', '.join(unknown)}: the model has {', '.join(type_map)}")
+            hint = "; to pad with -1, give integer types" * ("-1" in unknown)
+            raise ValueError(f"unknown element {', '.join(unknown)}: the model has {', '.join(type_map)}{hint}")
         return np.array([type_map.index(name) for name in names], dtype=np.int32)[inverse].reshape(types.shape)
     if types.dtype.kind not in "iu" and not (types.dtype.kind == "f" and (types == np.round(types)).all()):
         raise ValueError(f"types must be integers or element names, not {types.dtype}")

@@ -84,7 +84,9 @@ class TorchBackend:
 
     def _check_units(self, shortest: float) -> None:
         if shortest < CLOSEST_PLAUSIBLE:
-            self._warn_once(f"some atoms are implausibly close ({shortest:.3f} A); check that they are in Angstrom", 7)
+            self._warn_once(
+                f"some atoms are implausibly close ({round(shortest, 3):g} A); check that they are in Angstrom", 7
+            )
 
     def _rows(self, edges: Sequence[Tensor], atomic: bool) -> list[Tensor]:
         """For each atom, its tensor; or its energy, its force and a term of the virial, with `atomic` its own."""

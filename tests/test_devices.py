@@ -95,12 +95,25 @@ def test_faults_in_tensors_and_no_atoms():
     assert runtime.evaluate(coords[:0], types[:0], BOX).energy == 0
 
 
-@pytest.mark.parametrize("device", ["cpu", DEVICE])
-def test_molecule_in_nm_gives_one_warning(device, recwarn):
-    runtime, water = Runtime(load(model_file("se_e2_a")), device), np.array([[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]])
+@pytest.mark.parametrize("device", ["cpu", DEVICE, "fused"])
+def test_molecule_in_nm_gives_one_warning(artefact, device, recwarn):
+    runtime = (
+        Runtime(artefact("se_e2_a", "fused")) if device == "fused" else Runtime(load(model_file("se_e2_a")), device)
+    )
+    water = np.array([[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]])
     for scale, count in ((1, 0), (0.1, 1), (0.11, 1)):
         runtime.evaluate(scale * water, [0, 1, 1])
         assert sum("(0.096 A); check that they are in Angstrom" in str(each.message) for each in recwarn) == count
+
+
+@needs_lammps
+@pytest.mark.compiles
+@pytest.mark.parametrize(("kind", "device"), [("fused", "cpu"), ("torchscript", "cpu"), ("torchscript", DEVICE)])
+def test_lammps_warns_of_a_molecule_in_nm(artefact, here, kind, device):
+    lines = setup_lines([[5, 5, 5], [6, 5, 5]], [0, 1], 20 * np.eye(3), 2)[0]
+    lines += [f"pair_style deepmd {artefact('se_e2_a', kind)} device {device}", "pair_coeff * *", "run 0"]
+    before, after = lammps(here, [*lines, "print moved", "set atom 2 x 5.1", "run 2"]).stdout.split("moved\n")
+    assert (before.count("implausibly"), after.count("implausibly close (0.1 A)")) == (0, 1)
 
 
 def test_callers_low_precision_is_suspended_and_restored():

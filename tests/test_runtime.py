@@ -55,6 +55,13 @@ def test_open_directions_ignore_their_vectors(rt, pbc):
 
 
 @both
+def test_padding_does_not_count_against_a_small_cell(rt):
+    box, coords = 2.5 * np.eye(3), np.zeros((30_000, 3))
+    padded = rt.evaluate(coords, [0] + [-1] * (len(coords) - 1), box)
+    assert padded.energy == pytest.approx(rt.evaluate(coords[:1], [0], box).energy, abs=1e-11)
+
+
+@both
 def test_kept_neighbour_list_never_goes_stale(rt, artefact, backend):
     source = load(model_file("se_e2_a")) if backend == "eager" else artefact("se_e2_a", "fused")
     random = np.random.default_rng(0)
@@ -97,6 +104,7 @@ def changed(array, index, value):
         ({"coords": changed(COORDS, 7, COORDS[2])}, "atoms [27] and [27] are coincident"),
         ({"coords": changed(COORDS, 7, COORDS[2] + BOX[1])}, "atoms [27] and [27] are coincident"),
         ({"types": ["O"] * 19 + ["Xe"]}, "unknown element Xe: the model has O, H"),
+        ({"types": ["O"] * 19 + [-1]}, "to pad with -1, give integer types"),
         ({"types": changed(TYPES, 0, 8)}, "unknown type 8"),
         ({"types": changed(TYPES, 0, -2)}, "unknown type -2"),
         ({"types": changed(TYPES, 0, 0.5)}, "must be integers"),

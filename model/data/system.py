@@ -137,7 +137,7 @@ class System:
             if cell is not None:
                 if not np.isfinite(cell).all():
                     raise ValueError("the cell is not finite")
-                check_cell(cell, periodic, n, request.cutoff)
+                check_cell(cell, periodic, types, request.cutoff)
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from None
         return Sample(frame, labels, where)

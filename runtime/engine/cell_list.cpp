@@ -123,7 +123,8 @@ void CellList::choose_images(const dpaot_atoms& atoms, const Matrix& cell, doubl
         if (periodic_[k]) margin[k] = reach * norm({inverse_cell_[0][k], inverse_cell_[1][k], inverse_cell_[2][k]});
         images *= 1 + 2 * margin[k];
     }
-    if (images > max_images || (images - 30) * atoms.count > max_spare_images || images * atoms.count > 2e9)
+    const auto n_real = double(std::count_if(atoms.types, atoms.types + atoms.count, [](int32_t type) { return type >= 0; }));
+    if (images > max_images || (images - 30) * n_real > max_spare_images || images * n_real + atoms.count > 2e9)
         throw Error(DPAOT_BAD_INPUT, "the cell (vectors of ", norm(cell[0]), ", ", norm(cell[1]), " and ",
                     norm(cell[2]), " A) is too small or too flat for the cutoff; check that it is in Angstrom");
 

@@ -60,6 +60,7 @@ public:
 
     std::vector<int> needed;  // the most neighbours seen of each type, for a model with a cap
     bool capped = false, used_exact = false;
+    double least_squared = HUGE_VAL;  // of the distances
 
 private:
     static constexpr size_t exact_batch = 4;
@@ -79,6 +80,7 @@ private:
         int count = system.neighbors_within(i, info_.cutoff, found);
         double nearest = copy_edges(system, i, first, count);
         if (nearest < model_.reach * model_.reach) system.refuse_coincident(i, found, count);
+        least_squared = std::min(least_squared, nearest);
 
         if (exceeds_cap(count)) {
             count = apply_cap(system, i, found, count);

@@ -133,6 +133,7 @@ private:
         bool capped = false, used_exact = false;
         for (Block<Real>& block : blocks_) {
             for (size_t u = 0; u < sel.size(); ++u) needed[u] = std::max(needed[u], block.needed[u]);
+            check_units(std::sqrt(std::exchange(block.least_squared, HUGE_VAL)), warnings);
             capped |= std::exchange(block.capped, false);
             used_exact |= std::exchange(block.used_exact, false);
         }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,7 +14,7 @@
 
 namespace dpaot {
 
-constexpr double coincident_below = 1e-4;  // Angstrom
+constexpr double coincident_below = 1e-4, closest_plausible = 0.4;  // Angstrom
 
 struct ModelInfo {
     std::vector<std::string> type_names;
@@ -66,11 +67,14 @@ struct System {
         return int(std::remove_if(found, found + count, [&](int j) { return atoms.types[j] < 0; }) - found);
     }
 
-    void refuse_coincident(int i, const int32_t* neighbors, int count) const {
+    // Returns the square of the shortest distance.
+    double refuse_coincident(int i, const int32_t* neighbors, int count) const {
+        double nearest = HUGE_VAL;
         for (int k = 0; k < count; ++k)
-            if (squared_distance(i, neighbors[k]) < coincident_below * coincident_below)
+            if ((nearest = std::min(nearest, squared_distance(i, neighbors[k]))) < coincident_below * coincident_below)
                 throw Error(DPAOT_BAD_INPUT, "atoms ", name_of(i), " and ", name_of(neighbors[k]),
                             " are coincident (closer than ", coincident_below, " A); remove or move one of them");
+        return nearest;
     }
 
     [[noreturn, gnu::noinline]] void refuse_index(int32_t j) const {
@@ -80,6 +84,12 @@ struct System {
     bool has_hidden = false;
     double exact_for = 0;  // the list holds the visible neighbours within this cutoff, and no others
 };
+
+inline void check_units(double shortest, Warnings& warnings) {
+    if (shortest < closest_plausible)
+        warnings.once("units", text("some atoms are implausibly close (", std::round(1000 * shortest) / 1000,
+                                    " A); check that they are in Angstrom"));
+}
 
 // sum[a, b] -= share g[a] v[b], with g = dU/dvec.
 inline void add_virial(double* sum, const double g[3], const double v[3], double share = 1) {

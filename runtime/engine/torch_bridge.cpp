@@ -14,6 +14,8 @@
 #include <torch/library.h>
 #include <torch/version.h>
 
+#include <cmath>
+
 #include "torch_evaluator.h"
 #include "torch_heap.h"
 
@@ -136,7 +138,7 @@ const char* find_edges(void* handle, const double* positions, const double* para
         const Tensor x = sent(model, positions, {model.sizes.n_positions, 3});
         const Tensor vec = x.index_select(0, model.to).sub_(x.index_select(0, model.from));
         const Tensor r = at::linalg_vector_norm(vec, 2, 1), kept = r.le(cutoff).nonzero().select(1, 0);
-        *shortest = r.numel() ? r.min().item<double>() : cutoff;
+        *shortest = r.numel() ? r.min().item<double>() : HUGE_VAL;
         model.edges = {model.types, model.center.index_select(0, kept), model.atom.index_select(0, model.to.index_select(0, kept)),
                        vec.index_select(0, kept), sent(model, parameters, {model.sizes.n_centers, model.sizes.n_parameters})};
     });

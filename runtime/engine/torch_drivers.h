@@ -19,6 +19,7 @@ public:
 
     void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
         system_ = &system;
+        check_units(shortest_, warnings);
         AtomResults output;
         const char* failure = bridge_.run(handle_, {system.list.exchange ? exchange : nullptr, this}, results.atom_virial, &output);
         if (const int64_t fit = output.centers_that_fit; fit > 0)
@@ -66,6 +67,7 @@ protected:
     Array<int64_t> types_;
     Array<double> parameters_;
     size_t n_centers_ = 0;
+    double shortest_ = 0;  // of the edges
 
 private:
     void store(const AtomResults& output, dpaot_results& results) const {
@@ -106,12 +108,13 @@ public:
         number_centers(system);
         collect_parameters(system);
         center_.clear(), neighbor_.clear(), vec_.clear();
+        shortest_ = HUGE_VAL;
         const double* positions = system.atoms.positions;
         for (size_t k = 0; k < n_centers_; ++k) {
             const int32_t i = atoms_[k];
             grow(found_, size_t(system.list.counts[i]) + 1);
             const int count = system.neighbors_within(i, info_.cutoff, found_.data());
-            system.refuse_coincident(i, found_.data(), count);
+            shortest_ = std::min(shortest_, std::sqrt(system.refuse_coincident(i, found_.data(), count)));
             for (size_t n = 0; n < size_t(count); ++n) {
                 center_.push_back(int64_t(k));
                 neighbor_.push_back(number_of(system, system.owner_of(found_[n])));
@@ -144,9 +147,8 @@ public:
             revision_ = system.list.revision;
         }
         collect_parameters(system);
-        double shortest = 0;
-        check(bridge_.find_edges(handle_, system.atoms.positions, parameters_.data(), info_.cutoff, &shortest));
-        for (size_t k = 0; shortest < coincident_below && k < n_centers_; ++k) {  // to name the atoms
+        check(bridge_.find_edges(handle_, system.atoms.positions, parameters_.data(), info_.cutoff, &shortest_));
+        for (size_t k = 0; shortest_ < coincident_below && k < n_centers_; ++k) {  // to name the atoms
             std::vector<int32_t> found(size_t(system.list.counts[atoms_[k]]) + 1);
             system.refuse_coincident(atoms_[k], found.data(), system.neighbors_within(atoms_[k], info_.cutoff, found.data()));
         }
