@@ -114,6 +114,7 @@ def test_model_devi_command_and_function(committee, here):
     assert np.isnan(np.loadtxt("errors")[2]).tolist() == [False, *[True] * 3, *[False] * 4]
 
 
+@pytest.mark.slow
 def test_freeze_and_compress(here, capsys):
     assert train(training_input(write_tree("data", tree_of(system_frames())), {"training.save_dir": "runs"})) == 0
     assert command("dp", "--pt", "freeze", "--programs", "fused") == 0

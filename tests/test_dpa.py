@@ -98,6 +98,7 @@ def test_compiled_training_follows_eager(here, capsys, name):
     np.testing.assert_allclose(weights(), eager, atol=1e-8)
 
 
+@pytest.mark.slow
 @before_dpa4
 @pytest.mark.parametrize("head", ["dipole", "polar"])
 def test_tensor_heads_train_and_rotate(here, name, head):
@@ -128,6 +129,7 @@ def test_tensor_head_of_a_message_passing_model_exports(tmp_path):
     np.testing.assert_allclose(found.atom_tensor, expected.atom_tensor, atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["dpa1_v2_attention", "dpa2_attention", "dpa3_dynamic", "dpa4_mini"])
 def test_finetune_on_reordered_elements(here, case):
     frames = system_frames(3)

@@ -72,6 +72,7 @@ def test_lammps_shares_them_too(artefact, tmp_path):
     np.testing.assert_allclose(found["atom_virial"], expected["atom_virial"], atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -71,6 +71,7 @@ def test_fused_is_left_out_if_it_misses_the_tolerance(here):
     assert Runtime(path).backend == "aoti"
 
 
+@pytest.mark.slow
 def test_kinked_embedding_is_not_tabulated(here):
     with pytest.raises(ValueError, match="cannot meet the tolerance"):
         export(new_model({"activation_function": "relu"}), "model.dpaot", programs=["fused"])

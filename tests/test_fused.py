@@ -107,6 +107,7 @@ def test_threads_give_the_same_bits(artefact):
         Runtime(artefact("se_e2_a", "fused"), threads=5).evaluate(*frame)
 
 
+@pytest.mark.slow
 def test_memory_grows_with_the_neighbour_list_alone(artefact):
     script = f"""
 import resource, numpy as np
@@ -135,6 +136,7 @@ def test_trained_model_is_reduced_within_tolerance(tmp_path, precision, toleranc
     assert_same(Runtime(path), Runtime(model.in_precision("float64")), frame, tolerance)
 
 
+@pytest.mark.slow
 def test_subset_of_elements_keeps_the_function(tmp_path):
     for case, names in [("se_e2_a_one_side_excluded", ["C", "O"]), ("se_e2_a_overflow", ["H"])]:
         path = export(model_file(case), tmp_path / case, programs=["fused"], elements=names)

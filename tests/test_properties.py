@@ -79,6 +79,7 @@ def test_programs_follow_the_eager_model(runtime, case, backend):
         assert_alike(found, expected, 1e-10, f"seed {seed}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["fused", "device"])
 def test_paths_with_a_search_of_their_own_follow_the_eager_model(committee, path):
     """The model has no cap: which of two equally distant images a cap keeps is arbitrary."""

@@ -377,6 +377,7 @@ def test_tensor_examples_have_finite_falling_errors(here, name):
         assert errors[-1] < errors[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "type_map"), [("PbTe", ["Pb", "Te"]), ("Cu2AgO4", ["O", "Cu", "Ag"])])
 def test_extxyz_examples(here, name, type_map):
     changes = {"model.type_map": type_map, "model.descriptor.sel": "auto", "model.descriptor.rcut": 5.0}
