@@ -54,13 +54,17 @@ def group_by_net(name: str, nets: Tensor, n_nets: int) -> dict[str, Tensor]:
     return arrays
 
 
+def fixed_rows(counts: Tensor, n_items: int, length: int) -> tuple[Tensor, Tensor]:
+    """The first place of each net, and the net of each row, in as many rows as any `counts` could need."""
+    rows, n_rows = (counts + length - 1) // length, n_items // length + counts.shape[0]
+    return starts_of(rows) * length, (torch.arange(n_rows)[:, None] >= rows.cumsum(0)[:-1]).long().sum(1)
+
+
 def group_in_fixed_rows(name: str, nets: Tensor, n_nets: int) -> dict[str, Tensor]:
-    """`place` and `net` as from `group_by_net`, with as many rows as any data could need, so that it can be traced."""
-    n_rows, member = nets.shape[0] // FIXED_ROW + n_nets, (nets[:, None] == torch.arange(n_nets)).long()
-    rows = (member.sum(0) + FIXED_ROW - 1) // FIXED_ROW
-    place = ((starts_of(rows) * FIXED_ROW + member.cumsum(0) - 1) * member).sum(1)
-    net = (torch.arange(n_rows)[:, None] >= rows.cumsum(0)[:-1]).long().sum(1)
-    return {name + ".place": place, name + ".net": net}
+    """`place` and `net` as from `group_by_net`, in shapes that do not depend on the data, so that it can be traced."""
+    member = (nets[:, None] == torch.arange(n_nets)).long()
+    starts, net = fixed_rows(member.sum(0), nets.shape[0], FIXED_ROW)
+    return {name + ".place": ((starts + member.cumsum(0) - 1) * member).sum(1), name + ".net": net}
 
 
 def slots_by_center(name: str, center: Tensor, n_centers: int) -> dict[str, Tensor]:

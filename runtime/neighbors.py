@@ -75,16 +75,21 @@ class VesinSearch:
 
 def find_pairs(frame: Frame, cutoff: float, search: PairSearch) -> Pairs:
     """Pairs within the cutoff, numbered among the frame's real atoms. Refuses coincident atoms."""
+    return pairs_and_shortest(frame, cutoff, search)[0]
+
+
+def pairs_and_shortest(frame: Frame, cutoff: float, search: PairSearch) -> tuple[Pairs, float]:
+    """With the shortest distance, which is infinite if there is no pair."""
     real = frame.without_virtual()
     if not len(real.types):
-        return np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 3))
+        return (np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 3))), np.inf
     check_crowding(real.coords, real.box, real.pbc, cutoff)
     center, neighbor, vec = search(real, cutoff)
     squared = np.einsum("ex,ex->e", vec, vec)
-    if len(squared) and squared.min() < COINCIDENT_BELOW**2:
+    if (least := squared.min(initial=np.inf)) < COINCIDENT_BELOW**2:
         e = squared.argmin()
         raise coincident(*np.flatnonzero(frame.types >= 0)[[center[e], neighbor[e]]])
-    return center, neighbor, vec
+    return (center, neighbor, vec), float(least) ** 0.5
 
 
 def coincident(*atoms: int) -> ValueError:

@@ -13,7 +13,7 @@ from torch import Tensor
 from . import blocks, forces, memory
 from .frames import Floats, Frame
 from .info import ModelInfo
-from .neighbors import CLOSEST_PLAUSIBLE, Pairs, VesinSearch, find_pairs, join_frames
+from .neighbors import CLOSEST_PLAUSIBLE, Pairs, VesinSearch, join_frames, pairs_and_shortest
 from .result import Result
 from .torch_settings import own_settings
 
@@ -65,8 +65,9 @@ class TorchBackend:
         with own_settings(first.device, first._threads):
             for k, frame in enumerate(frames):
                 with naming_frame(k, frames):
-                    waiting.append(find_pairs(frame, first._info.cutoff, first._search))
-                first._check_units(np.einsum("ex,ex->e", vec := waiting[-1][2], vec).min(initial=np.inf) ** 0.5)
+                    found, shortest = pairs_and_shortest(frame, first._info.cutoff, first._search)
+                waiting.append(found)
+                first._check_units(shortest)
                 if k == len(frames) - 1 or sum(len(pairs[0]) for pairs in waiting) >= EDGES_PER_CALL:
                     batch = join_frames(frames[done : k + 1], waiting, first.device)
                     for own, backend in zip(results, backends, strict=True):

@@ -25,9 +25,10 @@ def compile_for_both(kernel, dtypes, constants, options, written):
 
 torch.set_num_threads(1)
 triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32)))
-models = [new_model().in_precision(each) for each in ("float32", "float64")]
-programs = [Builder(model, None, None).fused_with_kernels(90)[0] for model in models]
-programs.append(Builder(new_model(DPA4), None, None).lowered_with_kernels())
+programs = []
+for precision in ("float32", "float64"):
+    programs.append(Builder(new_model().in_precision(precision), None, None).fused_with_kernels(90)[0])
+    programs.append(Builder(new_model(DPA4).in_precision(precision), None, None).lowered_with_kernels())
 for lowered in programs:
     exported = exported_for(lowered, torch.device("cpu")).run_decompositions({}, decompose_custom_triton_ops=True)
     for launch in [node.kwargs for node in exported.graph.nodes if "kernel_idx" in node.kwargs]:

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from ...model import Model
 from ...model.activations import Activation
 from ...model.graph import Prepare
-from ...model.indexing import starts_of
+from ...model.indexing import fixed_rows
 from ...model.layout import take
 from ...runtime.kernels.dense import ROWS, dense
 from ...runtime.kernels.moments import RADIAL, moments, part_of
@@ -90,10 +90,9 @@ class FusedProgram:
         return *with_assembly(outputs, graph), unusual
 
     def energy(self, A: Tensor, graph: KernelGraph, ranks: Tensor, census: Tensor) -> Tensor:
-        """The centres are dealt into blocks of one type, as many as any types could need."""
-        t, blocks = graph.center_types, (census.long() + ROWS - 1) // ROWS
-        net = (torch.arange(t.shape[0] // ROWS + len(blocks))[:, None] >= blocks.cumsum(0)[:-1]).long().sum(1)
-        place = starts_of(blocks)[t] * ROWS + ranks
+        t = graph.center_types
+        starts, net = fixed_rows(census.long(), t.shape[0], ROWS)
+        place = starts[t] + ranks
         x = products(A, t, place, self.pairs, self.columns, self.n_left, net.shape[0] * ROWS)
         scaled = ((graph.parameters - self.shift) * self.scale).to(x.dtype)
         given = x.new_zeros(x.shape[0], len(self.shift)).index_put((place,), scaled) if len(self.shift) else None
