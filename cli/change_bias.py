@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..model import load
-from ..model.checkpoint import find_model, save
+from ..model.formats import find_model, save
 from ..model.training.bias import refit_bias, set_bias
 from ..runtime.files import check_writable
 from .test import data_paths

@@ -4,8 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..model import load
-from ..model.checkpoint import find_model
 from ..model.data import Request, open_systems
+from ..model.formats import find_model
 from ..model.scoring import FRAMES_PER_CALL
 from ..runtime import Committee
 from ..runtime.artefact import is_artefact

@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from ..model.checkpoint import find_model, list_heads, load_with_training
+from ..model.formats import find_model, list_heads, load_with_training
 from ..runtime.artefact import Artefact, is_artefact
 from ..runtime.selection import obstacle
 

@@ -9,9 +9,9 @@ from typing import TextIO
 import numpy as np
 
 from ..model import load, scoring
-from ..model.checkpoint import find_model
 from ..model.data import Request, open_systems
 from ..model.data.stores import read_text
+from ..model.formats import find_model
 from ..runtime import Runtime
 from ..runtime.artefact import is_artefact
 from ..runtime.files import atomic_path, check_writable

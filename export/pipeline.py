@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..model import Model
-from ..model.checkpoint import find_model, load_with_training
+from ..model.formats import find_model, load_with_training
 from ..runtime import gpu
 from ..runtime.artefact import KINDS, Artefact, is_artefact
 from ..runtime.files import PathLike, atomic_path, check_writable

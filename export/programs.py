@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..model import Model
-from ..model.checkpoint import artefact_members
+from ..model.formats import artefact_members
 from ..runtime import gpu
 from ..runtime.artefact import Artefact, ProgramEntry, write_artefact
 from ..runtime.files import PathLike

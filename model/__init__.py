@@ -1,6 +1,6 @@
 """Deep Potential models in plain PyTorch: their definition, their files and their training."""
 
-from .checkpoint import load
+from .formats import load
 from .model import Model
 
 __all__ = ["Model", "load"]

@@ -1,9 +1,19 @@
 """What a driver needs to know about a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 MAX_CUTOFF = 100.0  # Angstrom
 OUTPUT_SIZES = {"energy": 1, "dipole": 3, "polar": 9}
+
+
+def placeholder_names(n_types: int) -> list[str]:
+    """The type_map of a model whose file names no elements. dpdata calls such types the same."""
+    return [f"Type_{t}" for t in range(n_types)]
+
+
+def is_unnamed(type_map: Sequence[str]) -> bool:
+    return list(type_map) == placeholder_names(len(type_map))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from data_support import system_frames, train, training_input, tree_of, write_tr
 from lammps_support import single_point
 from support import command, new_model, random_frame, spawn
 
-from dpaot.model import checkpoint
+from dpaot.model.formats import checkpoint
 from dpaot.runtime import Runtime, files
 
 OLD = b"what was there before"

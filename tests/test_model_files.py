@@ -10,7 +10,8 @@ import pytest
 import torch
 from support import FIXTURES, command, model_file, random_frame, rewrite_zip, with_manifest
 
-from dpaot.model import checkpoint, load
+from dpaot.model import load
+from dpaot.model.formats import checkpoint
 from dpaot.runtime import Runtime
 from dpaot.runtime.fused import FusedBackend
 

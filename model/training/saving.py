@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...runtime.files import atomic_path, check_writable, write_text
-from ..checkpoint import save
+from ..formats import save
 from ..model import Model
 
 

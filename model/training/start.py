@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...runtime.files import PathLike
-from ..checkpoint import list_heads, load_with_training
 from ..config import ModelConfig
 from ..descriptors import DESCRIPTORS
+from ..formats import list_heads, load_with_training
 from ..head_config import TensorConfig
 from ..heads import HEADS
 from ..model import Model

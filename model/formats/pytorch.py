@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from .config import ModelConfig
-from .descriptors import DESCRIPTORS
-from .foreign import ForeignState
-from .model import Model
-from .schema import parse
+from ..config import ModelConfig
+from ..descriptors import DESCRIPTORS
+from ..foreign import ForeignState
+from ..model import Model
+from ..schema import parse
 
 # Left in the configs of old files by DeePMD-kit's own bookkeeping.
 _STALE_KEYS = ("ntypes", "resuming", "mixed_types", "dim_descrpt", "embedding_width", "compress")

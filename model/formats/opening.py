@@ -1,6 +1,5 @@
 """Opens any model file, by its content, and writes checkpoints. No file's code is ever run."""
 
-import io
 import json
 import pickle
 import zipfile
@@ -11,18 +10,13 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
 
-from ..runtime import artefact
-from ..runtime.files import PathLike, atomic_path
-from . import deepmd
-from .config import ModelConfig
-from .frozen import read_frozen
-from .model import Model
-from .schema import parse
-
-FORMAT = "dpaot-checkpoint"
-VERSION = 1
+from ...runtime import artefact
+from ...runtime.files import PathLike
+from ..model import Model
+from . import pytorch as deepmd
+from .checkpoint import FORMAT, VERSION, from_parts
+from .torchscript import read_frozen
 
 
 def load(path: PathLike, head: str | None = None) -> Model:
@@ -42,7 +36,7 @@ def load_with_training(path: PathLike, head: str | None = None) -> tuple[Model, 
         description, weights = opened.read(artefact.CONFIG), opened.read(artefact.WEIGHTS)
         with _blaming(path):
             _refuse_head(head)
-            model = _from_parts(json.loads(description), safetensors.torch.load(weights))
+            model = from_parts(json.loads(description), safetensors.torch.load(weights))
     else:
         with _blaming(path):
             contents, frozen = _read(path)
@@ -53,7 +47,7 @@ def load_with_training(path: PathLike, head: str | None = None) -> tuple[Model, 
                 _refuse_head(head)
                 if contents["version"] > VERSION:
                     raise ValueError(f"its format version {contents['version']} is too new; upgrade dpaot")
-                model, training = _from_parts(contents["model"], contents["weights"]), contents["training"]
+                model, training = from_parts(contents["model"], contents["weights"]), contents["training"]
             else:
                 state = _deepmd_state(contents)
                 model = deepmd.from_checkpoint(state, head)
@@ -81,36 +75,6 @@ def find_model(path: PathLike) -> Path:
         if candidate.is_file():
             return candidate
     raise FileNotFoundError(f"cannot read {path}: {'it is a folder' if Path(path).is_dir() else 'no such file'}")
-
-
-def save(path: PathLike, model: Model, training: dict[str, Any] | None = None) -> None:
-    contents = {
-        "format": FORMAT,
-        "version": VERSION,
-        "model": model.description(),
-        "weights": {name: value.cpu() for name, value in model.state_dict().items()},
-        "training": training,
-    }
-    buffer = io.BytesIO()  # torch reports a full disk as an internal error
-    torch.save(contents, buffer)
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(buffer.getvalue())
-
-
-def artefact_members(model: Model) -> dict[str, bytes]:
-    """What `load` reads from an artefact."""
-    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
-    return {
-        artefact.CONFIG: json.dumps(model.description(), indent=1).encode(),
-        artefact.WEIGHTS: safetensors.torch.save(weights),
-    }
-
-
-def _from_parts(description: dict[str, Any], weights: dict[str, Tensor]) -> Model:
-    config = parse(ModelConfig, description["config"], "its config", "model")
-    model = Model(config, description["capped"], description["min_distance"])
-    model.load_state_dict(weights)
-    return model
 
 
 def _refuse_head(head: str | None) -> None:

@@ -1,0 +1,48 @@
+"""dpaot's own files: checkpoints, and the model inside an artefact."""
+
+import io
+import json
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ...runtime import artefact
+from ...runtime.files import PathLike, atomic_path
+from ..config import ModelConfig
+from ..model import Model
+from ..schema import parse
+
+FORMAT = "dpaot-checkpoint"
+VERSION = 1
+
+
+def save(path: PathLike, model: Model, training: dict[str, Any] | None = None) -> None:
+    contents = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": model.description(),
+        "weights": {name: value.cpu() for name, value in model.state_dict().items()},
+        "training": training,
+    }
+    buffer = io.BytesIO()  # torch reports a full disk as an internal error
+    torch.save(contents, buffer)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(buffer.getvalue())
+
+
+def artefact_members(model: Model) -> dict[str, bytes]:
+    """What `load` reads from an artefact."""
+    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    return {
+        artefact.CONFIG: json.dumps(model.description(), indent=1).encode(),
+        artefact.WEIGHTS: safetensors.torch.save(weights),
+    }
+
+
+def from_parts(description: dict[str, Any], weights: dict[str, Tensor]) -> Model:
+    config = parse(ModelConfig, description["config"], "its config", "model")
+    model = Model(config, description["capped"], description["min_distance"])
+    model.load_state_dict(weights)
+    return model

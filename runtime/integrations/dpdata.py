@@ -1,0 +1,1 @@
+"""dpdata's driver."""
