@@ -29,6 +29,7 @@ SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
 @dataclass(frozen=True)
 class Setup:
     input: Input
+    translated: dict[str, Any]  # the plain data that `input` was parsed from
     model: Model
     terms: list[Term]
     training_data: Dataset
@@ -91,7 +92,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
         statistics().fit_bias(residual=not new_head)
     model.load_state_dict(world.from_first({name: value.cpu() for name, value in model.state_dict().items()}))
     _freeze(model)
-    return Setup(settings, model, terms, data, validation, graphs, seed, shortest, resumed)
+    return Setup(settings, given, model, terms, data, validation, graphs, seed, shortest, resumed)
 
 
 def _warn(message: str) -> None:

@@ -16,6 +16,7 @@ from ...runtime.torch_settings import torch_threads
 from .curve import CurveFile, Evaluator, Figures, Mean, figures_of
 from .distributed import World
 from .objective import Objective
+from .records import write_records
 from .reporting import Board, Observer
 from .sampler import Sampler
 from .saving import Series, averaged_prefix
@@ -36,13 +37,22 @@ class Stopped(Exception):
 
 
 def train(
-    path: PathLike, start: Start | None = None, skip_neighbor_stat: bool = False, observer: Observer | None = None
+    path: PathLike,
+    start: Start | None = None,
+    skip_neighbor_stat: bool = False,
+    observer: Observer | None = None,
+    output: PathLike | None = None,
 ) -> None:
-    """Runs the input at `path`, in the current folder, as one of the ranks that the environment describes."""
+    """Runs the input at `path`, in the current folder, as one of the ranks that the environment describes.
+
+    With `output`, the run first records its input there and in input_v2_compat.json.
+    """
     world = World()
     observer = observer if observer and world.rank == 0 else Observer()
     with world.connected(), torch_threads(min(default_threads(), torch.get_num_threads())):
         setup = set_up(path, start or Start(), world, skip_neighbor_stat, observer.note)
+        if output is not None and world.rank == 0:
+            write_records(setup, path, output, observer.note)
         tf32 = setup.input.model.enable_tf32 or setup.input.training.enable_tf32
         with _tf32(tf32 and world.device.type == "cuda"):
             Trainer(setup, world, observer).run()

@@ -1,0 +1,29 @@
+"""The copies of its input that a run leaves behind, under DeePMD-kit's names."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ...runtime.files import PathLike, write_text
+from .setup import Setup
+
+TRANSLATED_INPUT = "input_v2_compat.json"
+
+
+def write_records(setup: Setup, source: PathLike, output: PathLike, say: Callable[[str], None]) -> None:
+    """Writes the input in today's layout, and to `output` the input with every default and `sel` filled in."""
+    resolved = setup.input.model_dump(mode="json")
+    resolved["model"] = setup.model.config.model_dump(mode="json")
+    _write(Path(TRANSLATED_INPUT), setup.translated, source, say)
+    _write(Path(output), resolved, source, say)
+
+
+def _write(path: Path, document: dict[str, Any], source: PathLike, say: Callable[[str], None]) -> None:
+    if path.exists() and path.samefile(source):
+        say(f"{path} is the input, and stays as it is")
+        return
+    if path.is_char_device():  # `-o /dev/null` asks for no file, and an atomic write would replace the device
+        return
+    # A comment in YAML can hold what JSON has no form for, such as a date.
+    write_text(path, json.dumps(document, indent=2, default=str, skipkeys=True) + "\n")
