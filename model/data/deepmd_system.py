@@ -2,13 +2,17 @@
 
 import bisect
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...runtime.info import is_unnamed
 from .stores import Rows, Store
 from .system import Request, Sample, System
+
+MAX_UNNAMED_TYPES = 1000  # a larger integer in type.raw is a fault, not a count
 
 
 class _Set:
@@ -60,7 +64,11 @@ class DeepmdSystem(System):
         if self._named:
             if not (elements := store.words("type_map.raw")):
                 raise ValueError(f"{store}/type_map.raw is empty; list the elements in it, or remove it")
-            self._translation = request.type_indices(elements, f"{store}/type_map.raw")
+            # dpdata writes placeholders too, and those say which type they mean.
+            if is_unnamed(request.type_map) and not set(elements) <= set(request.type_map):
+                self.ignored_names = elements
+            else:
+                self._translation = request.type_indices(elements, f"{store}/type_map.raw")
         self._types = self._translate(_integers(store), f"{store}/type.raw", lowest=0)
 
         n = len(self._types)
@@ -80,7 +88,7 @@ class DeepmdSystem(System):
     def _translate(self, types: NDArray[Any], where: str, lowest: int) -> NDArray[np.int32]:
         known = len(self._translation)
         if len(bad := types[(types < lowest) | (types >= known) | (types != np.round(types))]):
-            owner = "type_map.raw" if self._named else "the model's type_map"
+            owner = "type_map.raw" if self._named and not self.ignored_names else "the model's type_map"
             raise ValueError(f"{where}: type {bad[0]:g} is outside {owner}, which has types 0 to {known - 1}")
         return np.where(types < 0, -1, self._translation[types.astype(int)]).astype(np.int32)
 
@@ -146,3 +154,25 @@ def _integers(store: Store) -> NDArray[np.float64]:
     if not len(types):
         raise ValueError(f"{store}/type.raw is empty; it needs an integer for each atom")
     return types
+
+
+def count_types(store: Store) -> int:
+    """How many types a system without type_map.raw needs."""
+    largest = _integers(store).max()
+    if not 0 <= largest < MAX_UNNAMED_TYPES:
+        raise ValueError(f"{store}/type.raw has the type {largest:g}; number the types from 0")
+    return int(largest) + 1
+
+
+def agreed_names(by_system: Mapping[str, Sequence[str]], remedy: str) -> list[str]:
+    """The longest type_map.raw, provided that an integer means the same element in all of them."""
+    longest: list[str] = []
+    owner = ""
+    for system, names in by_system.items():
+        if any(name != other for name, other in zip(names, longest, strict=False)):
+            raise ValueError(
+                f"type_map.raw is '{' '.join(longest)}' in {owner}, but '{' '.join(names)}' in {system}; {remedy}"
+            )
+        if len(names) > len(longest):
+            longest, owner = list(names), system
+    return longest

@@ -8,11 +8,11 @@ from pathlib import Path
 import h5py
 
 from ...runtime.files import PathLike
-from .deepmd_system import DeepmdSystem
+from .deepmd_system import DeepmdSystem, agreed_names
 from .extxyz import is_extxyz
 from .stores import Folder, Group, OpenFiles, Store
 from .structure_system import Spool, StructureSystem, read_structures
-from .system import Request, System
+from .system import NAME_THE_TYPES, Request, System
 
 
 def find_sources(path: PathLike, files: OpenFiles) -> Iterator[Store | Path]:
@@ -43,7 +43,13 @@ def open_systems(paths: Iterable[PathLike], request: Request) -> list[System]:
     ]
     if empty := [system.name for system in systems if not system.n_frames]:
         raise ValueError(f"{empty[0]} holds no frames; remove it from the data")
+    check_numbering(systems)
     return systems
+
+
+def check_numbering(systems: Iterable[System]) -> None:
+    """A model without names takes the integers of type.raw, which must then mean the same in all systems."""
+    agreed_names({system.name: system.ignored_names for system in systems}, NAME_THE_TYPES)
 
 
 def elements_in(path: PathLike) -> list[str]:

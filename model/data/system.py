@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.frames import Floats, Frame, check_cell, check_coords
+from ...runtime.info import is_unnamed
 from ..config import ModelConfig
 
 
@@ -29,6 +30,9 @@ LABELS = {
     "atomic_weight": Layout(True, 1),
 }
 TOTAL_LABEL = {"energy": "energy", "dipole": "dipole", "polar": "polarizability"}  # by a model's output
+NAME_THE_TYPES = (
+    "the model names no elements. Name its types with `dp-export --type-map`, or for training with model.type_map"
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,8 @@ class Request:
 
     def type_indices(self, names: Sequence[str], where: str) -> NDArray[np.int32]:
         if unknown := sorted(set(names) - set(self.type_map)):
+            if is_unnamed(self.type_map):
+                raise ValueError(f"{where} has the element {', '.join(unknown)}, but {NAME_THE_TYPES}")
             raise ValueError(
                 f"{where}: the element {', '.join(unknown)} is not in the model's type_map ({', '.join(self.type_map)})"
             )
@@ -86,6 +92,7 @@ class System:
     sizes: NDArray[np.int64]  # atoms in each frame, padding included
     has: dict[str, NDArray[np.bool_]]  # label -> the frames that have it
     request: Request
+    ignored_names: Sequence[str] = ()  # type_map.raw, if the model names no elements to match it with
 
     @property
     def n_frames(self) -> int:
