@@ -27,6 +27,7 @@ from ..data.stores import read_text
 from ..heads import HEADS
 from ..schema import Section, by_type
 from .loss import LOSSES, LossConfig
+from .old_inputs import translate
 from .optimizers import OPTIMIZERS, OptimizerConfig
 from .schedules import SCHEDULES, Schedule
 
@@ -39,7 +40,6 @@ class DataConfig(Section):
     }
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         "rglob_patterns": (None,),
-        "set_prefix": ("set",),
         "min_pair_dist": (None, 0),
     }
 
@@ -73,7 +73,7 @@ class TrainingConfig(Section):
         *("profiling", "profiling_file", "enable_profiler"),
     )
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = dict.fromkeys(
-        ("data_dict", "model_prob", "num_epoch_dict", "mixed_precision"), (None, {})
+        ("data_dict", "model_prob", "num_epoch_dict"), (None, {})
     )
 
     training_data: DataConfig
@@ -152,7 +152,7 @@ class Input(Section):
 
 
 def read_input(path: PathLike) -> dict[str, Any]:
-    """The file as plain data, with the keys of older inputs moved to where they now belong."""
+    """The file as plain data, in today's layout."""
     text = read_text(Path(path))
     try:
         if Path(path).suffix.lower() in (".yaml", ".yml"):
@@ -164,14 +164,12 @@ def read_input(path: PathLike) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise ValueError(f"{path} must hold the sections model, learning_rate, loss and training")
 
-    training = given.get("training")
-    moves = {"opt_type": ("optimizer", "type")}
-    moves |= {key: ("learning_rate", key) for key in ("warmup_steps", "warmup_ratio", "warmup_start_factor")}
-    for old, (section, key) in moves.items():
-        if isinstance(training, dict) and old in training and isinstance(given.setdefault(section, {}), dict):
-            value = training.pop(old)
-            if given[section].setdefault(key, value) != value:
-                raise ValueError(f"{path}: training.{old} contradicts {section}.{key}; keep the second")
+    try:
+        notes = translate(given)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    for note in notes:
+        warnings.warn(f"{path}: {note}", RuntimeWarning, stacklevel=2)
     return given
 
 

@@ -12,6 +12,7 @@ from ...runtime.files import PathLike
 from ...runtime.neighbors import CLOSEST_PLAUSIBLE
 from ..data import Request, Sample, open_systems
 from ..data.graphs import GraphBuilder
+from ..data.sources import check_numbering
 from ..data.survey import most_neighbors, shortest_distance
 from ..heads import HEADS
 from ..model import Model
@@ -19,9 +20,12 @@ from ..schema import parse
 from .config import DataConfig, Input, read_input
 from .distributed import World
 from .loss import EnergyLoss, Term
+from .plain_data import Keys, section_at
 from .sampler import Dataset
 from .start import Pretrained, Start, with_selection_applied
 from .statistics import Statistics, bias_labels
+from .tensorflow_keys import fold_type_embedding, preset_atom_energies, refuse_imported_form, spread_scale
+from .type_names import type_map_from_data
 
 SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
 
@@ -43,8 +47,7 @@ class Setup:
 def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool, say: Callable[[str], None]) -> Setup:
     given = read_input(path)
     pretrained = None if start.mode == "new" else Pretrained(start)
-    if pretrained:
-        given["model"] = pretrained.complete(given.get("model"))
+    _complete_model(given, pretrained, str(path), say)
     settings = parse(Input, given, str(path))
     config, training = with_selection_applied(settings.model), settings.training
     model = pretrained.adopt(config) if pretrained else None
@@ -62,6 +65,8 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     data = _open(training.training_data, "training_data", request, terms, say)
     held_out = training.validation_data
     validation = _open(held_out, "validation_data", request, terms, say) if held_out else None
+    if validation:
+        check_numbering(data.systems + validation.systems)
     if isinstance(settings.loss, EnergyLoss):
         for key in settings.loss.half_set():
             _warn(f"the loss term {key} is off, because one of start_pref_{key} and limit_pref_{key} is 0")
@@ -93,6 +98,35 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     model.load_state_dict(world.from_first({name: value.cpu() for name, value in model.state_dict().items()}))
     _freeze(model)
     return Setup(settings, given, model, terms, data, validation, graphs, seed, shortest, resumed)
+
+
+def _complete_model(given: Keys, pretrained: Pretrained | None, source: str, say: Callable[[str], None]) -> None:
+    """Settles what the model section leaves to the data, or to the file that the run starts from."""
+    model, training = section_at(given, "model"), section_at(given, "training")
+    try:
+        if pretrained is None:
+            refuse_imported_form(model)
+        # A graph keeps its own type embedding. A run that folded it must do so again when it is restarted.
+        if pretrained is None or not _has_tensorflow_embedding(pretrained.model):
+            fold_type_embedding(model)
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
+
+    if pretrained:
+        given["model"] = pretrained.complete(given.get("model"))
+        model = section_at(given, "model")
+    elif model and model.get("type_map") in (None, []) and "training_data" in training:
+        data = parse(DataConfig, training["training_data"], source, "training.training_data")
+        model["type_map"] = type_map_from_data(model, data.systems, say)
+
+    spread_scale(model)
+    # A file without presets may hold the numbers of atom_ener among its weights, where they would count twice.
+    if pretrained is None or pretrained.model.config.preset_out_bias:
+        preset_atom_energies(model)
+
+
+def _has_tensorflow_embedding(model: Model) -> bool:
+    return any(getattr(model.config.descriptor, key, None) is not None for key in ("type_embedding", "tensorflow"))
 
 
 def _warn(message: str) -> None:
