@@ -218,12 +218,19 @@ def test_keys_of_tensorflow_change_nothing():
         "learning_rate.scale_by_worker": "linear",
         "training.mixed_precision": {"output_prec": "float32", "compute_prec": "float16"},
         "training.training_data.set_prefix": "part",
+        "training.acc_freq": 1,
+        "training.ckpt_keep_ratio": None,
     }
     settings, said = read(with_changes(TODAY, changes))
     assert read(TODAY) == (settings, [])
     assert len(said) == 2
     assert "mixed_precision has no effect" in said[0]
     assert "set_prefix 'part' has no effect" in said[1]
+
+
+def test_share_of_checkpoints_to_keep():
+    settings, _ = read(with_changes(TODAY, {"training.ckpt_keep_ratio": 0.25, "training.ema_ckpt_keep": 1}))
+    assert settings.training.checkpoints_kept(9500) == (3, 3)
 
 
 def test_keys_that_left_training():

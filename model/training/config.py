@@ -72,9 +72,12 @@ class TrainingConfig(Section):
         *("stat_file", "stat_file_mode", "time_training", "zero_stage", "numb_test"),
         *("profiling", "profiling_file", "enable_profiler"),
     )
-    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = dict.fromkeys(
-        ("data_dict", "model_prob", "num_epoch_dict"), (None, {})
-    )
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        "data_dict": (None, {}),
+        "model_prob": (None, {}),
+        "num_epoch_dict": (None, {}),
+        "acc_freq": (1,),
+    }
 
     training_data: DataConfig
     validation_data: DataConfig | None = None
@@ -89,6 +92,9 @@ class TrainingConfig(Section):
     save_freq: PositiveInt = 1000
     save_dir: str | None = Field(None, description="Folder for the numbered checkpoints")
     max_ckpt_keep: PositiveInt = 5
+    ckpt_keep_ratio: float | None = Field(
+        None, gt=0, lt=1, description="The share of the run's checkpoints to keep; overrides both other limits"
+    )
     gradient_max_norm: NonNegativeFloat | None = Field(None, description="Clip the gradient to this 2-norm")
     enable_ema: bool = Field(False, description="Also keep and save a moving average of the weights")
     ema_decay: float = Field(0.999, ge=0, lt=1)
@@ -113,6 +119,13 @@ class TrainingConfig(Section):
         if self.numb_epoch is None:
             return self.numb_steps or 0
         return math.ceil(self.numb_epoch * math.ceil(batches_per_epoch - 1e-9))
+
+    def checkpoints_kept(self, steps: int) -> tuple[int, int]:
+        """Of the weights, and of their average."""
+        if self.ckpt_keep_ratio is None:
+            return self.max_ckpt_keep, self.ema_ckpt_keep or self.max_ckpt_keep
+        kept = max(1, math.ceil(self.ckpt_keep_ratio * math.ceil(steps / self.save_freq)))
+        return kept, kept
 
 
 class Input(Section):

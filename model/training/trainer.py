@@ -74,12 +74,12 @@ class Trainer:
         self.step: int = state.get("step", 0)  # how many are done
         if state:
             self._restore(state)
-        keep = options.max_ckpt_keep
+        keep, keep_averaged = options.checkpoints_kept(self.steps)
         self.series = Series(options.save_ckpt, options.save_dir, keep, state.get("saved", []))
         self.averaged_series = Series(
             averaged_prefix(options.save_ckpt),
             options.save_dir,
-            options.ema_ckpt_keep or keep,
+            keep_averaged,
             state.get("saved_ema", []),
         )
 
