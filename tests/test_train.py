@@ -48,10 +48,12 @@ def test_training_learns_and_writes_its_files(data, here):
         "checkpoint",
         "data",
         "input.json",
+        "input_v2_compat.json",
         "lcurve.out",
         "model.ckpt-550.pt",
         "model.ckpt-600.pt",
         "model.ckpt.pt",
+        "out.json",
     ]
     assert sorted(os.listdir()) == files
     assert os.readlink("model.ckpt.pt") == Path("checkpoint").read_text() == "model.ckpt-600.pt"

@@ -52,6 +52,7 @@ def train(
     with world.connected(), torch_threads(min(default_threads(), torch.get_num_threads())):
         setup = set_up(path, start or Start(), world, skip_neighbor_stat, observer.note)
         if output is not None and world.rank == 0:
+            check_writable(setup.input.training.disp_file)  # a run that cannot start leaves no files
             write_records(setup, path, output, observer.note)
         tf32 = setup.input.model.enable_tf32 or setup.input.training.enable_tf32
         with _tf32(tf32 and world.device.type == "cuda"):
