@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from ..model import Model
@@ -10,6 +11,7 @@ from ..model.formats import find_model, load_with_training
 from ..runtime import gpu
 from ..runtime.artefact import KINDS, Artefact, is_artefact
 from ..runtime.files import PathLike, atomic_path, check_writable
+from ..runtime.info import is_unnamed, placeholder_names
 from ..runtime.selection import check_device, obstacle
 from .fused.build import why_too_large
 from .fused.form import why_not_fused
@@ -28,19 +30,22 @@ def export(
     tolerance: float | None = None,
     data: PathLike | None = None,
     elements: Sequence[str] | None = None,
+    type_map: Sequence[str] | None = None,
+    thorough: bool = True,
     report: Callable[[str], None] = lambda line: None,
 ) -> Path:
     """Writes an artefact and returns its path. The arguments are those of `dp-export`.
 
+    Unless `thorough`, a CPU's aoti, which takes longest by far, is left out when a faster program exists.
     `report` is called with a line of text as each stage begins.
     """
     _check_arguments(programs, device, precision, tolerance)
     source = None if isinstance(model, Model) else find_model(model)
-    target = _target(source, output, changes_model=bool(precision or elements))
+    target = _target(source, output, changes_model=bool(precision or elements or type_map))
     original, run = (model, None) if isinstance(model, Model) else load_with_training(model, head)
     if run and run["step"] == 0:
         warnings.warn(f"{source} is from step 0 of its run, which has taught it nothing", RuntimeWarning, stacklevel=2)
-    model = _adapted(original, precision, elements)
+    model = _adapted(_named(original, type_map, source), precision, elements)
 
     built = _inherited(source) if source and is_artefact(source) and model is original else {}
     usable = "cpu" if device.startswith("cpu") else gpu.usable_device(device, "exporting for the CPU")
@@ -51,6 +56,8 @@ def export(
     lost: set[str] = set()
     for kind, place in plan:
         if kind in lost:
+            continue
+        if not thorough and programs is None and (kind, place) == ("aoti", "cpu") and _has(built, "fused", "cpu"):
             continue
         name = f"the {kind} program" + " for the GPU" * (place != "cpu")
         report(f"building {name}")
@@ -67,6 +74,9 @@ def export(
         write(scratch, model, list(built.values()))
         Artefact(scratch).verify()
     return target
+
+
+export_quickly = partial(export, thorough=False)
 
 
 def _check_arguments(
@@ -92,6 +102,20 @@ def _target(source: Path | None, output: PathLike | None, changes_model: bool) -
     if source and target.exists() and target.samefile(source) and (changes_model or not is_artefact(source)):
         raise ValueError(f"the output would replace {source} and lose part of it; give another name with -o")
     return target
+
+
+def _named(model: Model, names: Sequence[str] | None, source: Path | None) -> Model:
+    if names is None and source and is_unnamed(model.type_map):
+        message = f"{source} names no elements, so its types go by number alone; name them with --type-map"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    if names is None or list(names) == model.type_map:
+        return model
+    if isinstance(names, str):
+        raise ValueError(f"type_map must be a list of names, not {names!r}")
+    placeholders = placeholder_names(len(model.type_map))
+    if any(own not in (name, blank) for own, name, blank in zip(model.type_map, names, placeholders, strict=False)):
+        raise ValueError(f"the model's types are {', '.join(model.type_map)} already; --elements selects and reorders")
+    return model.with_names(names)
 
 
 def _adapted(model: Model, precision: str | None, elements: Sequence[str] | None) -> Model:

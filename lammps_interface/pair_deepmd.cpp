@@ -72,11 +72,12 @@ void PairDeepmd::coeff(int narg, char** arg) {
     const dpaot_info& info = models_->info();
     const std::vector<std::string> elements(info.type_names, info.type_names + info.n_types);
     const std::string listed = utils::join_words(elements, " ");
+    const char* hint = elements[0] == "Type_0" ? ". Leave the names out, or name its types with dp-export --type-map" : "";
     std::vector<int32_t> chosen{-1};
     for (int k = 2; k < narg; ++k) {
         const auto found = std::find(elements.begin(), elements.end(), arg[k]);
         if (found == elements.end() && std::strcmp(arg[k], "NULL") != 0)
-            error->all(FLERR, "pair_style deepmd: unknown element {} in pair_coeff: the model has {}", arg[k], listed);
+            error->all(FLERR, "pair_style deepmd: unknown element {} in pair_coeff: the model has {}{}", arg[k], listed, hint);
         chosen.push_back(found == elements.end() ? -1 : int32_t(found - elements.begin()));
     }
     for (int32_t type = 0; narg == 2 && type < info.n_types; ++type) chosen.push_back(type);

@@ -19,6 +19,18 @@ _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "linear": lambda x: x,
 }
+
+
+def _gelu_of_tensorflow(x: Tensor) -> Tensor:
+    cubic = 0.044714998453855515  # 0.044715 in float32
+    return x / 2 * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + cubic * x**3)))
+
+
+# For imported graphs, as `gelu:tensorflow`. They differ from the plain ones by about 1e-9.
+_TENSORFLOW: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": _gelu_of_tensorflow,
+    "softplus": lambda x: functional.softplus(x, threshold=40),  # from there on, float64 sees no difference
+}
 _SYNONYMS = {"gelu_tf": "gelu", "none": "linear", "custom_silu": "silut"}
 
 
@@ -26,6 +38,8 @@ class Activation:
     def __init__(self, name: str) -> None:
         kind, colon, argument = name.lower().partition(":")
         self.kind = _SYNONYMS.get(kind, kind)
+        self.of_tensorflow = argument == "tensorflow" and self.kind in _TENSORFLOW
+        colon = "" if self.of_tensorflow else colon
         try:
             self.threshold = float(argument) if colon else 3.0  # of silut
         except ValueError:
@@ -40,7 +54,7 @@ class Activation:
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.kind != "silut":
-            return _PLAIN[self.kind](x)
+            return (_TENSORFLOW if self.of_tensorflow else _PLAIN)[self.kind](x)
         h = self.threshold
         sigmoid = 1 / (1 + math.exp(-h))
         slope = sigmoid * (1 + h * (1 - sigmoid))

@@ -14,7 +14,16 @@ from .heads import HEADS
 from .schema import Section, by_type
 
 # By the ending of a key. Far above any real model, and checked before memory is taken for one.
-LIMITS = {"seed": math.inf, "sel": 1_000_000, "layer": 100, "layers": 100, "blocks": 100, "": 10_000}
+LIMITS = {
+    "seed": math.inf,
+    "sel": 1_000_000,
+    "divisor": 1_000_000,
+    "table_rows": 10**7,
+    "layer": 100,
+    "layers": 100,
+    "blocks": 100,
+    "": 10_000,
+}
 
 
 def _check_sizes(key: str, value: Any) -> None:
@@ -34,7 +43,7 @@ class ModelConfig(Section):
         *("info", "finetune_head", "model_branch_alias", "smin_alpha", "sw_rmin", "sw_rmax"),
     )
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
-        **dict.fromkeys(("spin", "use_srtab", "modifier", "type_embedding", "model_dict", "shared_dict"), (None,)),
+        **dict.fromkeys(("spin", "use_srtab", "modifier", "model_dict", "shared_dict"), (None,)),
         "lora": (None,),
         "bridging_method": (None, "None", "none", "NONE"),
         "hessian_mode": (None, False),
@@ -65,6 +74,20 @@ class ModelConfig(Section):
         for (key, part), kind in zip(parts.items(), ("dpa4", "dpa4_ener"), strict=True):
             parts[key] = {"type": kind, **part} if isinstance(part, dict) else part
         return {"enable_tf32": True, **given, **parts, "type": "dpa4"}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _type_embedding_joins_the_descriptor(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "type_embedding" not in given:
+            return given
+        given = dict(given)
+        section, descriptor = given.pop("type_embedding"), given.get("descriptor")
+        if section is None or not isinstance(descriptor, dict):
+            return given
+        kind = DESCRIPTORS.get(str(descriptor.get("type")))
+        if kind and "type_embedding" not in kind.Config.model_fields:
+            raise ValueError(f"'type_embedding' does not apply to {kind.NAME}, which has its own; remove the section")
+        return given | {"descriptor": descriptor | {"type_embedding": section}}
 
     @field_validator("descriptor", mode="before")
     @classmethod

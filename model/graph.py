@@ -68,15 +68,19 @@ class Prepare(nn.Module):
     cap:     empty, or DeePMD-kit's limit on neighbours: one number, or one for each type.
     indexer: the descriptor's module, (types, center, neighbor, vec, N) -> (index arrays, warning).
              It may replace center, neighbor and vec.
+    total:   how many nearest neighbours compete for the places of `cap`; by default, their number.
     """
 
     deleted: Tensor
     limits: Tensor
 
-    def __init__(self, deleted: Tensor, cap: list[int], n_fitting_nets: int, indexer: nn.Module) -> None:
+    def __init__(
+        self, deleted: Tensor, cap: list[int], n_fitting_nets: int, indexer: nn.Module, total: int = 0
+    ) -> None:
         super().__init__()
         self.register_buffer("deleted", deleted, persistent=False)
         self.register_buffer("limits", torch.tensor(cap, dtype=torch.int64), persistent=False)
+        self.total = total or sum(cap)
         self.deletes_pairs = bool(deleted.any())
         self.n_fitting_nets = n_fitting_nets
         self.indexer = indexer
@@ -104,14 +108,14 @@ class Prepare(nn.Module):
     def apply_cap(
         self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
     ) -> tuple[Tensor, Tensor, Tensor, str]:
-        """Keeps the nearest sum(sel) neighbours, and of those the nearest sel[u] of each type."""
+        """Keeps the nearest `total` neighbours, and of those the nearest sel[u] of each type."""
         n_pools = self.limits.numel()
         pool = types[neighbor] if n_pools > 1 else torch.zeros_like(center)
         needed = count_neighbors(center, pool, n_centers, n_pools).amax(0)
         if bool((needed <= self.limits).all()):
             return center, neighbor, vec, ""
         distance = vec.square().sum(1)
-        keep = rank_by_distance(center, n_centers, distance) < self.limits.sum()
+        keep = rank_by_distance(center, n_centers, distance) < self.total
         keep = keep & (rank_by_distance(center * n_pools + pool, n_centers * n_pools, distance) < self.limits[pool])
         warning = cap_warning("sel", self.limits, torch.maximum(needed, self.limits))
         return center[keep], neighbor[keep], vec[keep], warning

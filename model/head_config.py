@@ -25,6 +25,7 @@ class HeadConfig(Section):
     precision: Precision = "float64"
     trainable: bool | list[bool] = True
     seed: int | list[int] | None = None
+    tensorflow: bool = Field(False, description="Set by dpaot: the net came from a TensorFlow graph, and has its rules")
 
     @model_validator(mode="after")
     def _default_fits(self) -> Self:
@@ -70,7 +71,7 @@ class GatedConfig(EnergyConfig):
     IGNORED: ClassVar[Collection[str]] = (*EnergyConfig.IGNORED, "resnet_dt")
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         **dict.fromkeys(("numb_fparam", "numb_aparam", "dim_case_embd"), (0,)),
-        **dict.fromkeys(("case_film_embd", "use_aparam_as_mask"), (False,)),
+        **dict.fromkeys(("case_film_embd", "use_aparam_as_mask", "tensorflow"), (False,)),
         **{"default_fparam": (None,), "atom_ener": ([],), "activation_function": ("silu",)},
     }
 

@@ -31,7 +31,7 @@ class Head(nn.Module):
     def __init__(self, config: Any, n_types: int, descriptor: Descriptor, n_out: int = 1) -> None:
         super().__init__()
         self.config, self.dtype = config, getattr(torch, config.precision)
-        self.net = self.make_net(n_types if descriptor.NET_PER_TYPE else 1, descriptor.n_features, n_out)
+        self.net = self.make_net(n_types if descriptor.net_per_type else 1, descriptor.n_features, n_out)
         self.register_buffer("parameter_mean", torch.zeros(config.n_inputs, dtype=torch.float64))
         self.register_buffer("parameter_inverse_std", torch.ones(config.n_inputs, dtype=torch.float64))
         self.register_buffer("case_embedding", torch.zeros(config.dim_case_embd, dtype=torch.float64))
@@ -42,7 +42,7 @@ class Head(nn.Module):
         config = self.config
         widths = [n_features + config.n_inputs + config.dim_case_embd, *config.neuron]
         make = Maker(storage_dtype(config.precision), random_source(config.seed))
-        return MLP(n_nets, widths, config.activation_function, config.resnet_dt, *make, n_out)
+        return MLP(n_nets, widths, config.activation_function, config.resnet_dt, *make, n_out, config.tensorflow)
 
     def run_net(self, features: Tensor, graph: Graph) -> Tensor:
         parts = [features]
@@ -56,7 +56,7 @@ class Head(nn.Module):
             return self.net(x, graph.groups("fitting")).double()
 
     def select_types(self, kept: list[int]) -> dict[str, Tensor]:
-        by_type = ("net_bias", "out_bias", *(["net."] if self.net.n_nets > 1 else []))
+        by_type = ("net_bias", "net_scale", "out_bias", *(["net."] if self.net.n_nets > 1 else []))
         return {key: value[kept] if key.startswith(by_type) else value for key, value in self.state_dict().items()}
 
     def import_weights(self, model: ForeignState) -> None:
@@ -81,19 +81,28 @@ class EnergyHead(Head):
     OUTPUT = "energy"
 
     subtracts_vacuum: Tensor  # [T]
+    net_scale: Tensor  # [T]; only TensorFlow applies out_std
+    in_vacuum: Tensor  # [n_features]: those that are not set to zero. TensorFlow keeps the centre's type embedding
 
     def __init__(self, config: EnergyConfig, n_types: int, descriptor: Descriptor) -> None:
         super().__init__(config, n_types, descriptor)
         self.has_vacuum = any(value is not None for value in config.atom_ener)
-        exempt = [t for t, value in enumerate(config.atom_ener) if value is None and descriptor.NET_PER_TYPE]
+        exempt = [t for t, value in enumerate(config.atom_ener) if value is None and descriptor.net_per_type]
         subtracts = [self.has_vacuum and t not in exempt for t in range(n_types)]
         self.register_buffer("subtracts_vacuum", torch.tensor(subtracts), persistent=False)
+        self.register_buffer("net_scale", torch.ones(n_types, dtype=torch.float64), persistent=config.tensorflow)
+        self.keeps_type = config.tensorflow or descriptor.NAME == "se_e2_a"  # whose type embedding is TensorFlow's
+        n_zeroed = descriptor.n_features - (descriptor.n_type_features if self.keeps_type else 0)
+        self.register_buffer("in_vacuum", torch.arange(descriptor.n_features) >= n_zeroed, persistent=False)
 
     def forward(self, features: Tensor, axes: Tensor, graph: Graph) -> Tensor:
         t = graph.center_types
         energy = self.run_net(features, graph)
         if self.has_vacuum:
-            energy = energy - self.subtracts_vacuum[t, None] * self.run_net(torch.zeros_like(features), graph)
+            vacuum = features * self.in_vacuum if self.keeps_type else torch.zeros_like(features)
+            energy = energy - self.subtracts_vacuum[t, None] * self.run_net(vacuum, graph)
+        if self.config.tensorflow:
+            energy = energy * self.net_scale[t, None]
         return energy + self.net_bias[t] + self.out_bias[t]
 
 

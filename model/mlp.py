@@ -46,10 +46,12 @@ class Layer(nn.Module):
         resnet_dt: bool,
         dtype: torch.dtype,
         random: torch.Generator,
+        may_skip: bool = True,
     ) -> None:
         super().__init__()
         self.activation = activation
-        self.copies = n_out // n_in if activation and n_out in (n_in, 2 * n_in) else 0  # of x, in the skip
+        has_skip = may_skip and activation is not None and n_out in (n_in, 2 * n_in)
+        self.copies = n_out // n_in if has_skip else 0  # of x, in the skip
         self.matrix = normal((n_nets, n_in, n_out), 0, (n_in + n_out) ** -0.5, dtype, random)
         self.bias = normal((n_nets, n_out), 0, 1, dtype, random)
         self.idt = normal((n_nets, n_out), 0.1, 0.001, dtype, random) if resnet_dt and self.copies else None
@@ -80,7 +82,10 @@ class Layer(nn.Module):
 
 
 class MLP(nn.Module):
-    """`n_nets` nets of one shape. With `n_out`, each ends in a plain layer, as fitting nets do."""
+    """`n_nets` nets of one shape. With `n_out`, each ends in a plain layer, as fitting nets do.
+
+    With `narrow_skips`, as in TensorFlow's fitting nets, the first layer and those that double the width have no skip.
+    """
 
     def __init__(
         self,
@@ -91,16 +96,23 @@ class MLP(nn.Module):
         dtype: torch.dtype,
         random: torch.Generator,
         n_out: int | None = None,
+        narrow_skips: bool = False,
     ) -> None:
         super().__init__()
         self.n_nets = n_nets
-        shapes: list[tuple[int, int, Activation | None]] = [(a, b, Activation(activation)) for a, b in pairwise(widths)]
+        self.layers = nn.ModuleList()
+        for k, (a, b) in enumerate(pairwise(widths)):
+            may_skip = not narrow_skips or (k > 0 and a == b)
+            self.layers.append(Layer(n_nets, a, b, Activation(activation), resnet_dt, dtype, random, may_skip))
         if n_out is not None:
-            shapes.append((widths[-1], n_out, None))
-        self.layers = nn.ModuleList(Layer(n_nets, *shape, resnet_dt, dtype, random) for shape in shapes)
+            self.layers.append(Layer(n_nets, widths[-1], n_out, None, False, dtype, random))
 
     def stages(self) -> list[Layer]:
         return [layer for layer in self.layers if isinstance(layer, Layer)]
+
+    def select(self, nets: list[int]) -> dict[str, Tensor]:
+        """The state of an `MLP` of these nets alone."""
+        return {name: value[nets] for name, value in self.state_dict().items()}
 
     def forward(self, x: Tensor, groups: Groups | None = None) -> Tensor:
         """[n, n_in] -> [n, n_out], each row through the net of its group."""

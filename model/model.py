@@ -37,6 +37,7 @@ class Model(nn.Module):
             self.descriptor.cap if capped else [],
             self.head.net.n_nets,
             self.descriptor.indexer(capped, deleted),
+            self.descriptor.total_cap,
         )
         has_output = torch.tensor([t not in config.atom_exclude_types for t in range(n_types)])
         self.register_buffer("has_output", has_output, persistent=False)
@@ -100,6 +101,12 @@ class Model(nn.Module):
         config = copy.deepcopy(self.config)
         config.descriptor.precision = config.fitting_net.precision = precision  # type: ignore[assignment]
         return self.rebuilt(config)
+
+    def with_names(self, names: Sequence[str]) -> "Model":
+        """The same function, with its types called otherwise."""
+        if len(names) != len(self.type_map) or len(set(names)) != len(names):
+            raise ValueError(f"the model has {len(self.type_map)} type(s); name each once, not {', '.join(names)}")
+        return self.rebuilt(self.config.model_copy(update={"type_map": list(names)}))
 
     def with_elements(self, names: Sequence[str]) -> "Model":
         """The same function for systems of these elements alone, whose types then follow this order."""

@@ -103,20 +103,12 @@ def _parsed(text: bytes) -> _Manifest:
 class Artefact:
     """An artefact's manifest, with checked access to its members."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, source: PathLike | None = None) -> None:
+        """`source`: the file that it was converted from, which messages then name."""
         self.path = Path(path)
-        foreign = ValueError(f"{path} is not a dpaot artefact; dp-export makes one from a .pt or .pth model")
+        self.source = Path(source or path)
+        foreign = ValueError(f"{path} is not a dpaot artefact; dp-export makes one from a model file")
         if not is_artefact(path):
-            if any(name.endswith("/data.pkl") for name in _zip_names(path)):
-                raise ValueError(
-                    f"{path} is a checkpoint or a DeePMD-kit model, not a dpaot artefact. Convert it with "
-                    f"`dp-export {path}`, or run it eagerly with Runtime(dpaot.model.load(...))"
-                )
-            if self.path.suffix == ".pb":
-                raise ValueError(
-                    f"{path} is a TensorFlow model. Convert it with DeePMD-kit first "
-                    f"(dp convert-backend {path} model.pth), and then with: dp-export model.pth"
-                )
             raise foreign
         with self._reading() as archive:
             self.manifest: dict[str, Any] = json.loads(text := archive.read(MANIFEST))

@@ -43,6 +43,13 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def read_text(path: Path, size: int = -1) -> str:
+    """The file, or its first `size` bytes. Windows' byte order marks are understood."""
+    with path.open("rb") as file:
+        data = file.read(size)
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+
+
 def write_text(path: PathLike, text: str) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

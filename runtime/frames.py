@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .info import ModelInfo
+from .info import HOW_TO_NAME, ModelInfo, is_unnamed
 
 Floats = NDArray[np.float64]
 
@@ -157,6 +157,8 @@ def _type_indices(value: Any, type_map: list[str], resident: bool) -> NDArray[np
         names, inverse = np.unique(types.astype(str), return_inverse=True)
         if unknown := [str(name) for name in names if name not in type_map]:
             hint = "; to pad with -1, give integer types" * ("-1" in unknown)
+            if is_unnamed(type_map):
+                hint = f". Give integer types, or {HOW_TO_NAME}"
             raise ValueError(f"unknown element {', '.join(unknown)}: the model has {', '.join(type_map)}{hint}")
         return np.array([type_map.index(name) for name in names], dtype=np.int32)[inverse].reshape(types.shape)
     if types.dtype.kind not in "iu" and not (types.dtype.kind == "f" and (types == np.round(types)).all()):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 MAX_CUTOFF = 100.0  # Angstrom
 OUTPUT_SIZES = {"energy": 1, "dipole": 3, "polar": 9}
+HOW_TO_NAME = "name the model's types with dp-export --type-map"
 
 
 def placeholder_names(n_types: int) -> list[str]:

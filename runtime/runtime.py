@@ -13,6 +13,7 @@ import numpy as np
 
 from . import gpu
 from .artefact import KINDS, Artefact, ProgramEntry
+from .conversion import artefact_for
 from .files import PathLike
 from .frames import Frame, is_tensor, to_frames
 from .fused import FusedBackend
@@ -33,7 +34,9 @@ class Backend(Protocol):
 
 
 class Runtime:
-    """Evaluates an artefact, given by its path, or a model from `dpaot.model.load`.
+    """Evaluates any model file, given by its path, or a model from `dpaot.model.load`.
+
+    A file that is no artefact is converted once, and cached. So is an artefact that lacks the backend asked for.
 
     `backend` is "auto" (the fastest program that can run here), "fused", "aoti", "torchscript" or "onnx".
     `device` is "auto", "cpu", "cuda" or "cuda:N".
@@ -55,11 +58,13 @@ class Runtime:
         self._lock = threading.Lock()
         self._backend: Backend
         if isinstance(model, str | os.PathLike):
-            artefact = Artefact(model)
+            if backend == "eager":
+                raise ValueError(f"to run {model} eagerly, use Runtime(dpaot.model.load({os.fspath(model)!r}))")
+            artefact = Artefact(artefact_for(model, backend, device), model)
             chosen, self._backend = open_fastest(artefact, device, backend, threads)
             self._info, self._kind = artefact.info, chosen.program.kind
         elif not hasattr(model, "prepare"):
-            raise ValueError(f"expected the path of an artefact or a model from load(), not {type(model).__name__}")
+            raise ValueError(f"expected the path of a model file or a model from load(), not {type(model).__name__}")
         elif backend not in ("auto", "eager"):
             raise ValueError(f"a loaded model runs eagerly; for the {backend} backend, export it with dp-export")
         else:
@@ -179,10 +184,8 @@ def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads
 
 
 def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) -> tuple[Candidate, Backend]:
-    path = artefact.path
+    path = artefact.source
     passed: list[Candidate] = []
-    if backend == "eager":
-        raise ValueError(f"to run {path} eagerly, use Runtime(dpaot.model.load({str(path)!r}))")
     for each in candidates(artefact, device, backend):
         if not each.obstacle:
             try:

@@ -75,8 +75,8 @@ def fallback_notice(artefact: Artefact, passed: list[Candidate], chosen: Candida
     lost = refusals(passed, chosen)
     if not lost and backend == "auto" and chosen.program.device == "any" and chosen.rank[1] == "cuda":
         lost = "it has no program compiled for this GPU. "
-    return f"{artefact.path}: {lost}Using {chosen.name}, which is slower. {remedy(artefact)}" if lost else None
+    return f"{artefact.source}: {lost}Using {chosen.name}, which is slower. {remedy(artefact)}" if lost else None
 
 
 def remedy(artefact: Artefact) -> str:
-    return f"Add programs for this machine with: dp-export {artefact.path}"
+    return f"Add programs for this machine with: dp-export {artefact.source}"

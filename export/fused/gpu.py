@@ -157,7 +157,7 @@ class FusedPrepare(nn.Module):
 
     def __init__(self, model: Model, exact: Standalone, reach: float) -> None:
         super().__init__()
-        self.prune = Prepare(model.prepare.deleted, model.prepare.limits.tolist(), 1, _NoIndices())
+        self.prune = Prepare(model.prepare.deleted, model.prepare.limits.tolist(), 1, _NoIndices(), model.prepare.total)
         self.hasty, self.exact, self.reach = _Hasty(), exact, reach
         self.notice = (
             f"some atoms are closer than the fused tables reach ({reach:g} A). They are evaluated exactly, which is "

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ...model.descriptors.lookup import Lookup
 from .basis import Basis
 from .form import Dense, Form
 from .tables import Grid
@@ -41,6 +42,15 @@ def _layers(layers: list[Dense], dtype: torch.dtype) -> Arrays:
     return arrays
 
 
+def _lookup(lookup: Lookup, k: int) -> Arrays:
+    return {
+        "coefficients": lookup.of_net(k).transpose(0, 1),
+        "start": lookup.start[k],
+        "step": lookup.step[k],
+        "first_row": _integers(lookup.first_row[k]),
+    }
+
+
 def _plan(form: Form, t: int, project: Tensor, pairs: Tensor, features: Tensor, dtype: torch.dtype) -> Arrays:
     return {
         "base": _padded(form.base[t] @ project),
@@ -61,9 +71,17 @@ def fixed_arrays(form: Form, dtype: torch.dtype) -> Arrays:
     }
     if model.capped:
         cap = model.descriptor.cap
-        arrays |= {"cap": _integers(cap[: form.n_types]), "total_cap": _integers(sum(cap))}
-    for k, layers in enumerate(form.embeddings):
-        arrays |= _under(f"embedding.{k}", _layers(layers, torch.float64))
+        arrays |= {"cap": _integers(cap[: form.n_types]), "total_cap": _integers(model.descriptor.total_cap)}
+    if isinstance(form.embeddings, Lookup):
+        for k in range(int(form.nets.max()) + 1):
+            arrays |= _under(f"lookup.{k}", _lookup(form.embeddings, k))
+    else:
+        for k, layers in enumerate(form.embeddings):
+            arrays |= _under(f"embedding.{k}", _layers(layers, torch.float64))
+    # Engines that know nothing of the other switch miss `pair_gain`, and so refuse the file.
+    gain_name = "pair_gain"
+    if form.smoothing_radius is not None:
+        arrays["smoothing_radius"], gain_name = _floats(form.smoothing_radius), "pair_gain_cubic"
 
     identity = torch.eye(form.width, dtype=torch.float64)
     pairs = torch.cartesian_prod(torch.arange(form.n_axes), torch.arange(form.width))
@@ -78,8 +96,10 @@ def fixed_arrays(form: Form, dtype: torch.dtype) -> Arrays:
             "subtracts_vacuum": _integers(form.subtracts_vacuum[t]),
             **_under("exact", _plan(form, t, identity, pairs, features, dtype)),
         }
-        if form.pair_bias is not None and form.pair_gain is not None:
-            center |= {"pair_bias": form.pair_bias[t], "pair_gain": form.pair_gain[t]}
+        if form.pair_bias is not None:
+            center["pair_bias"] = form.pair_bias[t]
+        if form.pair_gain is not None:
+            center[gain_name] = form.pair_gain[t]
         arrays |= _under(f"center.{t}", center)
     return arrays
 

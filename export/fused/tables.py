@@ -9,6 +9,7 @@ from torch import Tensor
 from .form import Form
 
 MAX_PIECES = 2048  # in each zone
+INWARDS = 1 - 1e-14  # moves the first knot inside the cutoff, where a graph without a switch jumps
 
 # Row k: the coefficient of place^k, from value, slope and curvature at the start and then at the end.
 _HERMITE = torch.tensor(
@@ -38,7 +39,7 @@ def _derivative(curve: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]
 
 def _curve(form: Form, t: int, outer: float, inner: float, pieces: int) -> Callable[[Tensor], Tensor]:
     """G as a function of the position in a zone, counted in pieces."""
-    return lambda position: form.embed(t, 1 / (1 / outer + position / pieces * (1 / inner - 1 / outer)))
+    return lambda position: form.embed(t, INWARDS / (1 / outer + position / pieces * (1 / inner - 1 / outer)))
 
 
 def _coefficients(curve: Callable[[Tensor], Tensor], pieces: int) -> Tensor:
@@ -71,7 +72,7 @@ def _slope_error(form: Form, outer: float, inner: float, pieces: int) -> float:
 def finer_grids(form: Form, reach: float) -> Iterator[Grid]:
     """Ever finer grids, each refined where the error is largest."""
     cutoff, kink = form.model.cutoff, form.environment.rcut_smth
-    radii = cutoff, kink if kink > 1.01 * reach else (cutoff * reach) ** 0.5, reach
+    radii = cutoff, kink if 1.01 * reach < kink < 0.9999 * cutoff else (cutoff * reach) ** 0.5, reach
     pieces = [8, 8]
     errors = [_slope_error(form, radii[z], radii[z + 1], pieces[z]) for z in range(2)]
     while max(pieces) <= MAX_PIECES:

@@ -14,13 +14,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from ...runtime.files import read_text
+
 IN_MEMORY_BYTES = 16_384  # smaller arrays cost less to hold than to open again
 OPEN_FILES = 32  # of each kind
-
-
-def read_text(path: Path) -> str:
-    data = path.read_bytes()
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
 
 def _map(path: str) -> NDArray[Any]:

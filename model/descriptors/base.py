@@ -85,12 +85,13 @@ class Descriptor(nn.Module):
 
     Config: ClassVar[type[DescriptorConfig]]
     NAME: ClassVar[str]
-    NET_PER_TYPE: ClassVar[bool] = False  # whether each type needs its own fitting net
     HAS_PLAIN_INDICES: ClassVar[bool] = False  # optional: with them, an ONNX graph needs no `prepare`
     DELETES_PAIRS: ClassVar[bool] = False  # whether its indexer, not `Prepare`, applies pair_exclude_types
 
     n_features: int
     n_axes: int
+    n_type_features = 0  # how many of the features, at their end, are the centre's type embedding
+    net_per_type = False  # whether each type needs its own fitting net
     needs_axes = True  # the model clears this if its head does not read the rotating matrix
     halo_width = 0  # of the features that pass between atoms
 
@@ -104,6 +105,11 @@ class Descriptor(nn.Module):
     def cap(self) -> list[int]:
         """DeePMD-kit's limit on the neighbours of a centre: one number, or one for each type."""
         raise NotImplementedError
+
+    @property
+    def total_cap(self) -> int:
+        """Only this many nearest neighbours compete for the places of `cap`."""
+        return sum(self.cap)
 
     def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
         """This descriptor's part of `Prepare`. `deleted` [T, T] marks pair_exclude_types."""

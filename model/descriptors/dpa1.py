@@ -10,11 +10,13 @@ from torch import Tensor, nn
 
 from ..foreign import ForeignState
 from ..graph import Graph
-from ..layout import take
+from ..layout import masked, take
 from ..neighbor_lists import ListIndexer, Rows
-from .base import NeighborCounts, TotalSel, resolved
+from .base import DescriptorConfig, NeighborCounts, TotalSel, resolved
+from .lookup import Lookup
 from .parts import LayerNorm, Linear, Maker, softmax_among_slots, unit
 from .se_e2_a import EmbeddingConfig, contract
+from .tensorflow_rules import AttentionRules
 from .two_body import ORDER_DEPENDENT, TwoBody
 from .type_embedding import TypedConfig, TypedDescriptor
 
@@ -37,6 +39,7 @@ class DPA1Config(TypedConfig, EmbeddingConfig):
     temperature: float | None = None
     ln_eps: PositiveFloat | None = None
     trainable_ln: bool = True
+    tensorflow: AttentionRules | None = Field(None, description="Set by dpaot for a model from a TensorFlow graph")
 
     @model_validator(mode="after")
     def _settle_modes(self) -> Self:
@@ -50,9 +53,18 @@ class DPA1Config(TypedConfig, EmbeddingConfig):
                     raise ValueError(f"se_atten_v2 always has {key} {forced}; leave the key out, or use se_atten")
                 setattr(self, key, forced)
             self.set_davg_zero = self.set_davg_zero and "set_davg_zero" in given
-        if not self.set_davg_zero and not (self.tebd_input_mode == "strip" and self.smooth_type_embedding):
+        strip = self.tebd_input_mode == "strip"
+        if not (self.set_davg_zero or self.tensorflow or (strip and self.smooth_type_embedding)):
             raise ValueError(ORDER_DEPENDENT)
+        if self.type_embedding:
+            self.tebd_dim = self.type_embedding.neuron[-1]
+        if self.tensorflow:
+            self.tensorflow.check_tables(int(strip), self.neuron[-1])
         return self
+
+    @property
+    def unit_floor(self) -> float:
+        return 1e-6 if self.tensorflow else 1e-12
 
     def with_sel(self, counts: NeighborCounts) -> Self:
         return self.model_copy(update={"sel": resolved(self.sel, counts, self.rcut)})
@@ -79,7 +91,9 @@ class Attention(nn.Module):
         """G is [N, K, M]; `gate` [N, K, K] multiplies the weights after the softmax."""
         assert self.project.bias is not None
         blocks = zip(self.project.matrix.chunk(3, dim=1), self.project.bias.chunk(3), strict=True)
-        query, key, value = (unit(G @ W + b) if self.config.normalize else G @ W + b for W, b in blocks)
+        query, key, value = (G @ W + b for W, b in blocks)
+        if self.config.normalize:
+            query, key, value = (unit(each, self.config.unit_floor) for each in (query, key, value))
         logits, filled = self.scale * (query @ key.mT), rows.filled[:, None]
         if self.config.smooth_type_embedding:
             weights = softmax_among_slots((logits + 20) * rows.w * rows.w.mT, filled, self.n_slots)
@@ -102,15 +116,20 @@ class DPA1(TypedDescriptor):
     def __init__(self, config: DPA1Config, type_map: list[str]) -> None:
         assert isinstance(config.sel, int)
         make = config.maker()
-        super().__init__(config, type_map, config.tebd_dim, config.neuron[-1] * config.axis_neuron, make)
+        n_products = config.neuron[-1] * config.axis_neuron
+        super().__init__(config, type_map, config.tebd_dim, n_products, make, config.type_embedding)
         self.n_axes = config.neuron[-1]
-        smooth = config.smooth_type_embedding
-        self.two_body = TwoBody(config, self.n_types, config.sel, config.env_protection, smooth, make)
+        smooth, rules = config.smooth_type_embedding, config.tensorflow
+        self.masks_self = bool(rules and rules.masks_self)
+        self.excluded_attend = bool(rules and rules.excluded_attend)
+        self.two_body = TwoBody(config, self.n_types, config.sel, config.env_protection, smooth, make, rules)
         self.layers = nn.ModuleList(Attention(config, config.sel, make) for _ in range(config.attn_layer))
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         rows, Y = self.two_body.rows(graph), self.type_embedding()
-        G, P = self.two_body.embed(rows.X[..., :1], rows.w, rows.t, rows.u, Y), self.two_body.empty_slot()
+        if self.excluded_attend:
+            rows.X = masked(rows.X, ~take(self.excluded.flatten(), rows.t * self.n_types + rows.u))
+        G, P = self.two_body.embed(rows.X[..., :1], rows.w, rows.t, rows.u, Y), self.two_body.empty_slot(Y)
         gate = self.gate(rows) if self.layers else 1.0
         for layer in self.layers:
             assert isinstance(layer, Attention)
@@ -122,15 +141,26 @@ class DPA1(TypedDescriptor):
         """w_e w_f if smooth, times the cosine between the two edges with attn_dotr."""
         factor = rows.w if self.config.smooth_type_embedding else None
         if self.config.attn_dotr:
-            factor = unit(rows.X[..., 1:]) * (1 if factor is None else factor)
-        return 1.0 if factor is None else factor @ factor.mT
+            factor = unit(rows.X[..., 1:], self.config.unit_floor) * (1 if factor is None else factor)
+        gate = 1.0 if factor is None else factor @ factor.mT
+        if self.masks_self:
+            place = torch.arange(rows.X.shape[1], device=rows.X.device)
+            gate = gate * (place[:, None] != place).to(rows.X.dtype)
+        return gate
 
     @property
     def cap(self) -> list[int]:
         return [self.config.sel]
 
     def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
-        return ListIndexer([(TwoBody.LIST, math.inf, 0, "sel")], self.excluded, deleted)
+        left_out = torch.zeros_like(self.excluded) if self.excluded_attend else self.excluded
+        return ListIndexer([(TwoBody.LIST, math.inf, 0, "sel")], left_out, deleted)
+
+    def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
+        config, weights = super().select_types(kept)
+        if isinstance(self.two_body.net, Lookup):
+            weights["two_body.type_table"] = self.two_body.type_table[kept][:, [*kept, -1]]
+        return config, weights
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         self.two_body.fit_statistics(graphs)

@@ -130,7 +130,7 @@ class DPA2(TypedDescriptor):
         rows = self.two_body.rows(graph)
         G = self.two_body.embed(rows.X[..., :1], rows.w, rows.t, rows.u, Y)
         two, _ = contract(
-            self.two_body.moments(graph, rows, G, self.two_body.empty_slot()), self.config.repinit.axis_neuron
+            self.two_body.moments(graph, rows, G, self.two_body.empty_slot(Y)), self.config.repinit.axis_neuron
         )
         if self.three_body is None:
             return two

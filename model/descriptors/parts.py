@@ -69,9 +69,9 @@ class Residual(nn.Module):
         return sum(terms, x) / math.sqrt(len(terms) + 1)
 
 
-def unit(x: Tensor) -> Tensor:
-    """x / max(|x|, 1e-12), with a finite gradient at 0."""
-    return x * x.square().sum(-1, keepdim=True).clamp(min=1e-24).rsqrt()
+def unit(x: Tensor, floor: float = 1e-12) -> Tensor:
+    """x / max(|x|, floor), with a finite gradient at 0."""
+    return x * x.square().sum(-1, keepdim=True).clamp(min=floor**2).rsqrt()
 
 
 def symmetrised(Q: Tensor, n_axes: int) -> Tensor:

@@ -16,6 +16,11 @@ from ..indexing import count_neighbors, group_by_net, group_in_fixed_rows, slots
 from ..layout import take
 from ..mlp import MLP, random_source, storage_dtype
 from .base import AutoSel, Descriptor, DescriptorConfig, NeighborCounts, auto_sel, check_radii, renumber_pairs
+from .lookup import Lookup
+from .tensorflow_rules import SlotRules
+from .type_embedding import TypeNet, TypeNetConfig, pair_inputs
+
+NO_LIMIT = 2**30 - 1
 
 
 class EmbeddingConfig(DescriptorConfig):
@@ -30,6 +35,7 @@ class EmbeddingConfig(DescriptorConfig):
     activation_function: ActivationName = "tanh"
     resnet_dt: bool = False
     type_one_side: bool = Field(False, description="Whether the embedding ignores the centre's type")
+    type_embedding: TypeNetConfig | None = Field(None, description="Also read from model.type_embedding")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -49,11 +55,15 @@ class SeE2AConfig(EmbeddingConfig):
     absent_sel: list[NonNegativeInt] = Field(
         [], description="Set by dpaot: the sel of types that were cut from the model, whose slots stay empty"
     )
+    tensorflow: SlotRules | None = Field(None, description="Set by dpaot for a model from a TensorFlow graph")
 
     def check(self, n_types: int) -> None:
         super().check(n_types)
         if isinstance(self.sel, list) and (len(self.sel) != n_types or not sum(self.sel + self.absent_sel)):
             raise ValueError(f"descriptor.sel is {self.sel}; it needs {n_types} numbers, one per type, not all zero")
+        if self.tensorflow:
+            n_nets = (n_types + len(self.absent_sel)) * (1 if self.type_one_side else n_types)
+            self.tensorflow.check_tables(0 if self.type_embedding else n_nets, self.neuron[-1])
 
     def with_sel(self, counts: NeighborCounts) -> Self:
         if isinstance(self.sel, list):
@@ -67,38 +77,50 @@ def contract(moments: Tensor, axis_neuron: int) -> tuple[Tensor, Tensor]:
 
 
 class SeE2A(Descriptor):
-    """A = (1/S) sum over slots of X (x) g(X[0]). Slots start empty, and each neighbour fills one."""
+    """A = (1/S) sum over slots of X (x) g(X[0]). Slots start empty, and each neighbour fills one.
+
+    g is a net for each pair of types. With a type embedding Y it is one net of [X[0], Y_u, Y_t].
+    """
 
     Config = SeE2AConfig
     NAME = "se_e2_a"
-    NET_PER_TYPE = HAS_PLAIN_INDICES = True
+    HAS_PLAIN_INDICES = True
     FOREIGN: ClassVar[Mapping[str, str]] = {"environment": "sea", "embedding": "sea.filter_layers"}
 
     sel: Tensor  # [U], the U >= T types that have slots
     net_of: Tensor  # [T, U], by the types of centre and neighbour
     silenced: Tensor  # [T, T]
+    has_slots: Tensor  # [T, U]; in a TensorFlow graph, an excluded pair has none
+    embedding: MLP | Lookup
 
     def __init__(self, config: SeE2AConfig, type_map: list[str]) -> None:
         super().__init__(config, type_map)
         assert isinstance(config.sel, list)
         self.config, self.n_types = config, len(type_map)
         self.slots = config.sel + config.absent_sel
-        self.n_axes, self.n_features = config.neuron[-1], config.neuron[-1] * config.axis_neuron
+        rules, typed = config.tensorflow, config.type_embedding
+        self.divisor = (rules and rules.divisor) or sum(self.slots)
+        self.net_per_type = typed is None
+        self.n_type_features = typed.neuron[-1] if typed else 0
+        self.n_axes = config.neuron[-1]
+        self.n_features = self.n_axes * config.axis_neuron + self.n_type_features
         self.dtype, stored = getattr(torch, config.precision), storage_dtype(config.precision)
 
         t, u = torch.meshgrid(torch.arange(self.n_types), torch.arange(len(self.slots)), indexing="ij")
-        self.register_buffer("net_of", u.clone() if config.type_one_side else t + self.n_types * u, persistent=False)
+        net_of = 0 * u if typed else u.clone() if config.type_one_side else t + self.n_types * u
+        self.register_buffer("net_of", net_of, persistent=False)
         self.register_buffer("sel", torch.tensor(self.slots), persistent=False)
         self.register_buffer("silenced", pair_table(config.exclude_types, self.n_types), persistent=False)
+        if rules:
+            self.register_buffer("has_slots", ~pair_table(config.exclude_types, len(self.slots))[: self.n_types])
         self.environment = Environment(self.n_types, config.rcut_smth, config.rcut, config.env_protection, stored)
-        self.embedding = MLP(
-            int(self.net_of.max()) + 1,
-            [1, *config.neuron],
-            config.activation_function,
-            config.resnet_dt,
-            stored,
-            random_source(config.seed),
-        )
+        self.type_embedding = TypeNet(typed, type_map, len(self.slots), stored) if typed else None
+        if rules and rules.table_rows:
+            self.embedding = Lookup(rules.table_rows, self.n_axes, stored)
+        else:
+            widths = [1 + self.n_type_features * (1 if config.type_one_side else 2), *config.neuron]
+            options = config.activation_function, config.resnet_dt, stored, random_source(config.seed)
+            self.embedding = MLP(int(net_of.max()) + 1, widths, *options)
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         t, u = graph.types[graph.center], graph.types[graph.neighbor]
@@ -107,20 +129,46 @@ class SeE2A(Descriptor):
         vacant = (self.sel - graph["neighbor_counts"]).to(self.dtype)
         empty = (vacant[:, :, None] * take(self.empty_slots(), graph.center_types)).sum(1, keepdim=True)
         A = torch.cat([A[:, :1] + empty, A[:, 1:]], dim=1)
-        return contract(A / sum(self.slots), self.config.axis_neuron)
+        D, B = contract(A / self.divisor, self.config.axis_neuron)
+        if self.type_embedding:
+            D = torch.cat([D, take(self.type_embedding(), graph.center_types).to(self.dtype)], dim=1)
+        return D, B
 
     def edge_moments(self, X: Tensor, x: Tensor, graph: Graph) -> Tensor:
         """[N, 4, M]: the sum of X (x) g(x) over the edges of each centre."""
+        if self.type_embedding:
+            pair = graph.types[graph.center] * len(self.slots) + graph.types[graph.neighbor]
+            x = torch.cat([x, take(self.type_inputs().flatten(0, 1), pair)], dim=1)
         return graph.summed_products(X, self.embedding(x, graph.groups("embedding")))
+
+    def type_inputs(self) -> Tensor:
+        """y [T, U, width], by the types of centre and neighbour."""
+        assert self.type_embedding
+        Y = self.type_embedding().to(self.dtype)
+        return pair_inputs(Y[: self.n_types], Y, self.config.type_one_side)
+
+    def of_pairs(self, x: Tensor, centers: slice = slice(None)) -> Tensor:
+        """g [T, U, K, M] for every pair of types, at the points x [T, K] of each type of centre among `centers`."""
+        nets = self.net_of[centers]
+        x = x[:, None, :, None].expand(*nets.shape, -1, 1)
+        if self.type_embedding:
+            y = self.type_inputs()[centers, :, None].expand(-1, -1, x.shape[2], -1)
+            return self.embedding(torch.cat([x, y], dim=-1))
+        return self.embedding.through(x.flatten(0, 1), nets.flatten()).unflatten(0, nets.shape)
 
     def empty_slots(self) -> Tensor:
         """[T, U, M]: the first row of P, the term of one empty slot. Its other rows are zero."""
-        z = self.environment.empty_slot().to(self.dtype)[:, None].expand(*self.net_of.shape, 1)
-        return z * self.embedding.through(z.reshape(-1, 1, 1), self.net_of.flatten()).view(*self.net_of.shape, -1)
+        z = self.environment.empty_slot().to(self.dtype)
+        P = z[:, None] * self.of_pairs(z)[:, :, 0]
+        return P * self.has_slots[..., None] if self.config.tensorflow else P
 
     @property
     def cap(self) -> list[int]:
         return self.slots
+
+    @property
+    def total_cap(self) -> int:
+        return NO_LIMIT if self.config.tensorflow else sum(self.slots)
 
     def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
         return _Indexer(self.net_of)
@@ -142,13 +190,23 @@ class SeE2A(Descriptor):
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         order = kept + [u for u in range(len(self.slots)) if u not in kept]
         sel = [self.slots[u] for u in order]
-        changes = {"sel": sel[: len(kept)], "absent_sel": sel[len(kept) :]}
-        config = self.config.model_copy(
-            update={**changes, "exclude_types": renumber_pairs(self.config.exclude_types, kept)}
-        )
-        nets = order if config.type_one_side else self.net_of[kept][:, order].T.flatten().tolist()
-        state = self.state_dict()
-        return config, {key: value[nets if key.startswith("embedding") else kept] for key, value in state.items()}
+        changes: dict[str, Any] = {
+            "sel": sel[: len(kept)],
+            "absent_sel": sel[len(kept) :],
+            "exclude_types": renumber_pairs(self.config.exclude_types, kept),
+        }
+        weights = {key: value[kept] if "environment." in key else value for key, value in self.state_dict().items()}
+        nets = order if self.config.type_one_side else self.net_of[kept][:, order].T.flatten().tolist()
+        if self.type_embedding:
+            own_changes, own_weights = self.type_embedding.select_types(order)
+            changes |= own_changes
+            weights |= own_weights
+        else:
+            weights |= {f"embedding.{key}": value for key, value in self.embedding.select(nets).items()}
+        if self.config.tensorflow:
+            changes["tensorflow"] = self.config.tensorflow.for_nets(nets)
+            weights["has_slots"] = self.has_slots[kept][:, order]
+        return self.config.model_copy(update=changes), weights
 
     @classmethod
     def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:

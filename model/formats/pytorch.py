@@ -8,9 +8,29 @@ from ..descriptors import DESCRIPTORS
 from ..foreign import ForeignState
 from ..model import Model
 from ..schema import parse
+from . import names
+from .found import known_distance
 
 # Left in the configs of old files by DeePMD-kit's own bookkeeping.
 _STALE_KEYS = ("ntypes", "resuming", "mixed_types", "dim_descrpt", "embedding_width", "compress")
+
+
+def state_of(contents: dict[str, Any]) -> dict[str, Any]:
+    state = contents.get("model", contents)
+    if not isinstance(state, dict) or "model_params" not in state.get("_extra_state", {}):
+        raise ValueError("it is a PyTorch file, but not a model of dpaot or DeePMD-kit")
+    return state
+
+
+def _is_exportable(state: dict[str, Any]) -> bool:
+    """Whether the checkpoint is from the pt-expt backend."""
+    return any(key.endswith(".w") for key in state)
+
+
+def progress_of(state: dict[str, Any]) -> dict[str, Any] | None:
+    """How many steps are done. Only pt-expt counts them from 1."""
+    progress = state["_extra_state"].get("train_infos", {})
+    return {"step": int(progress["step"]) + (not _is_exportable(state))} if "step" in progress else None
 
 
 def heads_of(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -27,22 +47,26 @@ def from_checkpoint(state: dict[str, Any], head: str | None) -> Model:
     if name is None:
         problem = f"it has no head '{head}'" if head else "it is a multi-task model"
         raise ValueError(f"{problem}; choose one of its heads with head= or --head: {', '.join(heads)}")
-    if any(key.endswith(".w") for key in state):
-        raise ValueError("it comes from DeePMD-kit's pt-expt backend; convert it to .pth with `dp convert-backend`")
-    return _build(heads[name], ForeignState(state, f"model.{name}."))
+    if not _is_exportable(state):
+        return build(heads[name], ForeignState(state, f"model.{name}."))
+    prefix = f"model.{name}.atomic_model."
+    arrays = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    entries = names.in_pytorch(arrays, heads[name], "atomic_model.")
+    entries["min_nbor_dist"] = state.get(f"model.{name}._min_nbor_dist")
+    return build(heads[name], ForeignState(entries))
 
 
 def from_frozen(entries: dict[str, Any]) -> Model:
     if not isinstance(entries.get("model_def_script"), str):
         raise ValueError("it is a TorchScript file, but not a DeePMD-kit model")
-    return _build(json.loads(entries["model_def_script"]), ForeignState(entries))
+    return build(json.loads(entries["model_def_script"]), ForeignState(entries))
 
 
 def _fresh(section: dict[str, Any], *stale: str) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key not in (*_STALE_KEYS, *stale)}
 
 
-def _build(section: dict[str, Any], root: ForeignState) -> Model:
+def build(section: dict[str, Any], root: ForeignState) -> Model:
     state = root.within("atomic_model")
     section = _fresh(section)
     descriptor = _fresh(section.get("descriptor") or {}, "type_map")
@@ -54,8 +78,7 @@ def _build(section: dict[str, Any], root: ForeignState) -> Model:
         head = {"neuron": [128, 128, 128], **head, **state.within("fitting_net").settings("neuron", "resnet_dt")}
     config = parse(ModelConfig, {**section, "descriptor": descriptor, "fitting_net": head}, "its config", "model")
 
-    distance = root.get("min_nbor_dist")
-    model = Model(config, is_standard, float(distance) if distance is not None and distance > 0 else None)
+    model = Model(config, is_standard, known_distance(root.get("min_nbor_dist")))
     state.within("descriptor").load_tree(model.descriptor)
     model.head.import_weights(state)
     if leftovers := state.leftovers():

@@ -21,9 +21,8 @@ from pydantic import (
     model_validator,
 )
 
-from ...runtime.files import PathLike
+from ...runtime.files import PathLike, read_text
 from ..config import ModelConfig
-from ..data.stores import read_text
 from ..heads import HEADS
 from ..schema import Section, by_type
 from .loss import LOSSES, LossConfig

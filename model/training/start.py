@@ -1,33 +1,21 @@
 """The model that a run starts from: a new one, or one from a file."""
 
 import copy
+import warnings
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...runtime.files import PathLike
+from ...runtime.info import is_unnamed
 from ..config import ModelConfig
 from ..descriptors import DESCRIPTORS
+from ..descriptors.tensorflow_rules import AttentionRules
 from ..formats import list_heads, load_with_training
 from ..head_config import TensorConfig
 from ..heads import HEADS
 from ..model import Model
 from ..schema import Section
-
-# They steer training, or how numbers are stored, and do not change the function that given weights compute.
-FREE_MODEL_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "use_compile", "enable_tf32")
-FREE_NET_KEYS = ("seed", "trainable", "trainable_ln", "precision", "use_amp")
-UNCOMPARED = (
-    *FREE_MODEL_KEYS,
-    *FREE_NET_KEYS,
-    "type_map",
-    "absent_sel",
-    "sel_type",
-    "set_davg_zero",
-    "update_residual",
-    "update_residual_init",
-    "fix_stat_std",
-    "skip_stat",
-)
+from .comparison import FREE_MODEL_KEYS, FREE_NET_KEYS, differences
 
 
 @dataclass(frozen=True)
@@ -54,12 +42,16 @@ class Pretrained:
         self.model, self.training = load_with_training(start.path, head)
 
     def complete(self, section: Any) -> Any:
-        """The input's model section, with what --use-pretrain-script takes from the file."""
-        if not self.start.use_pretrain_script or not isinstance(section, dict | None):
+        """The input's model section, with what it leaves to the file, and what --use-pretrain-script takes from it."""
+        if not isinstance(section, dict | None):
             return section
-        section = section or {}
-        stored = self._for(section.get("type_map") or self.model.type_map).config.model_dump(mode="json")
+        section = dict(section or {})
+        section["type_map"] = section.get("type_map") or self.model.type_map
+        if not self.start.use_pretrain_script:
+            return self._with_rules_of_graph(section)
+        stored = self._for(section["type_map"]).config.model_dump(mode="json")
         merged = {**stored, **section}
+        merged.pop("type_embedding", None)  # the stored descriptor has it
         for part in ("descriptor", "fitting_net"):
             own = section.get(part) if isinstance(section.get(part), dict) else {}
             output = HEADS.get(str(own.get("type")), type(self.model.head)).OUTPUT
@@ -68,9 +60,23 @@ class Pretrained:
                 merged[part] = {**stored[part], **{key: own[key] for key in ("trainable", "use_amp") if key in own}}
         return merged
 
+    def _with_rules_of_graph(self, section: dict[str, Any]) -> dict[str, Any]:
+        """The input that a graph was trained from may have options that only TensorFlow's equations allow."""
+        descriptor, rules = section.get("descriptor"), getattr(self.model.config.descriptor, "tensorflow", None)
+        if not isinstance(descriptor, dict) or not isinstance(rules, AttentionRules):
+            return section
+        if DESCRIPTORS.get(str(descriptor.get("type"))) is not type(self.model.descriptor):
+            return section
+        descriptor = descriptor | {"tensorflow": {}}
+        if rules.masks_self:
+            descriptor.pop("attn_mask", None)
+        return section | {"descriptor": descriptor}
+
     def _for(self, type_map: list[str]) -> Model:
         if type_map == self.model.type_map:
             return self.model
+        if is_unnamed(self.model.type_map) and len(type_map) == len(self.model.type_map):
+            return self.model.with_names(type_map)
         if self.start.mode == "restart":
             raise ValueError(
                 f"model.type_map is {type_map}, but the run in {self.start.path} has {self.model.type_map}"
@@ -89,11 +95,15 @@ class Pretrained:
             config.fitting_net, config.atom_exclude_types = wanted.fitting_net, wanted.atom_exclude_types
         if self.start.mode == "finetune":
             config.atom_exclude_types, config.pair_exclude_types = wanted.atom_exclude_types, wanted.pair_exclude_types
-        if differences := _differences(wanted.model_dump(), config.model_dump(), "model"):
+        if found := differences(wanted, config):
             raise ValueError(
-                f"the input describes another model than {self.start.path}: {'; '.join(differences[:4])}. "
+                f"the input describes another model than {self.start.path}: {'; '.join(found[:4])}. "
                 "Change the input, or add --use-pretrain-script to take the model from the file"
             )
+        rules = getattr(config.descriptor, "tensorflow", None)
+        if rules and rules.table_rows and wanted.descriptor.trainable:
+            message = f"{self.start.path} is compressed: it has tables in place of embedding nets, and they stay fixed"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
         for key in FREE_MODEL_KEYS:
             setattr(config, key, getattr(wanted, key))
@@ -110,21 +120,8 @@ def _copy_free_keys(source: Section, target: Section) -> None:
     for key, value in source:
         if key in FREE_NET_KEYS:
             setattr(target, key, value)
-        elif isinstance(value, Section):
+        elif isinstance(value, Section) and getattr(target, key) is not None:
             _copy_free_keys(value, getattr(target, key))
-
-
-def _differences(wanted: dict[str, Any], stored: dict[str, Any], prefix: str) -> list[str]:
-    found = []
-    for key, value in wanted.items():
-        other = stored.get(key)
-        if key == "type" and value in DESCRIPTORS and DESCRIPTORS[value] is DESCRIPTORS.get(str(other)):
-            continue  # two names for one descriptor
-        if isinstance(value, dict) and isinstance(other, dict) and key not in UNCOMPARED:
-            found += _differences(value, other, f"{prefix}.{key}")
-        elif key not in UNCOMPARED and value != other and not (key.endswith("sel") and str(value).startswith("auto")):
-            found.append(f"{prefix}.{key} is {value}, not {other}")
-    return found
 
 
 def with_selection_applied(config: ModelConfig) -> ModelConfig:

@@ -15,7 +15,7 @@ from ...runtime.forces import sum_into
 from ..activations import Activation
 from ..descriptors.se_e2_a import SeE2A
 from ..graph import Graph
-from ..indexing import count_neighbors
+from ..indexing import count_neighbors, group_by_net
 from ..layout import take
 from ..model import Model
 
@@ -44,8 +44,7 @@ class TabulatedSeE2A(SeE2A):
     def at(self, positions: Tensor) -> Tensor:
         """[T, T, len(positions), M]: g at positions counted in pieces, by the types of centre and neighbour."""
         x = self.environment.empty_slot() + torch.expm1(positions.to(self.lagrange) * self.spacing)
-        x = x[:, None, :, None].expand(-1, self.n_types, -1, -1).flatten(0, 1)
-        return self.embedding.through(x, self.net_of[:, : self.n_types].flatten()).unflatten(0, (-1, self.n_types))
+        return self.of_pairs(x)[:, : self.n_types]
 
     def knots(self) -> Tensor:
         return self.at(torch.arange(KNOTS) - (STENCIL // 2 - 1))
@@ -66,7 +65,7 @@ class TabulatedSeE2A(SeE2A):
         index = first + (self.stencil[:4, None] * columns + self.stencil)[:, :, None]
         C = sum_into((X.T.contiguous()[:, None] * weights).flatten(), index.flatten(), n_centers * 4 * columns)
         C, table = C.view(n_centers, 4, columns), self.knots().flatten(1, 2)
-        if (groups := graph.groups("fitting")) is None:
+        if (groups := graph.groups("fitting" if self.net_per_type else "centers")) is None:
             return C @ table[0]
         A = groups.layout.spread(C).flatten(1, 2) @ take(table, groups.net)
         return groups.layout.collect(A.view(*groups.layout.item.shape, 4, self.n_axes))
@@ -83,14 +82,18 @@ class TabulatedSeE2A(SeE2A):
 
 
 class _Indexer(nn.Module):
-    def __init__(self, n_pools: int) -> None:
+    def __init__(self, n_pools: int, n_groups: int) -> None:
+        """n_groups: the number of types, unless the fitting nets group the centres by type already."""
         super().__init__()
-        self.n_pools = n_pools
+        self.n_pools, self.n_groups = n_pools, n_groups
 
     def forward(
         self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
     ) -> tuple[dict[str, Tensor], str]:
-        return {"neighbor_counts": count_neighbors(center, types[neighbor], n_centers, self.n_pools)}, ""
+        indices = {"neighbor_counts": count_neighbors(center, types[neighbor], n_centers, self.n_pools)}
+        if self.n_groups > 1:
+            indices |= group_by_net("centers", types[:n_centers], self.n_groups)
+        return indices, ""
 
 
 def tabulated(model: Model, shortest_distance: float) -> Model | None:
@@ -102,7 +105,7 @@ def tabulated(model: Model, shortest_distance: float) -> Model | None:
         return None
     view, prepare = _shallow(model), _shallow(model.prepare)
     view.descriptor, view.prepare = TabulatedSeE2A(exact, 0.9 * shortest_distance), prepare
-    prepare.indexer = _Indexer(len(exact.slots))
+    prepare.indexer = _Indexer(len(exact.slots), 1 if exact.net_per_type else exact.n_types)
     return view
 
 

@@ -41,8 +41,7 @@ Archive::Archive(const std::string& path) : file_(path, std::ios::binary) {
         throw Error(DPAOT_BAD_FILE, "cannot read ", path, ": ", std::strerror(errno));
     if (!S_ISREG(status.st_mode)) throw Error(DPAOT_BAD_FILE, "cannot read ", path, ": it is not a file");
     size_ = uint64_t(status.st_size);
-    is_zip_ = size_ >= 4 && bytes(0, 4) == "PK\3\4";
-    if (is_zip_) read_directory();
+    if (size_ >= 4 && bytes(0, 4) == "PK\3\4") read_directory();
 }
 
 std::string Archive::bytes(uint64_t offset, uint64_t count) {
@@ -66,15 +65,6 @@ void Archive::read_directory() {
         members_[directory.substr(at + 46, field(28, 2))] = member;
         at += 46 + field(28, 2) + field(30, 2) + field(32, 2);
     }
-}
-
-bool Archive::has_ending(const std::string& suffix) const {
-    for (const auto& entry : members_) {
-        const std::string& name = entry.first;
-        if (name.size() >= suffix.size() && name.compare(name.size() - suffix.size(), name.npos, suffix) == 0)
-            return true;
-    }
-    return false;
 }
 
 std::string Archive::read(const std::string& name) {

@@ -12,9 +12,7 @@ class Archive {
 public:
     explicit Archive(const std::string& path);
 
-    bool is_zip() const { return is_zip_; }
     bool has(const std::string& name) const { return members_.count(name) != 0; }
-    bool has_ending(const std::string& suffix) const;
     std::string read(const std::string& name);
 
 private:
@@ -26,7 +24,6 @@ private:
 
     std::ifstream file_;
     uint64_t size_ = 0;
-    bool is_zip_ = false;
     std::map<std::string, Member> members_;
 };
 

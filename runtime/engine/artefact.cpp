@@ -1,6 +1,7 @@
 #include "artefact.h"
 
 #include "archive.h"
+#include "conversion.h"
 #include "host.h"
 #include "torch_program.h"
 
@@ -10,14 +11,7 @@ namespace {
 constexpr int format_version = 1;
 
 Json read_manifest(Archive& archive, const std::string& path) {
-    if (archive.has_ending("/data.pkl"))
-        throw Error(DPAOT_BAD_FILE, path, " is a checkpoint or a DeePMD-kit model, not a dpaot artefact. Convert it with: ",
-                    "dp-export ", path, " -o model.dpaot");
-    if (!archive.is_zip() && path.size() > 3 && path.compare(path.size() - 3, 3, ".pb") == 0)
-        throw Error(DPAOT_BAD_FILE, path, " is a TensorFlow model. Convert it with DeePMD-kit first (dp convert-backend ", path,
-                    " model.pth), and then with: dp-export model.pth");
-    const Error foreign(DPAOT_BAD_FILE, path, " is not a dpaot artefact; dp-export makes one from a .pt or .pth model");
-    if (!archive.has("manifest.json")) throw foreign;
+    const Error foreign(DPAOT_BAD_FILE, path, " is not a dpaot artefact, nor any other model file");
     Json manifest = Json::parse(archive.read("manifest.json"));
     if (!manifest.has("format") || manifest["format"].string() != "dpaot") throw foreign;
     if (const int64_t version = manifest["version"].integer(1, 1 << 30); version > format_version)
@@ -62,6 +56,20 @@ void check_options(const std::string& backend, const std::string& device, const 
     if (options.node_rank < 0) throw Error(DPAOT_BAD_INPUT, "node_rank is negative");
 }
 
+bool has_program(const Json& manifest, const std::string& backend, const std::string& device) {
+    for (const Json& entry : manifest["programs"].items()) {
+        const std::string& place = entry["device"].string();
+        if (entry["kind"].string() == backend && (device == "auto" || place == "any" || device.rfind(place, 0) == 0)) return true;
+    }
+    return false;
+}
+
+bool runs_as_it_is(const std::string& path, const std::string& backend, const std::string& device) {
+    if (!is_artefact(path)) return false;
+    Archive archive(path);
+    return backend == "auto" || has_program(read_manifest(archive, path), backend, device);
+}
+
 // As torch names it.
 std::string device_at(const std::string& place, const std::string& wanted, int node_rank) {
     if (wanted.find(':') != std::string::npos) return wanted;
@@ -80,7 +88,7 @@ Artefact::Artefact(const std::string& path, const dpaot_options& options, Warnin
             throw Error(DPAOT_UNAVAILABLE, "the device ", name, " cannot be used: ", reason, "; use the device cpu, or see dp doctor");
     }
 
-    Archive archive(path);
+    Archive archive(runs_as_it_is(path, wanted, where) ? path : converted(path, wanted, where, options.python, warnings));
     const Json manifest = read_manifest(archive, path);
     info = read_info(manifest["model"]);
 

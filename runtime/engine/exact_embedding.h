@@ -19,15 +19,27 @@ public:
         value.assign(1, (s - radial.mean) * radial.inverse_std);
         slope.assign(1, d_s * radial.inverse_std);
 
-        const std::vector<Dense<double>>& net = model.embeddings[size_t(center.nets[u])];
-        const bool typed = !center.pair_bias.empty();
-        apply(net[0], typed ? &center.pair_bias[u * size_t(net[0].outputs)] : nullptr);
-        for (size_t l = 1; l < net.size(); ++l) apply(net[l], nullptr);
+        const size_t number = size_t(center.nets[u]);
+        if (model.lookups.empty()) {
+            const std::vector<Dense<double>>& net = model.embeddings[number];
+            apply(net[0], center.pair_bias.empty() ? nullptr : &center.pair_bias[u * size_t(net[0].outputs)]);
+            for (size_t l = 1; l < net.size(); ++l) apply(net[l], nullptr);
+        } else {
+            look_up(model.lookups[number]);
+        }
+
+        double fade = w, d_fade = d_w;
+        if (model.smoothing_radius) {
+            const double rest = std::clamp(1 - *model.smoothing_radius * w / r, 0.0, 1.0);
+            fade = 1 - rest * rest * rest;
+            d_fade = 3 * rest * rest * std::max(*model.smoothing_radius, 0.0) * (d_w - w / r) / r;
+        }
+        const bool typed = !center.pair_gain.empty();
         for (size_t m = 0, width = value.size(); m < width; ++m) {
             const double fixed = typed ? center.pair_gain[2 * u * width + m] : 0;
             const double switched = typed ? center.pair_gain[(2 * u + 1) * width + m] : 0;
-            const double gain = model.embedding_scale * (1 + fixed + w * switched);
-            slope[m] = slope[m] * gain + value[m] * model.embedding_scale * d_w * switched;
+            const double gain = model.embedding_scale * (1 + fixed + fade * switched);
+            slope[m] = slope[m] * gain + value[m] * model.embedding_scale * d_fade * switched;
             value[m] *= gain;
         }
     }
@@ -35,6 +47,26 @@ public:
     Array<double> value, slope;
 
 private:
+    void look_up(const Lookup& lookup) {
+        const double x = value[0], d_x = slope[0];
+        size_t stretch = 0;
+        for (size_t k = 1; k < Lookup::stretches; ++k) stretch += x >= lookup.start[k];
+        const double position = (x - lookup.start[stretch]) / lookup.step[stretch];
+        const double piece = position > 0 ? std::floor(position) : 0;
+        const double d = x - (lookup.start[stretch] + piece * lookup.step[stretch]);
+        const size_t row = size_t(std::min(lookup.first_row[stretch] + piece, double(lookup.rows - 1)));
+        const size_t width = size_t(lookup.width);
+        value.assign(width, 0);
+        slope.assign(width, 0);
+        for (size_t power = table_terms; power-- > 0;) {
+            const double* coefficients = &lookup.coefficients[(row * table_terms + power) * width];
+            for (size_t m = 0; m < width; ++m) {
+                slope[m] = slope[m] * d + value[m] * d_x;
+                value[m] = value[m] * d + coefficients[m];
+            }
+        }
+    }
+
     void apply(const Dense<double>& layer, const double* extra_bias) {
         const size_t outputs = size_t(layer.outputs), padded = size_t(round_up(layer.outputs, width_step));
         z_.assign(padded, 0);

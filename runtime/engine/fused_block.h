@@ -132,7 +132,7 @@ private:
         return exceeds;
     }
 
-    // DeePMD-kit's rule: the nearest sum(sel), and of those the nearest sel[u] of each type.
+    // DeePMD-kit's rule: the nearest `total_cap`, and of those the nearest sel[u] of each type.
     int apply_cap(const System& system, int32_t i, int32_t* found, int count) {
         ranked_.clear();
         for (int k = 0; k < count; ++k) ranked_.emplace_back(system.squared_distance(i, found[k]), found[k]);

@@ -82,6 +82,17 @@ PackedLayer<Real>::PackedLayer(Dense<Real> dense)
     dense_.matrix = Array<Real>();
 }
 
+Lookup::Lookup(const NamedArrays& arrays, const std::string& prefix)
+    : rows(arrays.extent(prefix + "coefficients", 0)),
+      width(arrays.extent(prefix + "coefficients", 2)),
+      coefficients(arrays.get<double>(prefix + "coefficients", {rows, table_terms, width})),
+      start(arrays.get<double>(prefix + "start", {stretches})),
+      step(arrays.get<double>(prefix + "step", {stretches})),
+      first_row(indices(arrays, prefix + "first_row", {stretches}, rows)) {
+    require(width > 0, prefix + "coefficients");
+    for (const double length : step) require(length > 0, prefix + "step");
+}
+
 template <class Real>
 Plan<Real>::Plan(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info)
     : width(arrays.extent(prefix + "base", 0)),
@@ -125,14 +136,22 @@ FusedModel<Real>::FusedModel(const NamedArrays& arrays, const ModelInfo& info)
     }
     while (arrays.has(text("embedding.", embeddings.size(), ".0.matrix")))
         embeddings.push_back(read_layers<double>(arrays, text("embedding.", embeddings.size(), '.'), 1));
+    while (embeddings.empty() && arrays.has(text("lookup.", lookups.size(), ".coefficients")))
+        lookups.emplace_back(arrays, text("lookup.", lookups.size(), '.'));
+    if (arrays.has("smoothing_radius")) smoothing_radius = scalar(arrays, "smoothing_radius");
+
+    const size_t n_nets = embeddings.size() + lookups.size();
+    const auto width_of = [&](size_t net) { return lookups.empty() ? embeddings[net].back().outputs : lookups[net].width; };
     for (int type = 0; type < info.n_types(); ++type) {
         Center<Real>& center = centers.emplace_back(arrays, type, info);
-        for (const size_t net : center.nets)
-            require(net < embeddings.size() && embeddings[net].back().outputs <= center.exact.width, "nets");
-        if (const std::string name = text("center.", type, ".pair_"); arrays.has(name + "bias")) {
+        for (const size_t net : center.nets) require(net < n_nets && width_of(net) <= center.exact.width, "nets");
+        if (const std::string name = text("center.", type, ".pair_bias"); arrays.has(name)) {
             require(embeddings.size() == 1, "nets");
-            center.pair_bias = arrays.get<double>(name + "bias", {info.n_types(), embeddings[0].front().outputs});
-            center.pair_gain = arrays.get<double>(name + "gain", {info.n_types(), 2, embeddings[0].back().outputs});
+            center.pair_bias = arrays.get<double>(name, {info.n_types(), embeddings[0].front().outputs});
+        }
+        if (const std::string name = text("center.", type, ".pair_gain", smoothing_radius ? "_cubic" : ""); arrays.has(name)) {
+            require(n_nets == 1, "nets");
+            center.pair_gain = arrays.get<double>(name, {info.n_types(), 2, width_of(0)});
         }
     }
 }

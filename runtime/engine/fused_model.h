@@ -1,6 +1,7 @@
 // The tables and weights of a fused program, checked and packed. docs/artefact.md lists the arrays.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "arrays.h"
@@ -39,6 +40,18 @@ private:
     Array<Real> forward_, backward_;
 };
 
+// The table that a compressed TensorFlow graph has in place of an embedding net; see model/descriptors/lookup.py.
+struct Lookup {
+    static constexpr int stretches = 4;
+
+    Lookup(const NamedArrays& arrays, const std::string& prefix);
+
+    int rows, width;
+    Array<double> coefficients;  // [rows, table_terms, width]
+    Array<double> start, step;   // [stretches]
+    Array<int32_t> first_row;    // [stretches]
+};
+
 // One way from the moments of an atom to its energy: in the reduced basis, or in the model's own.
 template <class Real>
 struct Plan {
@@ -63,8 +76,8 @@ struct Center {
     Plan<Real> reduced, exact;
     Array<int32_t> nets;   // [types] embedding net of each neighbour type
     Array<int32_t> rules;  // [types] a PairRule
-    // Optional: [types, width] added in the net's first layer, and [types, 2, width] for G (1 + gain[0] + w gain[1]).
-    Array<double> pair_bias, pair_gain;
+    Array<double> pair_bias;  // optional, [types, width]: added in the net's first layer
+    Array<double> pair_gain;  // optional, [types, 2, width]: G is multiplied by 1 + gain[0] + s gain[1]
     bool has_rules;
     double offset;           // eV
     bool has_energy;         // false for atom_exclude_types
@@ -80,7 +93,9 @@ struct FusedModel {
     int total_cap;
     double embedding_scale;
     Array<double> parameter_shift, parameter_scale;
+    std::optional<double> smoothing_radius;  // r0 of s = 1 - (1 - r0 w / r)^3; without it, s is w
     std::vector<std::vector<Dense<double>>> embeddings;
+    std::vector<Lookup> lookups;  // in their place
     std::vector<Center<Real>> centers;
 };
 

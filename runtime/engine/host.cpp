@@ -100,6 +100,11 @@ std::string why_gpu_is_absent(size_t index) {
     return index < count ? "" : count ? text("there is no GPU ", index, ", of ", count, " visible") : "no GPU is visible";
 }
 
+std::string python_program(const char* given) {
+    const char* name = given ? given : std::getenv("DPAOT_PYTHON");
+    return name && *name ? name : "python3";
+}
+
 std::string last_line_of(const std::vector<std::string>& command) {
     std::vector<char*> arguments;
     for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));

@@ -1,4 +1,4 @@
-// Facts about this machine, and the helper process that locates libtorch.
+// Facts about this machine, and the helper processes that locate libtorch and convert models.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,9 @@ std::string why_gpu_is_absent(size_t index);  // empty if it is there
 
 // Bytes that this process can still take, within the machine, its control group and its own limits.
 int64_t free_memory();
+
+// The Python that has dpaot: the one given, or else $DPAOT_PYTHON, or else python3.
+std::string python_program(const char* given);
 
 // Runs a command without a shell and returns the last line it printed. If it fails, that line is thrown.
 std::string last_line_of(const std::vector<std::string>& command);

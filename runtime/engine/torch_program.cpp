@@ -32,8 +32,7 @@ const TorchBridge& load_bridge(const char* python) {
     static const TorchBridge* bridge = nullptr;
     const std::lock_guard<std::mutex> lock(mutex);
     if (bridge) return *bridge;
-    if (!python) python = std::getenv("DPAOT_PYTHON");
-    const std::string paths = last_line_of({python && *python ? python : "python3", "-P", "-m", "dpaot.runtime.torch_bridge"});
+    const std::string paths = last_line_of({python_program(python), "-P", "-m", "dpaot.runtime.torch_bridge"});
     const std::string path = paths.substr(0, paths.find('\t'));
     refuse_other_torch(paths.substr(paths.find('\t') + 1));
     // Global, because compiled packages look up libtorch's symbols in the process.

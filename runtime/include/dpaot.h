@@ -19,7 +19,7 @@ typedef struct dpaot_model dpaot_model;
 typedef enum {
     DPAOT_OK = 0,
     DPAOT_BAD_INPUT = 1,   /* arguments, positions, types or the cell */
-    DPAOT_BAD_FILE = 2,    /* a missing, damaged or foreign artefact */
+    DPAOT_BAD_FILE = 2,    /* a missing, damaged or foreign model file */
     DPAOT_UNAVAILABLE = 3, /* no program of the artefact runs here */
     DPAOT_FAILED = 4,      /* out of memory, or a fault inside a program */
     DPAOT_ELSEWHERE = 5    /* another domain failed; see dpaot_exchange */
@@ -29,7 +29,7 @@ typedef enum {
 typedef struct {
     const char* backend; /* a kind of program, such as "fused"; NULL for the fastest that can run */
     int32_t threads;     /* 0 means 1 */
-    const char* python;  /* has dpaot, and is run once to locate libtorch; NULL: $DPAOT_PYTHON, or python3 */
+    const char* python;  /* has dpaot, and is run to convert models and locate libtorch; NULL: $DPAOT_PYTHON, or python3 */
     const char* device;  /* "cpu", "cuda" or "cuda:N"; NULL or "auto" for the fastest */
     int32_t node_rank;   /* of this process on its node. Unless N is given, processes take the GPUs in turn */
 } dpaot_options;
@@ -97,7 +97,8 @@ typedef struct {
     double* atom_tensor; /* [count, tensor_size] */
 } dpaot_results;
 
-/* Call it through dpaot_open, which tells the library what header the caller was compiled with. */
+/* `path` is any model file. One that is no artefact is converted by `options.python`, once, and cached.
+ * Call it through dpaot_open, which tells the library what header the caller was compiled with. */
 DPAOT_API dpaot_status dpaot_open_abi(int32_t abi, const char* path, const dpaot_options* options, dpaot_model** model);
 #define dpaot_open(...) dpaot_open_abi(DPAOT_ABI, __VA_ARGS__)
 DPAOT_API void dpaot_close(dpaot_model* model);

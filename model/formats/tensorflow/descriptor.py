@@ -1,0 +1,95 @@
+"""The descriptor of a graph: what se_e2_a and se_atten share."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .graph import Damaged, FrozenGraph, Node
+from .nets import Arrays, read_embedding_net, shape_of, stacked, under
+
+MAX_TYPES = 1000
+ELECTRON_INPUTS = 118
+
+
+@dataclass
+class Part:
+    """A section of the config, and its weights under our names."""
+
+    section: dict[str, Any] = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+
+    @property
+    def type_width(self) -> int:
+        """C, or 0 without a type embedding."""
+        return self.section["type_embedding"]["neuron"][-1] if "type_embedding" in self.section else 0
+
+
+def count_types(graph: FrozenGraph) -> int:
+    n_types = int(graph.constant("descrpt_attr/ntypes").item())
+    if not 0 < n_types <= MAX_TYPES:
+        raise ValueError(f"it has {n_types} types, and the limit is {MAX_TYPES}")
+    return n_types
+
+
+def slots_of(environment: Node) -> list[int]:
+    return list(environment.attribute("sel_a").list.i)
+
+
+def trained_slots(graph: FrozenGraph, environment: Node) -> int:
+    """S in the moments. It differs from the number of slots if sel was changed after training."""
+    return int(graph.constant_or("descrpt_attr/original_sel", slots_of(environment)).sum())
+
+
+def mask_op(graph: FrozenGraph, environment: Node) -> str | None:
+    """The op by which excluded pairs are masked out of the environment matrix, since 2.2."""
+    return next((node.op for node in graph.users(environment) if node.op in ("Mul", "Select", "SelectV2")), None)
+
+
+def stated_exclusions(graph: FrozenGraph) -> list[list[int]]:
+    return graph.settings("descriptor").get("exclude_types") or []
+
+
+def _radii(environment: Node) -> dict[str, float]:
+    """The ops hold both in float32, and the newer ones round the width of the switch too."""
+    outer, inner = (environment.attribute(key).f for key in ("rcut_r", "rcut_r_smth"))
+    if inner >= outer:  # no switch at all; no number lies between these two
+        return {"rcut": outer, "rcut_smth": math.nextafter(outer, 0)}
+    if environment.op.startswith("ProdEnvMat"):
+        outer = inner + float(np.float32(outer - inner))
+    return {"rcut": outer, "rcut_smth": inner}
+
+
+def _statistics(graph: FrozenGraph, environment: Node, n_types: int) -> Arrays:
+    n_slots, found = sum(slots_of(environment)), {}
+    for ours, position in (("mean", 5), ("std", 6)):
+        name = graph.source(environment, position).name
+        values = graph.constant(name)
+        if n_slots < 1 or values.shape != (n_types, 4 * n_slots):
+            raise Damaged(f"{name} has the shape {list(values.shape)}, not [{n_types}, {4 * n_slots}]")
+        slots = values.reshape(n_types, n_slots, 4)
+        if not np.isfinite(slots).all() or (ours == "std" and not (slots > 0).all()):
+            raise ValueError(f"its statistics ({name}) are zero or not finite, so it gives no finite result")
+        vector_part = 0 if ours == "mean" else slots[:, :1, 1:2]
+        if (slots != slots[:, :1]).any() or (slots[..., 1:] != vector_part).any():
+            raise ValueError(f"{name} differs between slots or directions, which dpaot cannot express")
+        found[ours] = slots[:, 0]
+    return found
+
+
+def common_part(graph: FrozenGraph, environment: Node, environment_name: str) -> Part:
+    """The cutoffs, the statistics, and the type embedding if there is one."""
+    n_types = count_types(graph)
+    statistics = _statistics(graph, environment, n_types)
+    part = Part(_radii(environment), under(environment_name, statistics))
+    part.section["set_davg_zero"] = not statistics["mean"].any()
+    if net := read_embedding_net(graph, "type_embed_net", needs_bias=False):
+        stated = graph.settings("type_embedding")
+        part.section["type_embedding"] = shape_of(graph, [net], stated)
+        by_electrons = len(net[0].matrix) == ELECTRON_INPUTS and stated.get(
+            "use_econf_tebd", n_types != ELECTRON_INPUTS
+        )
+        part.section["type_embedding"]["use_econf_tebd"] = by_electrons
+        part.arrays |= under("type_embedding.net", stacked([net]))
+    return part

@@ -1,0 +1,87 @@
+"""Whether an input describes the model in the file that a run starts from."""
+
+import math
+from typing import Any
+
+from ..activations import Activation
+from ..config import ModelConfig
+from ..descriptors import DESCRIPTORS
+
+# They steer training, or how numbers are stored, and do not change the function that given weights compute.
+FREE_MODEL_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "use_compile", "enable_tf32")
+FREE_NET_KEYS = ("seed", "trainable", "trainable_ln", "precision", "use_amp")
+UNCOMPARED = (
+    *FREE_MODEL_KEYS,
+    *FREE_NET_KEYS,
+    "type_map",
+    "absent_sel",
+    "n_inputs",
+    "sel_type",
+    "set_davg_zero",
+    "update_residual",
+    "update_residual_init",
+    "fix_stat_std",
+    "skip_stat",
+)
+# A TensorFlow graph does not show these as its input had them: they had no effect, or went into its weights.
+DECIDED_BY_A_GRAPH = (
+    "tensorflow",
+    "resnet_dt",
+    "type_one_side",
+    "tebd_dim",
+    "use_tebd_bias",
+    "use_econf_tebd",
+    "attn",
+    "attn_dotr",
+    "ln_eps",
+    "temperature",
+    "atom_ener",
+    "scale",
+    "shift_diag",
+)
+
+
+def is_from_graph(config: ModelConfig) -> bool:
+    return getattr(config.descriptor, "tensorflow", None) is not None
+
+
+def differences(wanted: ModelConfig, stored: ModelConfig) -> list[str]:
+    own, other = wanted.model_dump(), stored.model_dump()
+    if not is_from_graph(stored):
+        return _between(own, other, "model", UNCOMPARED)
+    descriptor = own["descriptor"]
+    if "attn_layer" in descriptor and descriptor["type_embedding"] is None:  # TensorFlow adds one unasked
+        descriptor["type_embedding"] = other["descriptor"]["type_embedding"]
+    if other["descriptor"]["rcut_smth"] == math.nextafter(stored.descriptor.cutoff, 0):  # it has no switch
+        descriptor["rcut_smth"] = other["descriptor"]["rcut_smth"]
+    return _between(own, other, "model", (*UNCOMPARED, *DECIDED_BY_A_GRAPH))
+
+
+def _between(wanted: dict[str, Any], stored: dict[str, Any], prefix: str, skipped: tuple[str, ...]) -> list[str]:
+    found = []
+    for key, value in wanted.items():
+        other = stored.get(key)
+        if key in skipped:
+            continue
+        if isinstance(value, dict) and isinstance(other, dict):
+            found += _between(value, other, f"{prefix}.{key}", skipped)
+        elif not _agree(key, value, other):
+            found.append(f"{prefix}.{key} is {value}, not {other}")
+    return found
+
+
+def _agree(key: str, value: Any, other: Any) -> bool:
+    if value == other or (key.endswith("sel") and str(value).startswith("auto")):
+        return True
+    if other is None:
+        return False
+    if key == "type":  # two names for one descriptor
+        return value in DESCRIPTORS and DESCRIPTORS[value] is DESCRIPTORS.get(other)
+    if key in ("rcut", "rcut_smth"):  # a graph holds them in float32
+        return math.isclose(value, other, rel_tol=3e-7)
+    if key == "activation_function":
+        ours, theirs = Activation(value), Activation(other)
+        return (ours.kind, ours.threshold) == (theirs.kind, theirs.threshold)
+    if key == "exclude_types":
+        return set(map(frozenset, value)) == set(map(frozenset, other))
+    return False
