@@ -1,0 +1,243 @@
+"""DeePMD-kit's `DeepEval` and its subclasses."""
+
+import json
+from functools import cached_property
+from importlib import metadata
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from ..artefact import CONFIG, Artefact
+from ..conversion import artefact_for, convert
+from ..files import PathLike
+from ..frames import Floats
+from ..info import OUTPUT_SIZES, is_unnamed
+from ..result import Result
+from ..runtime import Runtime
+from .arguments import check_atomic, frames_of, refuse_unknown
+
+
+def _lacking(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"dpaot stands in for DeePMD-kit here, and has no {name}; run this script with DeePMD-kit itself"
+    )
+
+
+def _stacked(results: list[Result], name: str, *shape: int) -> Floats:
+    values = [getattr(result, name) for result in results]
+    return np.reshape(values, (len(results), *shape))
+
+
+class DeepEval:
+    """Opens any model file. Called as `DeepEval`, it gives the subclass that fits the model's output.
+
+    Further positional arguments are those of DeePMD-kit 1.x and 2.x, such as `load_prefix`, and change nothing.
+    """
+
+    OUTPUTS: ClassVar[tuple[str, ...]] = tuple(OUTPUT_SIZES)  # those of the models that the class takes
+
+    has_efield = False
+    has_hessian = False
+    has_spin = False
+
+    def __new__(cls, model_file: PathLike | None = None, *args: Any, head: str | None = None, **kwargs: Any) -> Any:
+        if model_file is None or cls not in (DeepEval, DeepTensor):  # a script's subclass may take other arguments
+            return super().__new__(cls)
+        converted = convert(model_file, "auto", "auto", head)  # __init__ gives its warnings
+        output = Artefact(converted.path).info.output
+        return super().__new__(_CLASSES[output] if output in cls.OUTPUTS else cls)
+
+    def __init__(self, model_file: PathLike, *args: Any, head: str | None = None, **kwargs: Any) -> None:
+        refuse_unknown(kwargs)
+        self._path = artefact_for(model_file, head=head).absolute()  # it may be read again after a chdir
+        self._runtime = Runtime(self._path)
+        self._info = self._runtime._info
+        if (output := self._info.output) not in self.OUTPUTS:
+            raise ValueError(
+                f"{type(self).__name__} cannot run {model_file}, whose output is the {output}; "
+                f"use {_CLASSES[output].__name__}"
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Does nothing: the model is freed with this object."""
+
+    @property
+    def use_spin(self) -> list[bool]:
+        return []
+
+    def get_type_map(self) -> list[str]:
+        """Empty if the file names no elements."""
+        return [] if is_unnamed(self._info.type_map) else self._runtime.type_map
+
+    def get_ntypes(self) -> int:
+        return len(self._info.type_map)
+
+    def get_ntypes_spin(self) -> int:
+        return 0
+
+    def get_sel_type(self) -> list[int]:
+        """Empty, which means all types."""
+        return []
+
+    def get_rcut(self) -> float:
+        return self._info.cutoff
+
+    def get_dim_fparam(self) -> int:
+        return self._info.numb_fparam
+
+    def get_dim_aparam(self) -> int:
+        return self._info.numb_aparam
+
+    def has_default_fparam(self) -> bool:
+        return self._info.default_fparam is not None
+
+    def has_chg_spin_ebd(self) -> bool:
+        return False
+
+    def has_default_chg_spin(self) -> bool:
+        return False
+
+    def get_model_def_script(self) -> dict[str, Any]:
+        """The `model` section of an input, with the defaults filled in."""
+        return json.loads(Artefact(self._path).read(CONFIG))["config"]
+
+    def eval_descriptor(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _lacking("eval_descriptor")
+
+    def eval_embedding(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _lacking("eval_embedding")
+
+    def eval_fitting_last_layer(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _lacking("eval_fitting_last_layer")
+
+    def eval_typeebd(self) -> NoReturn:
+        raise _lacking("eval_typeebd")
+
+    def get_model(self) -> NoReturn:
+        raise _lacking("get_model")
+
+    def get_model_size(self) -> NoReturn:
+        raise _lacking("get_model_size")
+
+    def get_observed_types(self) -> NoReturn:
+        raise _lacking("get_observed_types")
+
+    def serialize(self) -> NoReturn:
+        raise _lacking("serialize")
+
+
+class DeepPot(DeepEval):
+    """An energy model."""
+
+    OUTPUTS = ("energy",)
+
+    def eval(
+        self,
+        coords: Any,
+        cells: Any,
+        atom_types: Any,
+        atomic: bool = False,
+        fparam: Any = None,
+        aparam: Any = None,
+        mixed_type: bool = False,
+        **kwargs: Any,
+    ) -> tuple[Floats, ...]:
+        """Energy [F, 1], forces [F, N, 3] and virial [F, 9]; with `atomic` also [F, N, 1] and [F, N, 9]."""
+        refuse_unknown(kwargs)
+        check_atomic(atomic)
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type)
+        results = self._runtime._compute(frames, bool(atomic))
+        n = np.shape(atom_types)[-1] if mixed_type else np.size(atom_types)
+        energy = _stacked(results, "energy", 1)
+        forces = _stacked(results, "forces", n, 3)
+        virial = _stacked(results, "virial", 9)
+        if not atomic:
+            return energy, forces, virial
+        return energy, forces, virial, _stacked(results, "atom_energy", n, 1), _stacked(results, "atom_virial", n, 9)
+
+
+class DeepTensor(DeepEval):
+    """A model whose output has D components: 3 for a dipole, and 9 for a polarizability."""
+
+    OUTPUTS: ClassVar[tuple[str, ...]] = ("dipole", "polar")
+
+    def eval(
+        self,
+        coords: Any,
+        cells: Any,
+        atom_types: Any,
+        atomic: bool = True,
+        fparam: Any = None,
+        aparam: Any = None,
+        mixed_type: bool = False,
+        **kwargs: Any,
+    ) -> Floats:
+        """[F, N, D], with zeros for the types that have no output; without `atomic` their sum, [F, D]."""
+        refuse_unknown(kwargs)
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type)
+        results = self._runtime._compute(frames, False)
+        return np.array([result.atom_tensor if atomic else result.tensor for result in results])
+
+    def eval_full(
+        self,
+        coords: Any,
+        cells: Any,
+        atom_types: Any,
+        atomic: bool = False,
+        fparam: Any = None,
+        aparam: Any = None,
+        mixed_type: bool = False,
+        **kwargs: Any,
+    ) -> tuple[Floats, ...]:
+        """The tensor [F, D], and the forces [F, D, N, 3] and virial [F, D, 9] of each component, as of an energy.
+
+        With `atomic`, also the tensors [F, N, D] and virials [F, D, N, 9] of the atoms.
+        """
+        refuse_unknown(kwargs)
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type)
+        atom_tensor, forces, atom_virial = self._derivatives.compute(frames)
+        totals = atom_tensor.sum(1), forces, atom_virial.sum(2)
+        return (*totals, atom_tensor, atom_virial) if atomic else totals
+
+    def get_sel_type(self) -> list[int]:
+        """The types that have an output."""
+        excluded = self.get_model_def_script()["atom_exclude_types"]
+        return [t for t in range(self.get_ntypes()) if t not in excluded]
+
+    @cached_property
+    def _derivatives(self) -> Any:
+        """The exported programs of a tensor model have no derivatives, so these come from its weights."""
+        from .tensor_derivatives import TensorDerivatives  # torch takes seconds to import
+
+        load = metadata.entry_points(group="dpaot.loaders")["checkpoint"].load()
+        return TensorDerivatives(load(self._path), self._runtime.device)
+
+
+class DeepDipole(DeepTensor):
+    """A dipole model."""
+
+    OUTPUTS = ("dipole",)
+
+
+class DeepPolar(DeepTensor):
+    """A polarizability model."""
+
+    OUTPUTS = ("polar",)
+
+
+class DeepGlobalPolar(DeepPolar):
+    """A polarizability model, whose `eval` gives the sum over the atoms by default."""
+
+    def eval(self, coords: Any, cells: Any, atom_types: Any, atomic: bool = False, *args: Any, **kwargs: Any) -> Floats:
+        return super().eval(coords, cells, atom_types, atomic, *args, **kwargs)
+
+
+_CLASSES: dict[str, type[DeepEval]] = {"energy": DeepPot, "dipole": DeepDipole, "polar": DeepPolar}
+
+DeepPotential = DeepEval  # its name in DeePMD-kit 2.x
