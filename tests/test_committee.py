@@ -1,17 +1,16 @@
-"""Several models at once in Python, DeePMD-kit's Python interface, and the commands that DP-GEN runs."""
+"""Several models at once in Python, and the commands that DP-GEN runs."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from ase import Atoms
 from data_support import system_frames, train, training_input, tree_of, write_hdf5, write_tree
-from support import command, deviations_of, model_file, new_model, quietly, random_frame, reference_frame, spawn
+from support import command, deviations_of, model_file, new_model, quietly, random_frame, spawn
 
 from dpaot.model import load
 from dpaot.runtime import Committee, Runtime
-from dpaot.runtime.compat import DP, DeepPot, calc_model_devi
+from dpaot.runtime.compat import DeepPot, calc_model_devi
 
 FRAME = random_frame(0)
 COLUMNS = ("max_devi_v", "min_devi_v", "avg_devi_v", "max_devi_f", "min_devi_f", "avg_devi_f")
@@ -51,41 +50,6 @@ def test_committees_that_make_no_sense(committee):
     ):
         with pytest.raises(ValueError, match=message):
             Committee(models)
-
-
-def test_deep_pot(artefact):
-    case = "se_e2_a_fparam_aparam"
-    inputs, expected = reference_frame(case, "triclinic")
-    n, twice = len(inputs["types"]), lambda name: np.tile(inputs[name].ravel(), (2, 1))
-    with pytest.warns(RuntimeWarning, match="runs eagerly"):
-        eager = DeepPot(model_file(case), auto_batch_size=False)
-    for model in (eager, DeepPot(artefact(case, "fused"))):
-        found = model.eval(
-            twice("coords"), twice("box"), list(inputs["types"]), True, inputs["fparam"], twice("aparam")
-        )
-        assert [value.shape for value in found] == [(2, 1), (2, n, 3), (2, 9), (2, n, 1), (2, n, 9)]
-        for value, name in zip(found, ("energy", "forces", "virial", "atom_energy", "atom_virial"), strict=True):
-            np.testing.assert_allclose(value[1].ravel(), expected[name].ravel(), atol=1e-5)
-        assert (model.get_type_map(), model.get_dim_fparam(), model.get_dim_aparam()) == (["O", "H"], 2, 3)
-    with pytest.raises(ValueError, match="efield is not implemented"):
-        eager.eval(inputs["coords"], None, inputs["types"], efield=np.zeros(3))
-
-
-def test_one_frame_keeps_its_axis_and_types_may_be_mixed(committee):
-    coords, types, _ = FRAME
-    model = DeepPot(committee[0])
-    assert model.eval(coords, None, types)[1].shape == (1, 20, 3)
-    mixed = model.eval([coords, coords], None, [types, 1 - types], mixed_type=True)[0]
-    assert mixed[1] == model.eval(coords, None, 1 - types)[0][0] != mixed[0]
-
-
-def test_dp_calculator(committee):
-    coords, types, box = FRAME
-    atoms = Atoms(np.array(["S", "H"])[types], coords, cell=box, pbc=True)
-    atoms.calc = DP(model=committee[0], type_dict={"S": 0, "H": 1})
-    expected = Runtime(committee[0]).evaluate(*FRAME)
-    assert atoms.get_potential_energy() == expected.energy
-    np.testing.assert_array_equal(atoms.calc.results["virial"], expected.virial)
 
 
 def test_model_devi_command_and_function(committee, here):

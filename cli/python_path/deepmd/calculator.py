@@ -1,0 +1,5 @@
+"""The ASE calculator."""
+
+from dpaot.runtime.integrations.calculator import DP
+
+__all__ = ["DP"]

@@ -1,0 +1,21 @@
+"""Evaluating models."""
+
+from dpaot.runtime.integrations.evaluators import DeepPotential
+
+from .deep_dipole import DeepDipole
+from .deep_eval import DeepEval
+from .deep_polar import DeepGlobalPolar, DeepPolar
+from .deep_pot import DeepPot
+from .deep_tensor import DeepTensor
+from .model_devi import calc_model_devi
+
+__all__ = [
+    "DeepDipole",
+    "DeepEval",
+    "DeepGlobalPolar",
+    "DeepPolar",
+    "DeepPot",
+    "DeepPotential",
+    "DeepTensor",
+    "calc_model_devi",
+]

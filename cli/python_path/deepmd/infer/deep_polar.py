@@ -1,0 +1,5 @@
+"""Polarizability models."""
+
+from dpaot.runtime.integrations.evaluators import DeepGlobalPolar, DeepPolar
+
+__all__ = ["DeepGlobalPolar", "DeepPolar"]

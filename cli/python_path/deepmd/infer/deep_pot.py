@@ -1,0 +1,5 @@
+"""Energy models."""
+
+from dpaot.runtime.integrations.evaluators import DeepPot
+
+__all__ = ["DeepPot"]
