@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 from ..lammps_interface import headers, plugin
 from ..runtime import gpu, selection
 from ..runtime.artefact import Artefact
+from ..runtime.conversion import artefact_for
 from ..runtime.fused import LIBRARY
 from ..runtime.host import cpu_flags, default_threads, torch_release, torch_version
 from ..runtime.native import find_compiler
@@ -137,7 +138,7 @@ def lammps() -> Iterator[Finding]:
 
 
 def programs(path: str) -> Iterator[Finding]:
-    artefact = Artefact(path)
+    artefact = Artefact(artefact_for(path))
     artefact.verify()
     chosen = None
     for each in selection.candidates(artefact):

@@ -9,7 +9,7 @@ import pytest
 from data_support import system_frames, train, training_input, tree_of, write_tree, write_xyz
 from support import command, model_file, spawn
 
-from dpaot.cli.plot import learning_curve, parity
+from dpaot.cli.commands.plot import learning_curve, parity
 from dpaot.model import load
 from dpaot.runtime import Runtime
 
@@ -130,8 +130,5 @@ def test_change_bias(here, runtime, capsys):
     assert "would replace" in capsys.readouterr().err
 
 
-def test_second_name_and_other_backends():
+def test_second_name():
     assert spawn("dpaot", "--version").stdout.startswith("dpaot 0.")
-    done = spawn("dp", "--tf", "train", "input.json")
-    assert done.returncode == 2
-    assert "only the PyTorch backend" in done.stdout

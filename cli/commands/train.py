@@ -5,16 +5,38 @@ import datetime
 import os
 import sys
 import time
-from argparse import Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from ..model.training.curve import Figures
-from ..model.training.distributed import end_with_launcher, launch
-from ..model.training.reporting import Observer
-from ..model.training.start import Start
-from ..model.training.trainer import Stopped, train
+from ...model.training.curve import Figures
+from ...model.training.distributed import end_with_launcher, launch
+from ...model.training.reporting import Observer
+from ...model.training.start import Start
+from ...model.training.trainer import Stopped, train
+from ..backends import TENSORFLOW
+from ..inputs import refuse_tensorflow_checkpoint
+from ..options import HEAD_HELP, NO_EFFECT, at_least
+from ..outputs import refuse_replacing
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", help="DeePMD-kit's input.json, or YAML")
+    start = parser.add_mutually_exclusive_group().add_argument
+    start("-r", "--restart", metavar="MODEL", help="continue the run in this checkpoint")
+    start("-i", "--init-model", metavar="MODEL", help="start a new run from the weights of any model file")
+    start("-f", "--init-frz-model", metavar="MODEL", help="the same")
+    start("-t", "--finetune", metavar="MODEL", help="start from these weights, and refit the energy offset")
+    add("--model-branch", "--head", metavar="HEAD", help=f"{HEAD_HELP}, or RANDOM for a new one")
+    add("--use-pretrain-script", action="store_true", help="take the descriptor and fitting net from MODEL")
+    add("-o", "--output", default="out.json", help="gets the input with its defaults filled in (default: out.json)")
+    add("--skip-neighbor-stat", action="store_true", help="look for coincident atoms in 20,000 frames at most")
+    add("--nproc", type=at_least(1), default=1, metavar="N", help="train on N processes of this machine")
+    add("--force-load", action="store_true", help=f"{NO_EFFECT}; for a new fitting net, see --model-branch")
+    add("-m", "--mpi-log", help=SUPPRESS)
+    parser.set_defaults(run=run)
 
 
 class Terminal(Observer):
@@ -69,22 +91,13 @@ def _refuse_tensorflow_workflow() -> None:
     with suppress(OSError):
         if b"if [ ! -f model.ckpt.index ]" in Path(f"/proc/{os.getppid()}/cmdline").read_bytes():
             raise ValueError(
-                "DP-GEN expects TensorFlow checkpoints and .pb models, which dpaot does not write. "
+                "DP-GEN expects TensorFlow checkpoints, which dpaot does not write. "
                 'Set "train_backend": "pytorch" in its param.json'
             )
 
 
-def run(arguments: Namespace) -> int:
-    if not arguments.backend_given:
-        _refuse_tensorflow_workflow()
-    if arguments.nproc > 1 and "DPAOT_LAUNCHER" not in os.environ:
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            raise ValueError("--nproc starts the ranks itself; leave it out under torchrun")
-        return launch([sys.executable, "-m", __package__, *arguments.words], arguments.nproc)
-    end_with_launcher()
-    _keep_freed_memory()
-
-    options = arguments.model_branch, arguments.use_pretrain_script
+def _start(arguments: Namespace) -> Start:
+    options = arguments.model_branch or None, arguments.use_pretrain_script
     if arguments.restart:
         start = Start("restart", arguments.restart, *options)
     elif arguments.finetune:
@@ -94,9 +107,25 @@ def run(arguments: Namespace) -> int:
     elif any(options):
         raise ValueError("--model-branch and --use-pretrain-script need a model to start from, as with --finetune")
     else:
-        start = Start()
+        return Start()
+    refuse_tensorflow_checkpoint(str(start.path))
+    refuse_replacing(Path(str(start.path)), Path(arguments.output))
+    return start
+
+
+def run(arguments: Namespace) -> int:
+    if not arguments.backend_flag or arguments.backend == TENSORFLOW:
+        _refuse_tensorflow_workflow()
+    if arguments.nproc > 1 and "DPAOT_LAUNCHER" not in os.environ:
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise ValueError("--nproc starts the ranks itself; leave it out under torchrun")
+        return launch([sys.executable, "-m", "dpaot.cli", *arguments.command_line], arguments.nproc)
+    end_with_launcher()
+    _keep_freed_memory()
+
+    start = _start(arguments)
     try:
-        train(arguments.input, start, arguments.skip_neighbor_stat, Terminal())
+        train(arguments.input, start, arguments.skip_neighbor_stat, Terminal(), output=arguments.output)
     except Stopped as stop:
         if os.environ.get("RANK", "0") == "0":
             print(f"dp train: {stop}", file=sys.stderr)

@@ -1,11 +1,16 @@
 """`dp doctor`: what works on this machine, and the remedy for what does not."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import checks
-from .checks import Finding
+from .. import checks
+from ..checks import Finding
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", help="any model file: also tell which of its programs would run, and why")
+    parser.set_defaults(run=run)
 
 
 def _findings(model: str | None) -> Iterator[Finding]:

@@ -1,11 +1,21 @@
 """`dp neighbor-stat`."""
 
 import math
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from ..model.data import Request, open_systems
-from ..model.data.sources import elements_in
-from ..model.data.survey import every_sample, most_neighbors, shortest_distance
+from ...model.data import Request, open_systems
+from ...model.data.sources import elements_in
+from ...model.data.survey import every_sample, most_neighbors, shortest_distance
+from ..options import DATA_HELP
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-s", "--system", default=".", metavar="DATA", help=DATA_HELP)
+    add("-r", "--rcut", type=float, required=True, help="in Angstrom")
+    add("-t", "--type-map", nargs="+", metavar="NAME", help="default: the elements in the data")
+    add("--mixed-type", "--one-type", action="store_true", help="count all types together")
+    parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace) -> None:

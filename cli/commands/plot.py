@@ -1,15 +1,15 @@
 """`dp plot`: learning curves, and parity plots from the files of `dp test -d`."""
 
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..model.training.curve import read_curve
-from ..runtime.files import atomic_path
+from ...model.training.curve import read_curve
+from ...runtime.files import atomic_path
 
 FORMATS = ("png", "pdf", "svg")
 CURVE_TITLES = {"e": "energy (eV/atom)", "f": "force (eV/Å)", "v": "virial (eV/atom)", "ae": "atomic energy (eV)"}
@@ -22,6 +22,13 @@ DETAIL_TITLES = {
 }
 OTHER_DETAILS = {".e.out": "energy (eV)", ".v.out": "virial (eV)", ".s.out": "stress (eV/Å³)"}
 MAX_POINTS = 200_000  # drawn; the error is that of all
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", default="lcurve.out", help="lcurve.out, or a detail file or its PREFIX")
+    add("-o", "--output", help="a .png, .pdf or .svg file (default: FILE.png)")
+    parser.set_defaults(run=run)
 
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:

@@ -1,28 +1,55 @@
 """`dp test`."""
 
-from argparse import Namespace
+import os
+from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
-from ..model import load, scoring
-from ..model.data import Request, open_systems
-from ..model.data.stores import read_text
-from ..model.formats import find_model
-from ..runtime import Runtime
-from ..runtime.artefact import is_artefact
-from ..runtime.files import atomic_path, check_writable
+from ...model import load, scoring
+from ...model.data import Request, open_systems
+from ...model.schema import parse
+from ...model.training.config import DataConfig, read_input
+from ...runtime import Runtime
+from ...runtime.artefact import is_artefact
+from ...runtime.files import atomic_path, check_writable
+from ..inputs import data_paths, model_named
+from ..options import DATA_HELP, DATAFILE_HELP, HEAD_HELP, MODEL_HELP, NO_EFFECT, at_least
 
 
-def data_paths(arguments: Namespace) -> list[str]:
-    if not arguments.datafile:
-        return [arguments.system]
-    if paths := [line.strip() for line in read_text(Path(arguments.datafile)).splitlines() if line.strip()]:
-        return paths
-    raise ValueError(f"{arguments.datafile} lists no data paths")
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-m", "--model", default="frozen_model", help=f"{MODEL_HELP}, or its prefix (default: frozen_model)")
+    add("-s", "--system", default=".", metavar="DATA", help=DATA_HELP)
+    source = parser.add_mutually_exclusive_group().add_argument
+    source("-f", "--datafile", help=DATAFILE_HELP)
+    source("--train-data", metavar="INPUT", help="use the training data of this input.json")
+    source("--valid-data", metavar="INPUT", help="use its validation data")
+    add("-n", "--numb-test", type=at_least(0), default=0, metavar="N", help="frames of each system (default: all)")
+    add("--shuffle-test", action="store_true", help="take random frames, not the first")
+    add("-r", "--rand-seed", type=at_least(0), metavar="SEED")
+    add("-d", "--detail-file", metavar="PREFIX", help="write labels and predictions to PREFIX.*.out")
+    add("-a", "--atomic", action="store_true", help="score atomic labels")
+    add("--head", "--model-branch", help=HEAD_HELP)
+    add("-S", "--set-prefix", help=NO_EFFECT)
+    parser.set_defaults(run=run)
+
+
+def _paths_to_test(arguments: Namespace) -> list[str]:
+    path = arguments.train_data or arguments.valid_data
+    if not path:
+        return data_paths(arguments)
+    if arguments.system != ".":
+        raise ValueError(f"both -s and {path} name the data; leave one out")
+    key = "training_data" if arguments.train_data else "validation_data"
+    training = read_input(path).get("training")
+    if not isinstance(training, dict) or not training.get(key):
+        raise ValueError(f"{path} has no training.{key}; name the data with -s")
+    section = parse(DataConfig, training[key], path, f"training.{key}")
+    # From the input's folder, as in DeePMD-kit, though training goes from the current one.
+    return [os.path.join(os.path.dirname(path), system) for system in section.systems]
 
 
 class Details(ExitStack):
@@ -46,11 +73,11 @@ class Details(ExitStack):
 
 
 def run(arguments: Namespace) -> None:
-    path = find_model(arguments.model)
+    path = model_named(arguments.model, arguments.backend)
     model = load(path, arguments.head)
     runtime, output = Runtime(path if is_artefact(path) else model), model.info.output
     labels = scoring.labels_to_score(output, arguments.atomic)
-    systems = open_systems(data_paths(arguments), Request.of(model.config, labels))
+    systems = open_systems(_paths_to_test(arguments), Request.of(model.config, labels))
     found = set().union(*(system.labels for system in systems))
     if not found and not arguments.detail_file:
         raise ValueError(f"the data have none of the labels {', '.join(labels)}; -d writes predictions without them")

@@ -1,0 +1,44 @@
+"""`dp change-bias`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...model import load
+from ...model.formats import save
+from ...model.training.bias import refit_bias, set_bias
+from ...runtime.files import check_writable
+from ..inputs import data_paths, model_named
+from ..options import DATA_HELP, DATAFILE_HELP, HEAD_HELP, MODEL_HELP, at_least
+from ..outputs import refuse_replacing, sparing_deepmd_model
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help=MODEL_HELP)
+    source = parser.add_mutually_exclusive_group().add_argument
+    source("-s", "--system", default=".", metavar="DATA", help=DATA_HELP)
+    source("-f", "--datafile", help=DATAFILE_HELP)
+    source("-b", "--bias-value", type=float, nargs="+", metavar="VALUE", help="the offsets, in type_map's order")
+    add("-m", "--mode", choices=("change", "set"), default="change", help="fit the error (default), or the labels")
+    add("-n", "--numb-batch", type=at_least(0), default=0, metavar="N", help="frames of each system (default: all)")
+    add("-o", "--output", help="the new checkpoint (default: MODEL_updated.pt)")
+    add("--model-branch", "--head", metavar="HEAD", help=HEAD_HELP)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: Namespace) -> None:
+    source = model_named(arguments.model, arguments.backend)
+    target = Path(arguments.output or source.with_name(f"{source.stem}_updated.pt"))
+    check_writable(target)
+    refuse_replacing(source, target)
+    model = load(source, arguments.model_branch)
+    before = model.head.out_bias.clone()
+    if arguments.bias_value:
+        set_bias(model, arguments.bias_value)
+    else:
+        refit_bias(model, data_paths(arguments), arguments.numb_batch, residual=arguments.mode == "change")
+    with sparing_deepmd_model(target):
+        save(target, model)
+    for name, *rows in zip(model.type_map, before.tolist(), model.head.out_bias.tolist(), strict=True):
+        print(f"{name:<4}", " -> ".join(" ".join(f"{value:.8f}" for value in row) for row in rows))
+    print(f"wrote {target}, a checkpoint; dp-export makes an artefact of it")

@@ -1,0 +1,31 @@
+"""`dp-export`, which is also `dp export`."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
+from pathlib import Path
+
+from ...export import export
+from ...model.formats import find_model
+from ...runtime.artefact import is_artefact
+from ..inputs import refuse_tensorflow_checkpoint
+from ..options import MODEL_HELP, add_export_options, export_options
+from ..outputs import announce, refuse_replacing, sparing_deepmd_model
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help=MODEL_HELP)
+    parser.add_argument("-o", "--output", help="default: the model's name, ending in .dpaot")
+    add_export_options(parser)
+    parser.epilog = "By default it builds every program but onnx."
+    parser.set_defaults(run=run)
+
+
+def run(arguments: Namespace) -> None:
+    refuse_tensorflow_checkpoint(arguments.model)
+    source = find_model(arguments.model)
+    target = Path(arguments.output) if arguments.output else None
+    if target and not is_artefact(source):
+        refuse_replacing(source, target)
+    with sparing_deepmd_model(target) if target else nullcontext():
+        path = export(source, target, **export_options(arguments), report=print)
+    announce(path)

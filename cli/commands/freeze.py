@@ -1,0 +1,41 @@
+"""`dp freeze`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...model import load
+from ..backends import EXPORTABLE, PYTORCH
+from ..frozen import write_frozen
+from ..inputs import newest_checkpoint
+from ..options import NO_EFFECT, add_export_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-c", "--checkpoint", "--checkpoint-folder", default=".", help="a checkpoint or its folder (default: .)")
+    add("-o", "--output", default="frozen_model", help="default: frozen_model.pth, and frozen_model.pb as a link")
+    add_export_options(parser)
+    add("-n", "--node-names", help=NO_EFFECT)
+    add("--lower-kind", choices=("nlist", "graph"), help="with --pt-expt, graph gives a bare name .pt2")
+    add("-w", "--nvnmd-weight", help="refused")
+    add("--hessian", action="store_true", help="refused")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.nvnmd_weight:
+        raise ValueError("dpaot writes no weights for NVNMD hardware; leave -w out, or use DeePMD-kit")
+    if arguments.hessian:
+        raise ValueError("an artefact gives no Hessian; leave --hessian out, and take differences of the forces")
+    source = newest_checkpoint(arguments.checkpoint)
+    write_frozen(source, arguments, _suffix(source, arguments))
+
+
+def _suffix(source: Path, arguments: Namespace) -> str:
+    """The one that DeePMD-kit would give to a bare name."""
+    backend = arguments.backend or PYTORCH
+    if backend == EXPORTABLE and arguments.lower_kind == "graph":
+        return ".pt2"
+    if backend in (PYTORCH, EXPORTABLE) and load(source, arguments.head).config.type == "dpa4":
+        return ".pt2"
+    return backend.suffixes[0]

@@ -1,0 +1,55 @@
+"""`dp model-devi`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...model import load
+from ...model.data import Request, open_systems
+from ...model.scoring import FRAMES_PER_CALL
+from ...runtime import Committee
+from ...runtime.artefact import is_artefact
+from ...runtime.committee import deviation_table, deviation_text
+from ...runtime.files import append_text, check_writable
+from ..inputs import model_named
+from ..options import DATA_HELP, NO_EFFECT, at_least
+from ..outputs import refuse_replacing
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    graphs = [f"graph.{k:03}" for k in range(4)]
+    add("-m", "--models", nargs="+", default=graphs, help="files or their prefixes (default: graph.000 to graph.003)")
+    add("-s", "--system", default=".", metavar="DATA", help=DATA_HELP)
+    add("-o", "--output", default="model_devi.out", help="the table is appended to it (default: model_devi.out)")
+    add("-f", "--frequency", type=at_least(1), default=1, metavar="N", help="steps between frames, for column 1")
+    add("--real_error", "--real-error", action="store_true", help="measure from the labels, not from the mean")
+    add("--atomic", action="store_true", help="add the force deviation of each atom")
+    add("--relative", type=float, metavar="L", help="divide force deviations by the mean force plus L")
+    add("--relative_v", "--relative-v", type=float, metavar="L", help="the same for the virial")
+    add("-S", "--set-prefix", help=NO_EFFECT)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: Namespace) -> None:
+    check_writable(arguments.output)
+    paths = [model_named(name, arguments.backend) for name in arguments.models]
+    for path in (*paths, Path(arguments.system)):
+        refuse_replacing(path, Path(arguments.output))
+    committee = Committee([path if is_artefact(path) else load(path) for path in paths])
+    wanted = ("energy", "force", "virial") if arguments.real_error else ()
+    text = ""
+    for system in open_systems([arguments.system], Request.of(load(paths[0]).config, wanted)):
+        if arguments.atomic and len(set(system.sizes.tolist())) > 1:
+            raise ValueError(f"{system.name}: --atomic needs frames of one size, so that the rows are equally long")
+        deviations = []
+        for first in range(0, system.n_frames, FRAMES_PER_CALL):
+            samples = [system.sample(k) for k in range(first, min(first + FRAMES_PER_CALL, system.n_frames))]
+            if wanted and (bare := [each.where for each in samples if not each.labels.keys() >= {"energy", "force"}]):
+                raise ValueError(f"{bare[0]}: --real_error needs energy and force labels")
+            frames, labels = [each.frame for each in samples], [each.labels for each in samples]
+            results = committee._compute(frames, False, arguments.relative, arguments.relative_v, labels)
+            deviations += [result.deviation for result in results]
+        table = deviation_table(deviations, arguments.frequency, arguments.atomic)
+        text += deviation_text(table, system.name, arguments.atomic)
+        print(f"{system.name}: {len(table)} frames, largest force deviation {table[:, 4].max():.3g}")
+    append_text(arguments.output, text)
