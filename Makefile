@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEEPMD_VENV ?= .venv-deepmd
+DEEPMD_TF_VENV ?= .venv-deepmd-tf
 DPGEN_VENV ?= .venv-dpgen
 JOBS ?= 2
 COMPILER := $(firstword $(CXX))
@@ -66,8 +67,9 @@ docs: install
 	$(BIN)/python docs/generate_input.py
 	$(BIN)/python docs/generate_plot.py
 
-bench: install $(DEEPMD_VENV)/installed
-	DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) $(BIN)/pytest bench --benchmark-columns=min,median,rounds $(ARGS)
+bench: install $(DEEPMD_VENV)/installed $(DEEPMD_TF_VENV)/installed
+	DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) DEEPMD_TF_VENV=$(abspath $(DEEPMD_TF_VENV)) \
+	    $(BIN)/pytest bench --benchmark-columns=min,median,rounds $(ARGS)
 
 tools:
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11))" 2>/dev/null || \
@@ -86,6 +88,9 @@ $(VENV)/installed: pyproject.toml setup.py constraints.txt $(wildcard runtime/en
 runtime/libdpaot.so:
 
 $(DEEPMD_VENV)/installed: bench/deepmd-requirements.txt | tools
+	$(own-environment)
+
+$(DEEPMD_TF_VENV)/installed: bench/deepmd-tf-requirements.txt | tools
 	$(own-environment)
 
 $(DPGEN_VENV)/installed: examples/dpgen/requirements.txt | tools

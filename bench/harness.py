@@ -64,11 +64,19 @@ def finished(process, folder):
 OURS = Side("dpaot", Path(sys.executable).parent)
 
 
-def deepmd():
-    folder = Path(os.environ.get("DEEPMD_VENV", ROOT / ".venv-deepmd")) / "bin"
+def _peer(variable, default):
+    folder = Path(os.environ.get(variable, ROOT / default)) / "bin"
     if not (folder / "dp").exists():
         pytest.skip("needs DeePMD-kit; `make bench` installs it")
     return Side("DeePMD-kit", folder)
+
+
+def deepmd():
+    return _peer("DEEPMD_VENV", ".venv-deepmd")
+
+
+def deepmd_tensorflow():
+    return _peer("DEEPMD_TF_VENV", ".venv-deepmd-tf")
 
 
 def peak_megabytes(output):

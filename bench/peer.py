@@ -3,10 +3,22 @@
 import json
 import shutil
 
+import numpy as np
+from data_support import labelled, tree_of, write_tree
 from harness import ROOT, data, deepmd, example_input
 
 CACHE = ROOT / "build" / "bench"
 STEPS = 200
+
+
+def write_small_data(folder, random):
+    """Three systems of O, H and Cr, with every kind of label."""
+    for s, types in enumerate(([0, 1, 1, 2, 0, 1], [0, 0, 0, 1, 2, 2, 2, 1], [2, 1, 1, 1, 0])):
+        frames = [labelled(10 * s + k, len(types), types=np.minimum(types, 1)) | {"types": types} for k in range(3)]
+        for frame in frames:
+            frame.update(fparam=random.random(2), aparam=random.random(len(types)))
+            frame.update(dipole=random.random(3), polarizability=frame["virial"])
+        write_tree(folder / str(s), tree_of(frames) | {"type_map.raw": ["O", "H", "Cr"]})
 
 
 def write_input(name, folder, steps=STEPS):

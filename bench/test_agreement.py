@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from data_support import labelled, train, tree_of, with_changes, write_tree
+from data_support import train, with_changes
 from harness import deepmd
+from peer import write_small_data
 from support import quietly, random_frame
 
 from dpaot.model import load
@@ -90,13 +91,7 @@ MODELS = {
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     root, random = tmp_path_factory.mktemp("agreement"), np.random.default_rng(0)
-    for s, types in enumerate(([0, 1, 1, 2, 0, 1], [0, 0, 0, 1, 2, 2, 2, 1], [2, 1, 1, 1, 0])):
-        frames = [labelled(10 * s + k, len(types), types=np.minimum(types, 1)) | {"types": types} for k in range(3)]
-        for frame in frames:
-            frame.update(fparam=random.random(2), aparam=random.random(len(types)))
-            frame.update(dipole=random.random(3), polarizability=frame["virial"])
-        write_tree(root / "data" / str(s), tree_of(frames) | {"type_map.raw": ["O", "H", "Cr"]})
-
+    write_small_data(root / "data", random)
     found = {}
     for k, (name, (descriptor, changes)) in enumerate(MODELS.items()):
         model = {"type_map": ["O", "H", "Cr"], "descriptor": descriptor, "fitting_net": {"neuron": [7, 7]}}

@@ -1,18 +1,19 @@
 """Finds the models and the data that a command line names."""
 
 import filecmp
+import warnings
 from argparse import Namespace
 from pathlib import Path
 
-from ..model.data.stores import read_text
 from ..model.formats import find_model
+from ..runtime.files import read_text
 from .backends import Backend
 
 MODEL_SUFFIXES = (".pth", ".pb", ".dpaot", ".pt2", ".pte", ".dp", ".pt")
 
 
-def model_named(name: str, backend: Backend | None) -> Path:
-    """The file `name`, or the model that has it as a prefix. The backend decides among several."""
+def model_named(name: str, backend: Backend | None, usual: tuple[str, ...] = (".pt",)) -> Path:
+    """The file `name`, or the model that has it as a prefix. Among several the backend decides, or else `usual`."""
     if Path(name).is_file():
         return Path(name)
     if backend and (preferred := _existing(name, backend.suffixes)):
@@ -21,9 +22,13 @@ def model_named(name: str, backend: Backend | None) -> Path:
     if not found:
         refuse_tensorflow_checkpoint(name)
         return find_model(name)  # which says why there is none
-    if not all(filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):
-        raise ValueError(f"{name} could be {' or '.join(map(str, found))}; give the whole name")
-    return found[0]
+    if all(filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):
+        return found[0]
+    doubt = f"{name} could be {' or '.join(map(str, found))}"
+    if not (preferred := _existing(name, usual)):
+        raise ValueError(f"{doubt}; give the whole name")
+    warnings.warn(f"{doubt}; taking {preferred[0]}", RuntimeWarning, stacklevel=2)
+    return preferred[0]
 
 
 def _existing(prefix: str, suffixes: tuple[str, ...]) -> list[Path]:

@@ -95,14 +95,15 @@ def _deviation(
     """Measured from the labels where there are any, and else from the mean."""
 
     def spread(values: Floats, origin: Floats | None, floor: float | None, axis: int | None = None) -> Floats:
-        """[models, items, d] -> [items]. A relative one goes by the norm of the mean along `axis`, or over all."""
+        """[models, items, d] -> [items]. A relative one goes by the norm of the origin along `axis`, or over all."""
         mean = values.mean(0)
         if labels and origin is None:  # an absent label gives no error to report
             return np.full(len(mean), np.nan)
-        sizes = np.sqrt(np.square(values - (mean if origin is None else origin.reshape(mean.shape))).sum(2).mean(0))
+        origin = mean if origin is None else origin.reshape(mean.shape)
+        sizes = np.sqrt(np.square(values - origin).sum(2).mean(0))
         if floor is None:
             return sizes
-        return np.divide(sizes, np.linalg.norm(mean, axis=axis) + floor, out=np.zeros_like(sizes), where=sizes > 0)
+        return np.divide(sizes, np.linalg.norm(origin, axis=axis) + floor, out=np.zeros_like(sizes), where=sizes > 0)
 
     real = frame.types >= 0
     n = max(int(real.sum()), 1)

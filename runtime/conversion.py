@@ -102,8 +102,8 @@ def _version() -> str:
     digest = hashlib.sha256(metadata.version("dpaot").encode())
     for package in ("dpaot.model", "dpaot.export"):
         spec = find_spec(package)  # this imports neither
-        assert spec and spec.origin
-        for file in sorted(Path(spec.origin).parent.rglob("*.py")):
+        folder = Path(spec.origin).parent if spec and spec.origin else None
+        for file in sorted(folder.rglob("*.py")) if folder else ():
             digest.update(file.read_bytes())
     return digest.hexdigest()
 

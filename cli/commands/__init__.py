@@ -43,7 +43,7 @@ REFUSED = {
     "eval-desc": "dpaot does not write descriptors; run DeePMD-kit's `dp eval-desc` on a model file of its own",
     "embed": "dpaot does not write embeddings; run DeePMD-kit's `dp embed` on a model file of its own",
     "pretrained": (
-        "dpaot downloads no models; fetch the .pt file from huggingface.co/deepmodelingcommunity, "
+        "dpaot downloads no models; fetch the .pt file with DeePMD-kit or from its publisher, "
         "and give its path to `dp-export` or `dp train --finetune`"
     ),
 }

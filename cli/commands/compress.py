@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    source = model_named(arguments.input, arguments.backend)
+    source = model_named(arguments.input, arguments.backend, (".pth",))
     backend = arguments.backend or PYTORCH
     written = write_frozen(source, arguments, backend.suffixes[0])
     if all(program.kind != "fused" for program in written.programs):

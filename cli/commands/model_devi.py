@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     check_writable(arguments.output)
-    paths = [model_named(name, arguments.backend) for name in arguments.models]
+    paths = [model_named(name, arguments.backend, (".pth", ".pt")) for name in arguments.models]
     for path in (*paths, Path(arguments.system)):
         refuse_replacing(path, Path(arguments.output))
     committee = Committee([path if is_artefact(path) else load(path) for path in paths])

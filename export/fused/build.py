@@ -15,11 +15,12 @@ from ..lower import CannotBuild
 from . import layout
 from .basis import fit_basis
 from .form import form_of
-from .tables import Grid, finer_grids, tabulate
+from .tables import Grids, tabulate
 
 # Shares of the tolerance. The rest is left for rounding, and for frames that tuning did not see.
 GRID_SHARE, WIDTH_SHARE, TOTAL_SHARE = 0.1, 0.35, 0.5
 MAX_CURVES = 40_000  # about 200 MB of tables
+FINE_GRID = 1500  # pieces
 THRESHOLDS = [10 ** (-k / 4) for k in range(52)]  # on the importance of a product, falling
 
 
@@ -42,30 +43,42 @@ class FusedBuilder:
         self._precision = model.info.precision
         self._bases = [fit_basis(self._form, t, reach) for t in range(self._form.n_types)]
         self._fixed = layout.fixed_arrays(self._form, getattr(torch, self._precision))
-        self._tables: list[Tensor] = []
-        self._grid: Grid
+        self._grids = Grids(self._form, reach)
+        self._try_grid()
 
     def build(self, tolerance: float) -> tuple[ProgramEntry, dict[str, bytes]]:
         full = self._form.width
-        self._choose_grid(GRID_SHARE * tolerance)
+        self._choose_grid(tolerance)
         widths = range(layout.WIDTH_STEP, full, layout.WIDTH_STEP)
-        width = next((w for w in widths if self._error(self._select(w, 0)) <= WIDTH_SHARE * tolerance), full)
+        narrowest = bisect.bisect(
+            widths, False, key=lambda w: self._error(self._select(w, 0)) <= WIDTH_SHARE * tolerance
+        )
+        width = [*widths, full][narrowest]
         first_good = bisect.bisect(
             THRESHOLDS, False, key=lambda least: self._error(self._select(width, least)) <= TOTAL_SHARE * tolerance
         )
         return self._program(self._select(width, [*THRESHOLDS, 0][first_good]), self._precision)
 
-    def _choose_grid(self, allowed: float) -> None:
-        errors: list[float] = []
-        for grid in finer_grids(self._form, self._reach):
-            self._grid = grid
-            self._tables = [tabulate(self._form, t, self._grid) for t in range(self._form.n_types)]
-            errors.append(self._error(self._select(self._form.width, 0)))
-            if errors[-1] <= allowed:
+    def _choose_grid(self, tolerance: float) -> None:
+        """It goes on from the grid of the last call."""
+        allowed = GRID_SHARE * tolerance
+        while not self._grid_error <= allowed:
+            before = self._grid_error
+            # Short of the aim, so that the last step is a small one and the tables no larger than they must be.
+            grew = self._grids.refine(max(before / allowed / 8, 4))
+            if grew:
+                self._try_grid()
+            # A kinked activation, or the limit of float64. Coarse tables of a sharp net gain as little, for a while.
+            stalled = sum(self._grid.pieces) > FINE_GRID and not self._grid_error < before / 2
+            if (stalled or not grew) and self._grid_error <= WIDTH_SHARE * tolerance:
                 return
-            if len(errors) > 6 and errors[-1] > errors[-4] / 4:  # a kinked activation, or the limit of float64
-                break
-        raise OutOfReach(f"its tables get no closer than {min(errors):.1e} eV/A")
+            if stalled or not grew:
+                raise OutOfReach(f"its tables get no closer than {min(before, self._grid_error):.1e} eV/A")
+
+    def _try_grid(self) -> None:
+        self._grid = self._grids.current
+        self._tables = [tabulate(self._form, t, self._grid) for t in range(self._form.n_types)]
+        self._grid_error = self._error(self._select(self._form.width, 0))
 
     def _select(self, width: int, least: float) -> list[Tensor]:
         chosen = []

@@ -1,14 +1,16 @@
 """Quintic pieces, uniform in 1/r, that match a curve's value, slope and curvature at every knot."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .form import Form
 
-MAX_PIECES = 2048  # in each zone
+MAX_PIECES = 16_000  # the engine takes up to 2^14
+MAX_ENTRIES = 120_000_000  # of all tables; 1 GB in float64
 INWARDS = 1 - 1e-14  # moves the first knot inside the cutoff, where a graph without a switch jumps
 
 # Row k: the coefficient of place^k, from value, slope and curvature at the start and then at the end.
@@ -33,8 +35,8 @@ class Grid:
     pieces: tuple[int, int]
 
 
-def _derivative(curve: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda x: torch.func.jvp(curve, (x,), (torch.ones_like(x),))[1]
+def _with_derivative(curve: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+    return lambda x: torch.func.jvp(curve, (x,), (torch.ones_like(x),))
 
 
 def _curve(form: Form, t: int, outer: float, inner: float, pieces: int) -> Callable[[Tensor], Tensor]:
@@ -44,7 +46,8 @@ def _curve(form: Form, t: int, outer: float, inner: float, pieces: int) -> Calla
 
 def _coefficients(curve: Callable[[Tensor], Tensor], pieces: int) -> Tensor:
     knots = torch.arange(pieces + 1, dtype=torch.float64)
-    at_knots = torch.stack([curve(knots), _derivative(curve)(knots), _derivative(_derivative(curve))(knots)], dim=2)
+    (value, slope), (_, curvature) = _with_derivative(_with_derivative(curve))(knots)
+    at_knots = torch.stack([value, slope, curvature], dim=2)
     return _HERMITE @ torch.cat([at_knots[:, :-1], at_knots[:, 1:]], dim=2)
 
 
@@ -63,22 +66,39 @@ def _slope_error(form: Form, outer: float, inner: float, pieces: int) -> float:
     largest = 0.0
     for t in range(form.n_types):
         curve = _curve(form, t, outer, inner, pieces)
-        error = powers @ _coefficients(curve, pieces) - _derivative(curve)(position)
+        error = powers @ _coefficients(curve, pieces) - _with_derivative(curve)(position)[1]
         weight = form.rows(t, r).norm(dim=1) / (per_piece * r**2)
         largest = max(largest, float((error.norm(dim=2) * weight).max()))
     return largest
 
 
-def finer_grids(form: Form, reach: float) -> Iterator[Grid]:
+class Grids:
     """Ever finer grids, each refined where the error is largest."""
-    cutoff, kink = form.model.cutoff, form.environment.rcut_smth
-    radii = cutoff, kink if 1.01 * reach < kink < 0.9999 * cutoff else (cutoff * reach) ** 0.5, reach
-    pieces = [8, 8]
-    errors = [_slope_error(form, radii[z], radii[z + 1], pieces[z]) for z in range(2)]
-    while max(pieces) <= MAX_PIECES:
-        yield Grid(radii, (pieces[0], pieces[1]))
-        target = max(errors) / 4
-        for z in range(2):
-            if errors[z] >= target:
-                pieces[z] = pieces[z] * 3 // 2
-                errors[z] = _slope_error(form, radii[z], radii[z + 1], pieces[z])
+
+    def __init__(self, form: Form, reach: float) -> None:
+        self._form = form
+        cutoff, kink = form.model.cutoff, form.environment.rcut_smth
+        self._radii = cutoff, kink if 1.01 * reach < kink < 0.9999 * cutoff else (cutoff * reach) ** 0.5, reach
+        self._pieces = [8, 8]
+        self._errors = [self._error(zone) for zone in range(2)]
+        self._most = min(MAX_PIECES, MAX_ENTRIES // (6 * form.width * form.n_types**2))
+
+    @property
+    def current(self) -> Grid:
+        return Grid(self._radii, (self._pieces[0], self._pieces[1]))
+
+    def _error(self, zone: int) -> float:
+        return _slope_error(self._form, self._radii[zone], self._radii[zone + 1], self._pieces[zone])
+
+    def refine(self, factor: float) -> bool:
+        """Aims at an error that is smaller by `factor`. False if the tables may not grow any more."""
+        target, grew = max(self._errors) / factor, False
+        for zone, error in enumerate(self._errors):
+            if not error > target:
+                continue
+            growth = min(max((error / target) ** (1 / 5), 1.5), 4)  # a slope's error goes with the fifth power
+            pieces = min(int(growth * self._pieces[zone]), self._most - self._pieces[1 - zone])
+            if pieces > self._pieces[zone]:
+                self._pieces[zone], grew = pieces, True
+                self._errors[zone] = self._error(zone)
+        return grew

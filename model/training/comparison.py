@@ -41,19 +41,13 @@ DECIDED_BY_A_GRAPH = (
 )
 
 
-def is_from_graph(config: ModelConfig) -> bool:
-    return getattr(config.descriptor, "tensorflow", None) is not None
-
-
 def differences(wanted: ModelConfig, stored: ModelConfig) -> list[str]:
     own, other = wanted.model_dump(), stored.model_dump()
-    if not is_from_graph(stored):
+    if getattr(stored.descriptor, "tensorflow", None) is None:
         return _between(own, other, "model", UNCOMPARED)
     descriptor = own["descriptor"]
     if "attn_layer" in descriptor and descriptor["type_embedding"] is None:  # TensorFlow adds one unasked
         descriptor["type_embedding"] = other["descriptor"]["type_embedding"]
-    if other["descriptor"]["rcut_smth"] == math.nextafter(stored.descriptor.cutoff, 0):  # it has no switch
-        descriptor["rcut_smth"] = other["descriptor"]["rcut_smth"]
     return _between(own, other, "model", (*UNCOMPARED, *DECIDED_BY_A_GRAPH))
 
 

@@ -1,6 +1,7 @@
 """The model that a run starts from: a new one, or one from a file."""
 
 import copy
+import math
 import warnings
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from ...runtime.files import PathLike
 from ...runtime.info import is_unnamed
 from ..config import ModelConfig
 from ..descriptors import DESCRIPTORS
+from ..descriptors.se_e2_a import EmbeddingConfig
 from ..descriptors.tensorflow_rules import AttentionRules
 from ..formats import list_heads, load_with_training
 from ..head_config import TensorConfig
@@ -62,14 +64,17 @@ class Pretrained:
 
     def _with_rules_of_graph(self, section: dict[str, Any]) -> dict[str, Any]:
         """The input that a graph was trained from may have options that only TensorFlow's equations allow."""
-        descriptor, rules = section.get("descriptor"), getattr(self.model.config.descriptor, "tensorflow", None)
-        if not isinstance(descriptor, dict) or not isinstance(rules, AttentionRules):
+        descriptor, stored = section.get("descriptor"), self.model.config.descriptor
+        rules = getattr(stored, "tensorflow", None)
+        if rules is None or not isinstance(descriptor, dict) or not isinstance(stored, EmbeddingConfig):
             return section
         if DESCRIPTORS.get(str(descriptor.get("type"))) is not type(self.model.descriptor):
             return section
         descriptor = descriptor | {"tensorflow": {}}
-        if rules.masks_self:
+        if isinstance(rules, AttentionRules) and rules.masks_self:
             descriptor.pop("attn_mask", None)
+        if stored.rcut_smth == math.nextafter(stored.rcut, 0):  # it has no switch
+            descriptor["rcut_smth"] = stored.rcut_smth * (1 - 1e-7)  # below rcut, however that was rounded
         return section | {"descriptor": descriptor}
 
     def _for(self, type_map: list[str]) -> Model:

@@ -18,18 +18,27 @@ uint32_t little_endian(const std::string& data, size_t offset, size_t width) {
     return value;
 }
 
+// Eight bytes at a time, since tables can take hundreds of megabytes. tables[k] is for a byte that k others follow.
 uint32_t crc32(const std::string& data) {
-    static const auto table = [] {
-        std::array<uint32_t, 256> entries{};
+    static const auto tables = [] {
+        std::array<std::array<uint32_t, 256>, 8> entries{};
         for (uint32_t byte = 0; byte < 256; ++byte) {
             uint32_t remainder = byte;
-            for (int bit = 0; bit < 8; ++bit) remainder = remainder >> 1 ^ (remainder & 1 ? 0xEDB88320u : 0);
-            entries[byte] = remainder;
+            for (auto& table : entries) {
+                for (int bit = 0; bit < 8; ++bit) remainder = remainder >> 1 ^ (remainder & 1 ? 0xEDB88320u : 0);
+                table[byte] = remainder;
+            }
         }
         return entries;
     }();
     uint32_t crc = ~0u;
-    for (const char byte : data) crc = crc >> 8 ^ table[(crc ^ uint8_t(byte)) & 0xFF];
+    size_t at = 0;
+    for (; at + 8 <= data.size(); at += 8) {
+        const uint32_t before = crc;
+        crc = 0;
+        for (size_t k = 0; k < 8; ++k) crc ^= tables[7 - k][uint8_t(uint8_t(data[at + k]) ^ (k < 4 ? before >> 8 * k : 0))];
+    }
+    for (; at < data.size(); ++at) crc = crc >> 8 ^ tables[0][(crc ^ uint8_t(data[at])) & 0xFF];
     return ~crc;
 }
 

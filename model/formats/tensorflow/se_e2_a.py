@@ -52,7 +52,7 @@ def _add_pairs(graph: FrozenGraph, sel: list[int], part: Part) -> None:
         excluded = {pair for a, b in stated_exclusions(graph) for pair in ((a, b), (b, a))}
     else:
         absent = {(t, u) for t, u in order if (t, u) not in present}
-        excluded = {(t, u) for t, u in absent if (u, t) in absent}
+        excluded = {(t, u) for t, u in absent if (u, t) in absent and (sel[t] or sel[u])}
     for t, u in product(types, types):
         if sel[u] and (t, u) not in excluded and (ALL if one_side else t, u) not in present:
             raise Damaged(f"it lacks the embedding net for types {t} and {u}")
