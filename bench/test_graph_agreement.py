@@ -42,13 +42,13 @@ MODELS = {
     "small two-sided": ("2.0", SE_E2_A, EXCLUDED),
     "small one-sided": ("2.1", SE_E2_A, EXCLUDED | ONE_SIDE),
     "small float32": ("2.1", SE_E2_A, FLOAT32),
-    "small empty sel": ("2.1", SE_E2_A, {"descriptor.sel": [14, 0, 15]}),
+    "small empty sel": ("3.2", SE_E2_A, {"descriptor.sel": [14, 0, 15]}),
     "pinned": ("2.0", SE_E2_A, PINNED | activations("gelu", "softplus") | {"descriptor.resnet_dt": True}),
     "no switch": ("2.0", SE_E2_A, {"descriptor.rcut_smth": 4.1} | activations("sigmoid", "relu6")),
     "typed": ("2.0", SE_E2_A, TYPED | ONE_SIDE | {"descriptor.neuron": [7, 14]}),
     "typed excluded": ("2.2", SE_E2_A, TYPED | EXCLUDED | PINNED),
     "typed dipole": ("2.2", SE_E2_A, TYPED | {"fitting_net.type": "dipole", "fitting_net.sel_type": [0, 2]}),
-    "shared layer": ("2.2", SE_E2_A, {"fitting_net.layer_name": [None, "second", None]}),
+    "shared layer": ("2.2", SE_E2_A, {"fitting_net.layer_name": ["first", "second", "last"]}),
     "silu": ("3.1", SE_E2_A, activations("silu", "silut:0.5")),
     "small polar": ("2.0", SE_E2_A, {"fitting_net.type": "polar", "fitting_net.sel_type": [0, 2]}),
     "polar scaled": (
@@ -104,6 +104,16 @@ def frames_for(name, random):
     return frames
 
 
+def first_frame(arrays):
+    return {key: value if key == "types" else value[:1] for key, value in arrays.items()}
+
+
+def exact_tolerance(model):
+    """Attention without smoothing divides by the switch, whose last digits DeePMD-kit loses just inside the cutoff."""
+    config = model.config.descriptor
+    return 1e-9 if getattr(config, "attn_layer", 0) and not config.smooth_type_embedding else 1e-10
+
+
 def assert_agrees(runtime, frames, expected, tolerance):
     found = quietly(runtime.evaluate, **frames, atomic=True)
     for key, values in expected.items():
@@ -128,16 +138,17 @@ def test_graph(release, tmp_path, monkeypatch, name):
     if name.startswith("small"):
         peer.run("dp", "compress", "-i", "graph.pb", "-o", "small.pb", folder=tmp_path)
         files.append("small.pb")
-    peer.run("python", Path(__file__).with_name("peer_graph.py"), *files, folder=tmp_path)
+    peer.run("python", Path(__file__).with_name("peer_graph_outputs.py"), *files, folder=tmp_path)
 
     for file in files:
         model, expected = load(file), dict(np.load(f"{file}.npz"))
         if file == "small.pb" and release < "3.2":  # beyond its tables, such a release jumps to a constant
-            frames = {key: value if key == "types" else value[:1] for key, value in frames.items()}
-            expected = {key: value[:1] for key, value in expected.items()}
+            frames, expected = first_frame(frames), first_frame(expected)
         single = "float32" in name
-        assert_agrees(Runtime(model), frames, expected, 1e-5 if single else 1e-10)
+        assert_agrees(Runtime(model), frames, expected, 1e-5 if single else exact_tolerance(model))
         if not why_not_fused(model):
             fused = Runtime(export(model, "fused.dpaot", programs=["fused"]))
-            assert_agrees(fused, frames, expected, 1e-4 if single else 1e-6)
+            noisy = single and file == "small.pb"  # fused follows the nets that the tables were made from
+            wanted = first_frame(np.load("graph.pb.npz")) if noisy else expected
+            assert_agrees(fused, first_frame(frames) if noisy else frames, wanted, 1e-4 if single else 1e-6)
         assert train(document, "--finetune", file) == 0

@@ -23,10 +23,12 @@ from ..runtime.torch_backend import TorchBackend
 from . import aoti, onnx, probes, torchscript
 from .check import Errors, Reference
 from .fused.build import FusedBuilder, OutOfReach
+from .fused.smoothing import smoothed
 from .lower import CannotBuild, Lowered, edges_of, frozen
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
 ROUNDING_ALLOWANCE = 10  # how far an exact program may stray, in rounding errors of the eager model
+MAX_TABLE_NOISE = 0.02  # eV/A on the test frames; a trained model of water has 0.001
 FAST_TF32 = (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
 
 Built = tuple[ProgramEntry, dict[str, bytes]]
@@ -120,9 +122,14 @@ class Builder:
         return replace(entry, error=errors), members
 
     @cached_property
+    def _smooth(self) -> Model:
+        """What fused approximates."""
+        return smoothed(self._model)
+
+    @cached_property
     def _fused_frames(self) -> tuple[list[Frame], Reference, float]:
         """Frames to tune on, the reference on those and on others, and the reach of the tables."""
-        model, reach = self._model, self._reach
+        model, reach = self._smooth, self._reach
         if self._data is None:
             tuning, unseen = self._dense, probes.dense_frames(model, reach, 1)
         else:
@@ -139,7 +146,7 @@ class Builder:
 
     @cached_property
     def _fused(self) -> Built:
-        model, (tuning, reference, reach) = self._model, self._fused_frames
+        model, (tuning, reference, reach) = self._smooth, self._fused_frames
         builder = FusedBuilder(model, reach, Reference(model, tuning))
         aim = self._tolerance or TOLERANCES[model.info.precision]
         for margin in (1, 4, 16):
@@ -156,9 +163,24 @@ class Builder:
                 RuntimeWarning,
                 stacklevel=5,
             )
+        if model is not self._model:
+            errors = self._errors_with_noise((entry, members), reference.frames, max(aim, *errors.values()))
         measured_on = "generated frames" if self._data is None else "data"
         details = {**entry.details, "tolerance": aim, "measured_on": measured_on}
         return replace(entry, error=errors, details=details), members
+
+    def _errors_with_noise(self, program: Built, frames: list[Frame], aim: float) -> Errors:
+        """Against the model's own tables, not the smoothed ones."""
+        errors = Reference(self._model, frames).errors(self._reloaded(program))
+        noise = (
+            f"its tables were compressed in float32, which puts noise of {errors['forces']:.1e} eV/A into its forces"
+        )
+        if not max(errors.values()) <= (self._tolerance or MAX_TABLE_NOISE):
+            raise OutOfReach(noise)
+        if max(errors.values()) > aim:
+            message = f"{noise}. The fused program leaves that noise out, and so differs by as much"
+            warnings.warn(message, RuntimeWarning, stacklevel=6)
+        return errors
 
     def _fused_on(self, device: torch.device) -> Built:
         (on_cpu, _), (_, reference, reach) = self._fused, self._fused_frames
@@ -168,6 +190,8 @@ class Builder:
         errors = reference.errors(backend)
         if not max(errors.values()) <= (aim := max(on_cpu.details["tolerance"], self._excused)):
             raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A on the GPU, above {aim:.2g}")
+        if self._smooth is not self._model:
+            errors, aim = on_cpu.error, aim + on_cpu.error["forces"]
         close = Reference(self._model, [probes.close_frame(self._model, reach)])
         if not (error := close.errors(backend)["forces"]) <= aim + ROUNDING_ALLOWANCE * close.rounding()["forces"]:
             raise _wrong(entry, error, "the forces of a close pair")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 TORCH = ("eager", "aoti", "torchscript", "onnx")
+UNCOMPILED = ("fused", "eager", "torchscript")
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,15 @@ class Case:
     tensor: bool = False
     single_precision: bool = False  # too coarse for the physics suite
 
+    @property
+    def is_foreign(self):
+        """From a TensorFlow graph or a backend-neutral file."""
+        return self.name.startswith("tf_") or self.name.endswith((".dp", ".yaml"))
+
     def tolerance(self, backend, expected):
         """The largest error against DeePMD-kit. That of fused is the default tolerance of export."""
+        if self.single_precision and backend == "fused":
+            return 1e-4
         if self.single_precision:
             return 1e-5 * min(1.0, max(abs(expected).max(), 1e-3))
         return TOLERANCE[backend]
@@ -47,6 +55,19 @@ CASES = (
     Case("dpa4_pretrained", TORCH, message_passing=True, single_precision=True),
     Case("dipole", TORCH, compiled_in_ci=True, tensor=True),
     Case("polar", TORCH, tensor=True),
+    Case("se_e2_a_fparam_aparam.dp", UNCOMPILED, parameters=True),
+    Case("dpa1_v2_attention.yaml", UNCOMPILED[1:]),
+    Case("tf_v1", UNCOMPILED),
+    Case("tf_se_e2_a", UNCOMPILED),
+    Case("tf_float32", UNCOMPILED, single_precision=True),
+    Case("tf_fparam_atom_ener", UNCOMPILED, parameters=True),
+    Case("tf_one_side_excluded"),
+    Case("tf_compressed"),
+    Case("tf_type_embedding", parameters=True),
+    Case("tf_se_atten", TORCH, jumps_at_cutoff=True),
+    Case("tf_se_atten_v2_compressed"),
+    Case("tf_dipole", UNCOMPILED[1:], tensor=True),
+    Case("tf_v1_polar", UNCOMPILED[1:], tensor=True),
 )
 
 TOLERANCE = {**dict.fromkeys(TORCH, 1e-10), "fused": 1e-6}
@@ -60,6 +81,7 @@ def rows(keep=lambda case: True, backends=TOLERANCE):
             traced = backend not in ("eager", "fused")
             in_ci = case.compiled_in_ci and (backend != "onnx" or not case.message_passing)
             marks = [pytest.mark.compiles] * traced + [pytest.mark.full] * (traced and not in_ci)
+            marks += [pytest.mark.slow] * (case.is_foreign and backend == "fused")
             if backend in backends:
                 found.append(pytest.param(case, backend, marks=marks, id=f"{case.name}-{backend}"))
     return found

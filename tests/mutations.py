@@ -11,6 +11,7 @@ import time
 import zipfile
 
 ODD_VALUES = (None, True, -1, 0, 1, 3, 2**31, 10**6, 10**30, 0.5, 1e-300, 1e300, "", "x", [], [[]], [1], {}, {"a": 1})
+ODD_SIZES = (-1, 0, 1, 3, 1000, 10**6, 2**31, 2**62)
 
 
 def rounds(least):
@@ -118,3 +119,47 @@ def mutated_frozen(members, rng):
     return zipped(
         members | {name: data[: start - 4] + struct.pack("<I", len(config)) + config + data[start + length :]}
     )
+
+
+def mutated_graph(graph, rng):
+    """Of a parsed TensorFlow graph: its bytes, or one of the nodes that a reader looks at."""
+    if rng.random() < 0.2:
+        return mutated_bytes(graph.SerializeToString(), rng)
+    graph = copy.deepcopy(graph)
+    signs = ("_attr/", "matrix", "bias", "idt", "ProdEnv", "Descrpt", "Tabulate", "Slice", "Tanh", "MatMul")
+    node = rng.choice([node for node in graph.node if any(sign in node.name for sign in signs)])
+    action = rng.random()
+    if action < 0.1:
+        graph.node.remove(node)
+    elif action < 0.2:
+        node.op = rng.choice(graph.node).op
+    elif action < 0.35 and node.input:
+        node.input[rng.randrange(len(node.input))] = rng.choice((node.name, rng.choice(graph.node).name))
+    elif node.op == "Const":
+        _mutate_tensor(node.attr["value"].tensor, rng)
+    elif node.attr:
+        value = node.attr[rng.choice(sorted(node.attr))]
+        if value.HasField("list"):
+            value.list.i[:] = [rng.choice(ODD_SIZES) for _ in range(rng.randrange(4))]
+        elif value.HasField("f"):
+            value.f = rng.choice((0, -1, 0.3, 1e9, float("nan"), float("inf")))
+        else:
+            value.i = rng.choice(ODD_SIZES)
+    return graph.SerializeToString()
+
+
+def _mutate_tensor(tensor, rng):
+    action = rng.random()
+    if tensor.string_val:
+        text = tensor.string_val[0]
+        tensor.string_val[0] = (mutated_json if text.startswith(b"{") else mutated_bytes)(text, rng)
+    elif action < 0.4:
+        dims = tensor.tensor_shape.dim
+        (rng.choice(dims) if dims else dims.add()).size = rng.choice(ODD_SIZES)
+        tensor.tensor_content = rng.choice((b"", tensor.tensor_content))
+    elif action < 0.5:
+        tensor.dtype = rng.randrange(24)
+    elif tensor.int_val:
+        tensor.int_val[0] = min(rng.choice(ODD_SIZES), 2**31 - 1)
+    else:
+        tensor.tensor_content = mutated_bytes(tensor.tensor_content, rng)

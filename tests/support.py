@@ -38,12 +38,25 @@ def shared(relative):
 
 
 def case_folder(case):
-    name = case.removesuffix(".pth")
+    name = case.partition(".")[0]
     return FIXTURES / name if (FIXTURES / name).exists() else shared(f"reference/{name}")
 
 
 def model_file(case):
-    return FIXTURES / "containers" / case if case.endswith(".pth") else case_folder(case) / "model.pt"
+    if "." in case:
+        own = FIXTURES / "containers" / case
+        return own if own.exists() else shared(f"reference/containers/{case}")
+    return case_folder(case) / ("model.pb" if case.startswith("tf_") else "model.pt")
+
+
+def parameters_for(runtime, types):
+    """fparam and aparam for `evaluate`, where the model needs them. aparam goes by type, so it follows its atom."""
+    info, given = runtime._info, {}
+    if info.numb_aparam:
+        given["aparam"] = np.sin(np.asarray(types)[..., None] + np.arange(info.numb_aparam))
+    if info.numb_fparam and info.default_fparam is None:
+        given["fparam"] = np.cos(np.arange(info.numb_fparam))
+    return given
 
 
 def reference_frame(case, frame):

@@ -270,6 +270,9 @@ def test_prefixes(here):
     assert model_named("model", backends.PYTORCH) == Path("model.pth")
     with pytest.raises(ValueError, match=r"model could be model\.pth or model\.pb; give the whole name"):
         model_named("model", None)
+    Path("model.pt").write_text("three")
+    with pytest.warns(RuntimeWarning, match=r"or model\.pt; taking model\.pt"):
+        assert model_named("model", None) == Path("model.pt")
 
 
 @pytest.mark.parametrize("line", ["freeze", "freeze -c model.ckpt", "export model.ckpt", "train in.json -r model.ckpt"])

@@ -87,8 +87,6 @@ def test_freeze_and_compress(here, capsys):
     expected = Runtime(load("model.ckpt.pt")).evaluate(*FRAME).forces
     for name in ("frozen_model.pth", "frozen_model_compressed.pth"):
         np.testing.assert_allclose(quietly(Runtime(name).evaluate, *FRAME).forces, expected, atol=1e-5)
-    assert command("dp", "freeze", "-o", "graph.pb") == 1
-    assert "no TensorFlow models" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -8,9 +8,10 @@ from collections import Counter
 import pytest
 from filelock import FileLock
 from mutations import members_of, mutated_artefact, rounds
-from support import ROOT, environment, new_model, spawn
+from support import ROOT, environment, model_file, new_model, spawn
 
 from dpaot.export import export
+from dpaot.model import load
 from dpaot.runtime.fused import HEADERS, LIBRARY, SOURCES
 from dpaot.runtime.host import cpu_flags
 
@@ -48,21 +49,26 @@ def check(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("isa", ["", "portable"])
-@pytest.mark.parametrize("case", ["se_e2_a_overflow", "se_e2_a_one_side_excluded", "dpa1_v2_strip"])
+@pytest.mark.parametrize("case", ["se_e2_a_overflow", "se_e2_a_one_side_excluded", "dpa1_v2_strip", "tf_compressed"])
 def test_interface(check, artefact, case, isa):
     done = spawn(check, artefact(case, "fused"), DPAOT_ISA=isa)
     assert done.returncode == 0, done.stdout
 
 
-@pytest.mark.parametrize(
-    "descriptor", [{}, {"type": "se_atten_v2", "attn_layer": 0, "sel": 6}], ids=["se_e2_a", "dpa1"]
-)
-def test_damaged_artefacts_are_refused_or_run(check, tmp_path, descriptor):
-    model = new_model(descriptor | {"precision": "float32"}, {"numb_fparam": 1, "precision": "float32"}, capped=True)
+def to_damage(name):
+    if name == "compressed":
+        return load(model_file("tf_se_atten_v2_compressed"))
+    descriptor = {"type": "se_atten_v2", "attn_layer": 0, "sel": 6} if name == "dpa1" else {}
+    return new_model(descriptor | {"precision": "float32"}, {"numb_fparam": 1, "precision": "float32"}, capped=True)
+
+
+@pytest.mark.parametrize("name", ["se_e2_a", "dpa1", "compressed"])
+def test_damaged_artefacts_are_refused_or_run(check, tmp_path, name):
+    model = to_damage(name)
     members = members_of(export(model, tmp_path / "model", programs=["fused"], tolerance=0.01))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "errors": "replace"}
     statuses = Counter()
-    with subprocess.Popen([check], env=environment(), **pipes) as child:
+    with subprocess.Popen([check], env=environment(DPAOT_PYTHON="false"), **pipes) as child:
         for seed, rng in rounds(1000):
             (tmp_path / "damaged").write_bytes(
                 mutated_artefact(members, rng, ("manifest.json", *["tables.safetensors"] * 2))

@@ -33,6 +33,11 @@ OPTIONS = {
     ),
     "DPA-1 strip": ({**DPA1, "type": "se_atten", "tebd_input_mode": "strip", "concat_output_tebd": False}, {}),
     "DPA-1 v2": ({**DPA1, "type": "se_atten_v2", "exclude_types": [[1, 1]]}, {"dim_case_embd": 2}),
+    "type embedding": ({"type_embedding": {"neuron": [3]}}, {"atom_ener": [0.0]}),
+    "type embedding with a skip": (
+        {"type_embedding": {"neuron": [2, 3]}, "type_one_side": True, "exclude_types": [[0, 1]]},
+        {"atom_ener": [0.0], "numb_fparam": 1},
+    ),
     "constant vacuum": ({}, {"atom_ener": [None, 0.0], "dim_case_embd": 1}),
     "everything excluded": ({"exclude_types": [[0, 0], [0, 1]]}, {}),
 }

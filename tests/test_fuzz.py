@@ -1,18 +1,35 @@
 """A damaged file either works, or gets a ValueError that names it."""
 
+import io
+import json
 import warnings
 import zipfile
 from collections import Counter
 
+import h5py
 import numpy as np
 import pytest
-from mutations import members_of, mutated_artefact, mutated_frozen, rounds, zipped
-from support import model_file, new_model, random_frame
+import yaml
+from google.protobuf import text_format
+from graph_support import EditedGraph, inline_tree
+from mutations import (
+    members_of,
+    mutated_artefact,
+    mutated_bytes,
+    mutated_frozen,
+    mutated_graph,
+    mutated_json,
+    mutated_tree,
+    rounds,
+    zipped,
+)
+from support import model_file, new_model, parameters_for, random_frame
 
 from dpaot.cli.main import dp
 from dpaot.export import export
 from dpaot.model import load
 from dpaot.runtime import Runtime
+from dpaot.runtime.artefact import is_artefact
 
 pytestmark = pytest.mark.slow
 COORDS, _, BOX = random_frame(0, n=4)
@@ -21,7 +38,11 @@ COORDS, _, BOX = random_frame(0, n=4)
 def show(path):
     with pytest.raises(SystemExit):  # and no traceback
         dp(["show", str(path)])
-    return Runtime(path, threads=1)
+    return Runtime(path if is_artefact(path) else load(path), threads=1)  # a conversion would take seconds to fail
+
+
+def eagerly(path):
+    return Runtime(load(path), threads=1)
 
 
 def assert_survives(path, open_, mutate, count):
@@ -33,7 +54,8 @@ def assert_survives(path, open_, mutate, count):
                 stage, runtime = "opening", None
                 runtime = open_(path)
                 stage = "evaluating"
-                assert np.isfinite(runtime.evaluate(COORDS, [0] * 4, BOX).forces).all()
+                out = runtime.evaluate(COORDS, [0] * 4, BOX, **parameters_for(runtime, [0] * 4))
+                assert np.isfinite(out.atom_tensor if out.forces is None else out.forces).all()
                 stage = "done"
             except Exception as error:
                 error.add_note(f"seed {seed}")
@@ -58,7 +80,7 @@ def test_model_in_an_artefact(members, tmp_path):
     def mutate(rng):
         return mutated_artefact(members, rng, ["config.json", "weights.safetensors"])
 
-    assert_survives(tmp_path / "damaged", lambda path: Runtime(load(path), threads=1), mutate, 200)
+    assert_survives(tmp_path / "damaged", eagerly, mutate, 200)
 
 
 def test_small_files_that_ask_for_much_memory(tmp_path):
@@ -78,6 +100,42 @@ def test_small_files_that_ask_for_much_memory(tmp_path):
 
 def test_frozen_file(tmp_path):
     members = members_of(model_file("se_e2_a.pth"))
-    assert_survives(
-        tmp_path / "damaged", lambda path: Runtime(load(path), threads=1), lambda rng: mutated_frozen(members, rng), 200
-    )
+    assert_survives(tmp_path / "damaged", eagerly, lambda rng: mutated_frozen(members, rng), 200)
+
+
+@pytest.mark.parametrize("case", ["tf_v1_polar", "tf_compressed", "tf_se_atten", "tf_se_atten_v2_compressed"])
+def test_graph(tmp_path, case):
+    graph = EditedGraph(case).graph
+    assert_survives(tmp_path / "damaged", eagerly, lambda rng: mutated_graph(graph, rng), 120)
+
+
+@pytest.mark.full
+def test_graph_as_text(tmp_path):
+    text = text_format.MessageToString(EditedGraph("tf_type_embedding").graph).encode()
+    assert_survives(tmp_path / "damaged", eagerly, lambda rng: mutated_bytes(text, rng), 60)
+
+
+def test_hdf5(tmp_path):
+    whole = model_file("se_e2_a_fparam_aparam.dp").read_bytes()
+
+    def mutate(rng):
+        if rng.random() < 0.3:
+            return mutated_bytes(whole, rng)
+        with h5py.File(buffer := io.BytesIO(whole), "r+") as file:
+            file.attrs["json"] = json.dumps(mutated_tree(json.loads(file.attrs["json"]), rng))
+        return buffer.getvalue()
+
+    assert_survives(tmp_path / "damaged", eagerly, mutate, 150)
+
+
+@pytest.mark.parametrize("container", ["pt2", pytest.param("yaml", marks=pytest.mark.full)])
+def test_inline_tree(tmp_path, container):
+    tree = inline_tree(model_file("se_e2_a_fparam_aparam.dp"))
+
+    def mutate(rng):
+        if container == "pt2":
+            return zipped({"extra/model.json": mutated_json(json.dumps(tree).encode(), rng)})
+        text = yaml.dump(mutated_tree(tree, rng), Dumper=yaml.CSafeDumper).encode()
+        return mutated_bytes(text, rng) if rng.random() < 0.3 else text
+
+    assert_survives(tmp_path / "damaged", eagerly, mutate, 80)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cases import rows
 from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
-from support import FRAMES, model_file, quietly, random_frame, reference_frame, with_manifest
+from support import FRAMES, quietly, random_frame, reference_frame, with_manifest
 
 pytestmark = pytest.mark.slow
 FRAME = random_frame(0, n=30, side=8)
@@ -141,9 +141,7 @@ def test_dynamics_conserve_energy_on_any_number_of_ranks(fused, tmp_path):
         (["pair_style deepmd"], "needs a model file"),
         (["pair_style deepmd absent.dpaot"], "cannot read absent.dpaot"),
         (["pair_style deepmd damaged"], "damaged is damaged"),
-        (["pair_style deepmd in.lmp"], "in.lmp is not a dpaot artefact"),
-        (["pair_style deepmd {checkpoint}"], "Convert it with: dp-export"),
-        (["pair_style deepmd {fused} backend aoti"], "it has no aoti program"),
+        (["pair_style deepmd in.lmp"], "cannot load in.lmp: it is not a model file"),
         (["pair_style deepmd {fused} fparam 1"], "takes 0 fparam values"),
         (["pair_style deepmd {fused} charge_spin 0 1"], "charge_spin is not implemented"),
         (["create_atoms 1 single 1 1 1", "create_atoms 2 single 1 1 1", "{pair}", "{coeff}"], "are coincident"),
@@ -155,7 +153,7 @@ def test_dynamics_conserve_energy_on_any_number_of_ranks(fused, tmp_path):
 )
 def test_faults_stop_all_ranks_with_a_message(fused, tmp_path, ranks, lines, message):
     (tmp_path / "damaged").write_bytes(fused.read_bytes()[:-200])
-    words = {"fused": fused, "checkpoint": model_file("se_e2_a")}
+    words = {"fused": fused}
     words |= {"pair": f"pair_style deepmd {fused}", "coeff": "pair_coeff * *"}
     script = [*setup_lines(*FRAME, 2)[0], "neigh_modify every 100", *(line.format(**words) for line in lines), "run 3"]
     done = lammps(tmp_path, script, ranks)

@@ -380,13 +380,12 @@ def test_tensors(artefact, run, error_of, case):
         ("{fparam} fparam_from_fix F", "there is no fix F"),
         ("{fparam} fparam_from_compute thermo_press", "needs this step's forces"),
         ("{aparam} aparam_from_compute thermo_temp", "must give 1 value(s) for each atom"),
-        ("graph.pb", "Convert it with DeePMD-kit first (dp convert-backend graph.pb model.pth)"),
-        ("{frozen}", "Convert it with: dp-export"),
+        ("graph.pb", "graph.pb is damaged: it begins as a TensorFlow graph, but is cut short"),
     ],
 )
 def test_faulty_lines(committee, with_parameter, error_of, here, words, message):
-    (here / "graph.pb").write_bytes(b"\n\x10protocol buffers")
-    names = dict(zip("abc", committee, strict=True)) | with_parameter | {"frozen": model_file("se_e2_a.pth")}
+    (here / "graph.pb").write_bytes(model_file("tf_v1").read_bytes()[:50_000])
+    names = dict(zip("abc", committee, strict=True)) | with_parameter
     assert message in error_of(*SETUP, f"pair_style deepmd {words.format(**names)}", "pair_coeff * *", "run 0")
 
 

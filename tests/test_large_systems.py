@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cases import rows
 from lammps_support import lammps, single_point
-from support import DEVICE, model_file, quietly, random_frame, spawn
+from support import DEVICE, model_file, parameters_for, quietly, random_frame, spawn
 
 from dpaot.model import load
 from dpaot.runtime import Runtime, blocks
@@ -23,11 +23,13 @@ def at_once(case, monkeypatch, **keywords):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.message_passing, ("eager", "aoti")))
+@pytest.mark.parametrize(
+    ("case", "backend"), rows(lambda case: not case.message_passing and not case.single_precision, ("eager", "aoti"))
+)
 def test_blocks_change_nothing(runtime, monkeypatch, case, backend):
-    keywords = {"aparam": np.random.default_rng(0).normal(size=(900, 3))} if case.parameters else {}
-    expected = at_once(case.name, monkeypatch, **keywords)
     rt, sizes = runtime(case.name, backend), []
+    keywords = parameters_for(rt, np.random.default_rng(0).normal(size=900))
+    expected = at_once(case.name, monkeypatch, **keywords)
     program = rt._backend.program
     monkeypatch.setattr(rt._backend, "program", lambda inputs: sizes.append(len(inputs["vec"])) or program(inputs))
     found = quietly(rt.evaluate, *FRAME, atomic=True, **keywords)

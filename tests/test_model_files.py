@@ -53,8 +53,11 @@ def test_damaged_files(artefact, tmp_path, capsys, kind, damage):
             opener(path)
 
 
-@pytest.mark.parametrize("opener", [load, Runtime, lambda path: FusedBackend(path, 1)])
-def test_foreign_files(tmp_path, opener):
+@pytest.mark.parametrize(
+    "opener", [load, pytest.param(Runtime, marks=pytest.mark.slow), lambda path: FusedBackend(path, 1)]
+)
+def test_foreign_files(tmp_path, monkeypatch, opener):
+    monkeypatch.setenv("DPAOT_PYTHON", "false")  # the engine's own verdict
     (tmp_path / "empty").write_bytes(b"")
     (tmp_path / "text").write_text("not a model\n" * 10)
     torch.save({"weight": torch.ones(3)}, tmp_path / "weights")
@@ -71,12 +74,6 @@ def test_newer_format(artefact, tmp_path, opener):
     path = with_manifest(artefact("se_e2_a", "fused"), tmp_path / "new", lambda manifest: manifest.update(version=2))
     with pytest.raises(ValueError, match="upgrade dpaot"):
         opener(path)
-
-
-def test_tensorflow_file_says_how_to_convert(tmp_path):
-    (tmp_path / "graph.pb").write_bytes(b"\n\x10some protocol buffer")
-    with pytest.raises(ValueError, match="dp convert-backend"):
-        load(tmp_path / "graph.pb")
 
 
 @pytest.mark.parametrize("case", ["se_e2_a", "se_e2_a.pth"])

@@ -3,7 +3,7 @@
 import cases
 import numpy as np
 import pytest
-from support import quietly, random_frame
+from support import parameters_for, quietly, random_frame
 
 STEP = 1e-5
 
@@ -21,9 +21,7 @@ def evaluate(runtime, case, backend):
     opened = runtime(case.name, backend)
 
     def call(coords, types, box, **keywords):
-        if case.parameters:  # by type, so that they follow their atoms
-            keywords["aparam"] = np.sin(np.asarray(types)[..., None] + np.arange(3))
-        return quietly(opened.evaluate, coords, types, box, atomic=True, **keywords)
+        return quietly(opened.evaluate, coords, types, box, atomic=True, **parameters_for(opened, types), **keywords)
 
     call.runtime, call.n_types = opened, len(opened.type_map)
     return call
@@ -158,8 +156,9 @@ def test_virtual_atoms_change_nothing(evaluate, frame):
 def test_batch_against_single_frames(evaluate, case):
     frames = [random_frame(n, n=n, n_types=evaluate.n_types) for n in (9, 1, 20, 2)]
     frames[2] = (*frames[2][:2], None)
-    aparam = [np.sin(types[:, None] + np.arange(3)) for _, types, _ in frames] if case.parameters else None
-    together = quietly(evaluate.runtime.evaluate_batch, frames, atomic=True, aparam=aparam)
+    given = [parameters_for(evaluate.runtime, types) for _, types, _ in frames]
+    parameters = {name: [each[name] for each in given] for name in given[0]}
+    together = quietly(evaluate.runtime.evaluate_batch, frames, atomic=True, **parameters)
     for frame, found in zip(frames, together, strict=True):
         single = evaluate(*frame)
         close(rows_of(found), rows_of(single))

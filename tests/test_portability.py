@@ -226,10 +226,10 @@ def test_doctor_on_a_sound_machine(both, here):
 @pytest.mark.full
 def test_doctor_gives_remedies(here, driver):
     faults = {"CXX": "no-such-compiler", "DPAOT_ISA": "vax", "GLOO_SOCKET_IFNAME": "absent0", **driver}
-    done = spawn("dp", "doctor", model_file("se_e2_a"), DPAOT_CACHE=os.getcwd(), **faults)
+    done = spawn("dp", "doctor", model_file("tf_srtab"), DPAOT_CACHE=os.getcwd(), **faults)
     assert done.returncode == 1
     assert "Traceback" not in done.stdout
     failed = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("FAIL")]
     assert set(failed) >= {"compiler", "gpu", "cpu", "collective", "lammps", "model"}
-    for remedy in ("Install g++", "DPAOT_ISA=portable", "GLOO_SOCKET_IFNAME=lo", "Convert it with"):
+    for remedy in ("Install g++", "DPAOT_ISA=portable", "GLOO_SOCKET_IFNAME=lo", "run this model with DeePMD-kit"):
         assert remedy in done.stdout

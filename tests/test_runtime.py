@@ -143,11 +143,10 @@ def test_bad_choices(artefact):
     fused = artefact("se_e2_a", "fused")
     for arguments, message in [
         ({"model": fused, "backend": "fast"}, "backend 'fast' is unknown"),
-        ({"model": fused, "backend": "aoti"}, "has no program for backend='aoti'"),
+        ({"model": fused, "backend": "eager"}, r"use Runtime\(dpaot.model.load"),
         ({"model": fused, "device": "cuda:99"}, "cuda:99 cannot be used"),
         ({"model": fused, "device": "gpu"}, "device 'gpu' is unknown"),
         ({"model": fused, "threads": 0}, "threads must be"),
-        ({"model": model_file("se_e2_a")}, "dp-export"),
         ({"model": load(fused), "backend": "fused"}, "runs eagerly"),
     ]:
         with pytest.raises(ValueError, match=message):

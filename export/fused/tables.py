@@ -14,7 +14,7 @@ MAX_ENTRIES = 120_000_000  # of all tables; 1 GB in float64
 INWARDS = 1 - 1e-14  # moves the first knot inside the cutoff, where a graph without a switch jumps
 
 # Row k: the coefficient of place^k, from value, slope and curvature at the start and then at the end.
-_HERMITE = torch.tensor(
+HERMITE = torch.tensor(
     [
         [1, 0, 0, 0, 0, 0],
         [0, 1, 0, 0, 0, 0],
@@ -48,7 +48,7 @@ def _coefficients(curve: Callable[[Tensor], Tensor], pieces: int) -> Tensor:
     knots = torch.arange(pieces + 1, dtype=torch.float64)
     (value, slope), (_, curvature) = _with_derivative(_with_derivative(curve))(knots)
     at_knots = torch.stack([value, slope, curvature], dim=2)
-    return _HERMITE @ torch.cat([at_knots[:, :-1], at_knots[:, 1:]], dim=2)
+    return HERMITE @ torch.cat([at_knots[:, :-1], at_knots[:, 1:]], dim=2)
 
 
 def tabulate(form: Form, t: int, grid: Grid) -> Tensor:

@@ -16,17 +16,17 @@ STRETCHES = 4  # of x: below the table, fine pieces, coarse pieces, above the ta
 class Lookup(nn.Module):
     """g(x) for several nets, as polynomials in the distance from the knot below x. It is called like an `MLP`."""
 
-    coefficients: Tensor  # [TERMS, rows of all nets, M]
+    coefficients: Tensor  # [TERMS, rows of all nets, M], in float64 whatever the model computes in
     start: Tensor  # [nets, STRETCHES], the first knot of each stretch
     step: Tensor  # [nets, STRETCHES], from knot to knot
     first_row: Tensor  # [nets, STRETCHES], counted within the net
     rows: Tensor  # [nets]
     offset: Tensor  # [nets], where a net's rows begin
 
-    def __init__(self, rows: Sequence[int], width: int, dtype: torch.dtype) -> None:
+    def __init__(self, rows: Sequence[int], width: int) -> None:
         super().__init__()
         self.n_nets = len(rows)
-        self.register_buffer("coefficients", torch.empty(TERMS, sum(rows), width, dtype=dtype))
+        self.register_buffer("coefficients", torch.empty(TERMS, sum(rows), width, dtype=torch.float64))
         self.register_buffer("start", torch.zeros(len(rows), STRETCHES, dtype=torch.float64))
         self.register_buffer("step", torch.ones(len(rows), STRETCHES, dtype=torch.float64))
         self.register_buffer("first_row", torch.zeros(len(rows), STRETCHES, dtype=torch.int64))
@@ -50,9 +50,10 @@ class Lookup(nn.Module):
         row = take(self.offset, net) + torch.minimum(row.clamp(min=0), take(self.rows, net) - 1)
 
         d = (x.double() - (start + piece * step)[..., None]).to(x.dtype)
-        g = take(self.coefficients[-1], row).to(x.dtype)
+        coefficients = self.coefficients.to(x.dtype)
+        g = take(coefficients[-1], row)
         for power in reversed(range(TERMS - 1)):
-            g = g * d + take(self.coefficients[power], row).to(x.dtype)
+            g = g * d + take(coefficients[power], row)
         return g
 
     def of_net(self, k: int) -> Tensor:

@@ -116,7 +116,7 @@ class SeE2A(Descriptor):
         self.environment = Environment(self.n_types, config.rcut_smth, config.rcut, config.env_protection, stored)
         self.type_embedding = TypeNet(typed, type_map, len(self.slots), stored) if typed else None
         if rules and rules.table_rows:
-            self.embedding = Lookup(rules.table_rows, self.n_axes, stored)
+            self.embedding = Lookup(rules.table_rows, self.n_axes)
         else:
             widths = [1 + self.n_type_features * (1 if config.type_one_side else 2), *config.neuron]
             options = config.activation_function, config.resnet_dt, stored, random_source(config.seed)

@@ -49,7 +49,7 @@ class TwoBody(nn.Module):
         width, M = config.tebd_dim * (1 if config.type_one_side else 2), config.neuron[-1]
         options = config.activation_function, config.resnet_dt, *make
         if rules and rules.table_rows:
-            self.net, self.type_net = Lookup(rules.table_rows, M, make.dtype), None
+            self.net, self.type_net = Lookup(rules.table_rows, M), None
             self.register_buffer("type_table", torch.zeros(n_types, n_types + 1, M, dtype=make.dtype))
         else:
             self.net = MLP(1, [1 if self.strip else 1 + width, *config.neuron], *options)

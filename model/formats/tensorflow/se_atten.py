@@ -86,6 +86,14 @@ def _attention_layer(graph: FrozenGraph, scope: str) -> Arrays:
     )
 
 
+def _ln_eps(graph: FrozenGraph, stated: dict[str, Any]) -> float:
+    """The script of a graph that was converted from another backend leaves it to that one's default."""
+    for node in graph.with_op("Const"):
+        if re.fullmatch(r"attention_layer_0/layer_normalization(_\d+)?/(batchnorm/)?add/y", node.name):
+            return graph.constant(node.name).item()
+    return stated.get("ln_eps") or DEFAULT_LN_EPS
+
+
 def _add_attention(graph: FrozenGraph, stated: dict[str, Any], part: Part) -> None:
     n_layers = next(k for k in count() if f"attention_layer_{k}/c_query/matrix" not in graph)
     part.section["attn_layer"] = n_layers
@@ -96,7 +104,7 @@ def _add_attention(graph: FrozenGraph, stated: dict[str, Any], part: Part) -> No
     part.section |= {
         "attn": len(part.arrays["layers.0.output.matrix"]),
         "attn_dotr": stated.get("attn_dotr", True),
-        "ln_eps": stated.get("ln_eps") or DEFAULT_LN_EPS,
+        "ln_eps": _ln_eps(graph, stated),
         "temperature": 1.0,
     }
     part.section["tensorflow"]["masks_self"] = stated.get("attn_mask", False)
