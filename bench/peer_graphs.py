@@ -26,7 +26,8 @@ def graphs(name, precision, trained_water=False):
     peer.run("dp", "--tf", "freeze", "-o", "graph.pb", folder=folder)
     if trained_water:
         _give_weights(folder / "graph.pb", load(WATER_MODEL))
-    peer.run("dp", "--tf", "compress", "-i", "graph.pb", "-o", "small.pb", folder=folder)
+    if name != "dpa1_attention":  # attention cannot be compressed
+        peer.run("dp", "--tf", "compress", "-i", "graph.pb", "-o", "small.pb", folder=folder)
     (folder / "finished").touch()
     return folder
 

@@ -1,6 +1,6 @@
 """Runs in DeePMD-kit's environment: python peer_outputs.py FOLDER...
 
-In each folder, trains input.json, freezes the model, and evaluates frame.npz into outputs.npz.
+In each folder, trains input.json, freezes and converts the model, and evaluates frame.npz into outputs.npz.
 """
 
 import os
@@ -14,6 +14,7 @@ for folder in sys.argv[1:]:
     os.chdir(folder)
     main(["--pt", "train", "input.json", "--skip-neighbor-stat"])
     main(["--pt", "freeze", "-c", "model.ckpt.pt", "-o", "frozen"])
+    main(["convert-backend", "frozen.pth", "frozen.dp"])
     frame = dict(np.load("frame.npz"))
     coords, box, types = (frame.pop(name) for name in ("coords", "box", "types"))
     outputs = DeepEval("model.ckpt.pt", no_jit=True).eval(coords[None], box[None], types, atomic=True, **frame)

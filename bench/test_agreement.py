@@ -1,5 +1,5 @@
 """Options that no reference case has: DeePMD-kit trains each model for a few steps, and dpaot must give its
-outputs, from the checkpoint and from the frozen file, and must find its statistics in the same data.
+outputs, from the checkpoint, the frozen file and the .dp, and must find its statistics in the same data.
 """
 
 import json
@@ -117,7 +117,7 @@ def folders(tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("file", ["model.ckpt.pt", "frozen.pth"])
+@pytest.mark.parametrize("file", ["model.ckpt.pt", "frozen.pth", "frozen.dp"])
 @pytest.mark.parametrize("name", MODELS)
 def test_outputs(folders, name, file):
     folder = folders[name]

@@ -2,12 +2,15 @@
 
 import tempfile
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import floor
 import pytest
 import torch
-from harness import OURS, WATER_MODEL, deepmd, example_input, exported, water_dynamics
+from harness import OURS, WATER_MODEL, Side, deepmd, deepmd_tensorflow, example_input, exported, water_dynamics
 from peer import for_timing, forms
+from peer_graphs import graphs
 
 
 def in_precision(source, target, precision):
@@ -23,24 +26,59 @@ def report_floor(report, seconds, operations, precision="float32"):
     report("times the floor", seconds / floor.seconds(operations, precision))
 
 
+class Form(NamedTuple):
+    """One way for DeePMD-kit to run a model, and dpaot's artefact of the same weights."""
+
+    peer: Side
+    file: Path
+    artefact: Path
+
+
+def fastest(candidates, rounds, report, count, dynamics):
+    """The form that DeePMD-kit runs fastest, its time, and dpaot's. dynamics(side, file) makes one run."""
+    artefacts = list(dict.fromkeys(form.artefact for form in candidates))
+    runs = [(OURS, path) for path in artefacts] + [(form.peer, form.file) for form in candidates]
+    times = dict(
+        zip(runs, rounds(count, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs)), strict=True)
+    )
+    for (side, file), seconds in times.items():
+        report(f"us per atom and step, {side.name} {file.name}", 1e6 * seconds)
+    best = min(candidates, key=lambda form: times[form.peer, form.file])
+    return best, times[best.peer, best.file], times[OURS, best.artefact]
+
+
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_se_e2_a(tmp_path, rounds, report, precision):
+    """The trained model of water, against both of DeePMD-kit's compressed forms."""
     peer = deepmd()
     in_precision(WATER_MODEL, tmp_path / "model.pt", precision)
     example_input("se_e2_a", tmp_path, precision)
     peer.run("dp", "--pt", "freeze", "-c", "model.pt", "-o", "frozen", folder=tmp_path)
     peer.run("dp", "--pt", "compress", "-i", "frozen.pth", "-o", "small.pth", "-t", "input.json", folder=tmp_path)
-    OURS.run("dp-export", "model.pt", "--programs", "fused", folder=tmp_path)
+    graph = graphs("se_e2_a", precision, trained_water=True) / "small.pb"
+    own = exported(graph, f"water-graph-{precision}", "fused", tmp_path)
 
-    runs = (OURS, "model.dpaot", tmp_path, 300), (peer, "small.pth", tmp_path, 10)
-    ours, theirs = rounds(3, *(lambda run=run: 1e-6 * water_dynamics(*run).microseconds for run in runs))
-    plain = [water_dynamics(*run, timed=False) for run in runs]
-    assert plain[0].thermo[0, 1] == pytest.approx(plain[1].thermo[0, 1], abs=1e-5 * plain[0].atoms)
-    report("us per atom and step, dpaot fused", 1e6 * ours)
-    report("us per atom and step, DeePMD-kit compressed", 1e6 * theirs)
+    def dynamics(side, file, timed=True):
+        return water_dynamics(side, file, tmp_path, 300 if side == OURS else 10, timed=timed)
+
+    both = [Form(deepmd_tensorflow(), graph, own), Form(peer, tmp_path / "small.pth", own)]
+    best, theirs, ours = fastest(both, rounds, report, 3, dynamics)
+    plain = [dynamics(*run, timed=False) for run in [(OURS, own), *(form[:2] for form in both)]]
+    for run in plain[1:]:
+        assert plain[0].thermo[0, 1] == pytest.approx(run.thermo[0, 1], abs=1e-5 * run.atoms)
     report("times as fast (target 25)", theirs / ours)
-    report_floor(report, ours, floor.fused_operations(tmp_path / "model.dpaot")[1], precision)
-    report("peak MB, dpaot and DeePMD-kit", [round(run.megabytes) for run in plain])
+    report_floor(report, ours, floor.fused_operations(own)[1], precision)
+    report("peak MB, dpaot and DeePMD-kit", [round(plain[k].megabytes) for k in (0, 1 + both.index(best))])
+
+
+def forms_of_dpa(name, program, folder):
+    """TensorFlow has DPA-1 alone, and trains its own weights, since its equations differ a little."""
+    own = exported(for_timing(name) / "model.ckpt.pt", name, program, folder)
+    found = [Form(deepmd(), file, own) for file in forms(name)]
+    if name.startswith("dpa1"):
+        graph = graphs(name, "float32") / ("small.pb" if program == "fused" else "graph.pb")
+        found.append(Form(deepmd_tensorflow(), graph, exported(graph, f"{name}-graph", program, folder)))
+    return found
 
 
 @pytest.mark.parametrize(
@@ -56,23 +94,20 @@ def test_se_e2_a(tmp_path, rounds, report, precision):
 )
 def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
     """In float32, against the fastest of DeePMD-kit's forms. Memory per atom is the growth when the box is doubled."""
-    files = forms(name)
-    own = exported(for_timing(name) / "model.ckpt.pt", name, program, tmp_path)
-    runs = [(OURS, own, steps[0]), *((deepmd(), file, steps[1]) for file in files)]
 
-    def dynamics(side, model, count, length=copies, timed=True):
+    def dynamics(side, model, count=None, length=copies, timed=True):
+        count = count or steps[side != OURS]
         # Both cover the same few fs: in a longer run, atoms fall into the holes of a barely trained model.
         timestep = 0.0005 * min(steps[1] / count, 1)
         return water_dynamics(side, model, tmp_path, count, (length, copies, copies), timed, timestep)
 
-    ours, *theirs = rounds(2, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs))
-    for (side, model, _), seconds in zip(runs, [ours, *theirs], strict=True):
-        report(f"us per atom and step, {side.name} {model.name}", 1e6 * seconds)
-    report(f"times as fast (target {target})", min(theirs) / ours)
+    best, theirs, ours = fastest(forms_of_dpa(name, program, tmp_path), rounds, report, 2, dynamics)
+    own = best.artefact
+    report(f"times as fast (target {target})", theirs / ours)
     report_floor(report, ours, floor.fused_operations(own)[1] if program == "fused" else floor.product_operations(own))
 
     slopes, energies = [], []
-    for side, model, _ in (runs[0], runs[1 + theirs.index(min(theirs))]):
+    for side, model in ((OURS, own), (best.peer, best.file)):
         small, large = (dynamics(side, model, 1, length, timed=False) for length in (copies, 2 * copies))
         slopes.append((large.megabytes - small.megabytes) / small.atoms)
         energies.append(small.thermo[0, 1] / small.atoms)

@@ -50,7 +50,7 @@ MODELS = {
     "typed dipole": ("2.2", SE_E2_A, TYPED | {"fitting_net.type": "dipole", "fitting_net.sel_type": [0, 2]}),
     "shared layer": ("2.2", SE_E2_A, {"fitting_net.layer_name": ["first", "second", "last"]}),
     "silu": ("3.1", SE_E2_A, activations("silu", "silut:0.5")),
-    "small polar": ("2.0", SE_E2_A, {"fitting_net.type": "polar", "fitting_net.sel_type": [0, 2]}),
+    "small polar": ("2.2", SE_E2_A, {"fitting_net.type": "polar", "fitting_net.sel_type": [0, 2]}),
     "polar scaled": (
         "2.1",
         SE_E2_A,
@@ -96,6 +96,7 @@ def training_input(name, data):
 def frames_for(name, random):
     """The second has a pair that is far closer than any in training, beyond the end of the tables."""
     coords, types, box = random_frame(0, n=24, n_types=3, side=5.9)
+    types = np.sort(types)  # before 2.2, DeePMD-kit sorts the atoms by type but not their aparam
     close = coords.copy()
     close[1] = close[0] + [0.09, 0.02, 0.03]
     frames = {"coords": np.array([coords, close]), "types": types, "box": np.array([box, box])}

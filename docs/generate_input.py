@@ -8,6 +8,7 @@ from pydantic_core import PydanticUndefined
 
 from dpaot.model.config import ModelConfig
 from dpaot.model.descriptors import DESCRIPTORS
+from dpaot.model.descriptors.type_embedding import TypeNetConfig
 from dpaot.model.heads import HEADS
 from dpaot.model.schema import Section
 from dpaot.model.training.config import TrainingConfig
@@ -46,6 +47,8 @@ def _table(path: str, title: str, section: type[Section]) -> list[str]:
             notes.append(f"Also spelt {_quoted(aliases)}")
         if key == "validation_data":
             notes.append("As `training_data`")
+        elif key == "type_embedding":
+            notes.append("See below")
         elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             nested += _table(f"{path}.{key}", f"`{path}.{key}`", field.annotation)
             notes.append("See below")
@@ -65,6 +68,7 @@ def render() -> str:
         for section in dict.fromkeys(kinds.values()):
             names = _quoted(name for name, kind in kinds.items() if kind is section)
             lines += _table(path, f"`{path}` of type {names}", section)
+    lines += _table("model.type_embedding", "`model.type_embedding`, for `se_e2_a`", TypeNetConfig)
     return "\n".join([*lines, *_table("training", "`training`", TrainingConfig)])
 
 

@@ -28,7 +28,7 @@ from .lower import CannotBuild, Lowered, edges_of, frozen
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
 ROUNDING_ALLOWANCE = 10  # how far an exact program may stray, in rounding errors of the eager model
-MAX_TABLE_NOISE = 0.02  # eV/A on the test frames; a trained model of water has 0.001
+MAX_TABLE_NOISE = 1e-3  # eV per atom. Rounding moves energies far less, however much it shakes the forces
 FAST_TF32 = (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
 
 Built = tuple[ProgramEntry, dict[str, bytes]]
@@ -175,7 +175,7 @@ class Builder:
         noise = (
             f"its tables were compressed in float32, which puts noise of {errors['forces']:.1e} eV/A into its forces"
         )
-        if not max(errors.values()) <= (self._tolerance or MAX_TABLE_NOISE):
+        if not errors["atom_energy"] <= MAX_TABLE_NOISE or (self._tolerance and errors["forces"] > self._tolerance):
             raise OutOfReach(noise)
         if max(errors.values()) > aim:
             message = f"{noise}. The fused program leaves that noise out, and so differs by as much"

@@ -157,6 +157,28 @@ def test_graph_without_a_switch(tmp_path):
     np.testing.assert_allclose(outputs(fused, *frame), outputs(model, *frame), rtol=0, atol=1e-6)
 
 
+@pytest.mark.slow
+def test_noise_of_float32_tables_is_left_out(tmp_path):
+    """DeePMD-kit's pieces join rounded values, which makes their slopes wiggle. The same is done here."""
+    exact, noisy = (load(model_file("tf_compressed")).in_precision("float32") for _ in range(2))
+    lookup = noisy.descriptor.embedding
+    for k in range(3):
+        fine = lookup.of_net(k)[:, 1 : int(lookup.first_row[k, 2])]
+        errors = 2e-7 * torch.randn(fine.shape[1:], generator=torch.Generator().manual_seed(k), dtype=torch.float64)
+        fine[0, 1:-1] += errors[1:-1]
+        errors[[0, -1]] = 0
+        for power, factor in ((3, 10), (4, -15), (5, 6)):
+            fine[power, :-1] += factor * errors.diff(dim=0) / 0.01**power
+    lookup.coefficients.copy_(lookup.coefficients.float())
+    with pytest.warns(RuntimeWarning, match="compressed in float32"):
+        fused = Runtime(export(noisy, tmp_path / "model", programs=["fused"]))
+    frame = random_frame(0)
+    assert np.abs(outputs(noisy, *frame) - outputs(exact, *frame)).max() > 2e-4
+    np.testing.assert_allclose(outputs(fused, *frame), outputs(exact, *frame), rtol=0, atol=1e-4)
+    with pytest.raises(ValueError, match="noise"):
+        export(noisy, tmp_path / "model", programs=["fused"], tolerance=1e-4)
+
+
 def test_large_offset_survives_float32(tmp_path):
     """Before 2.2, the energy of an atom lies in the last bias."""
     graph = EditedGraph("tf_v1")
@@ -204,6 +226,16 @@ def test_training_goes_on_from_a_graph_with_its_own_input(here, case):
     document["training"]["numb_steps"] = 3
     assert train(document, "--restart", "model.ckpt") == 0
     assert train(document | {"model": {}}, "--finetune", "graph.pb", "--use-pretrain-script") == 0
+
+
+@pytest.mark.slow
+def test_single_layers_of_a_graph_stay_fixed(here):
+    section = json.loads((case_folder("tf_v1") / "input.json").read_text())["model"]
+    section["descriptor"]["trainable"], section["fitting_net"]["trainable"] = False, [False, False, True, True]
+    assert train(training_input(labelled_data()) | {"model": section}, "-f", model_file("tf_v1")) == 0
+    before, after = (dict(load(path).named_parameters()) for path in (model_file("tf_v1"), "model.ckpt.pt"))
+    changed = {name.rpartition(".")[0] for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"head.net.layers.2", "head.net.layers.3"}
 
 
 @pytest.mark.slow

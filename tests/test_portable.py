@@ -13,10 +13,11 @@ import yaml
 from data_support import weights
 from graph_support import inline_tree
 from mutations import zipped
-from support import model_file
+from support import model_file, reference_frame
 
 from dpaot.model import load
 from dpaot.model.formats import load_with_training
+from dpaot.runtime import Runtime
 
 CASE = "se_e2_a_fparam_aparam"
 DP = model_file(f"{CASE}.dp")
@@ -53,6 +54,12 @@ def test_checkpoint_of_pt_expt(tmp_path):
     assert np.array_equal(weights(tmp_path / "model.pt"), weights(model_file(CASE)))
     model, training = load_with_training(tmp_path / "model.pt")
     assert (model.min_distance, training["step"]) == (0.75, 7)
+
+
+def test_pt_expt_runs_dpa1_without_slots():
+    inputs, expected = reference_frame("pt_expt_dpa1", "triclinic")
+    found = Runtime(load(model_file("pt_expt_dpa1"))).evaluate(**inputs)
+    np.testing.assert_allclose(found.forces, expected["forces"], rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ class _DPA1Form(Form):
         self._Y = Y = descriptor.type_embedding()
         super().__init__(model, descriptor.excluded, block.n_slots, Y[:, : descriptor.n_type_features])
         self.environment, self.smoothing_radius, T = block.environment, block.smoothing_radius, self.n_types
-        P = block.empty_slot(Y)
+        P = descriptor.empty_slot(Y)
         self.base = Y.new_zeros(T, self.width) if P is None else block.environment.empty_slot() * P
         self.slot = self.scale * self.base[:, None].expand(-1, T, -1)
         self.nets = torch.zeros(T, T, dtype=torch.int64)

@@ -39,6 +39,7 @@ class DPA1Config(TypedConfig, EmbeddingConfig):
     temperature: float | None = None
     ln_eps: PositiveFloat | None = None
     trainable_ln: bool = True
+    empty_slots: bool = Field(True, description="Set by dpaot: false for pt-expt models, where such slots add nothing")
     tensorflow: AttentionRules | None = Field(None, description="Set by dpaot for a model from a TensorFlow graph")
 
     @model_validator(mode="after")
@@ -54,7 +55,7 @@ class DPA1Config(TypedConfig, EmbeddingConfig):
                 setattr(self, key, forced)
             self.set_davg_zero = self.set_davg_zero and "set_davg_zero" in given
         strip = self.tebd_input_mode == "strip"
-        if not (self.set_davg_zero or self.tensorflow or (strip and self.smooth_type_embedding)):
+        if self.empty_slots and not (self.set_davg_zero or self.tensorflow or (strip and self.smooth_type_embedding)):
             raise ValueError(ORDER_DEPENDENT)
         if self.type_embedding:
             self.tebd_dim = self.type_embedding.neuron[-1]
@@ -96,7 +97,9 @@ class Attention(nn.Module):
             query, key, value = (unit(each, self.config.unit_floor) for each in (query, key, value))
         logits, filled = self.scale * (query @ key.mT), rows.filled[:, None]
         if self.config.smooth_type_embedding:
-            weights = softmax_among_slots((logits + 20) * rows.w * rows.w.mT, filled, self.n_slots)
+            logits = (logits + 20) * rows.w * rows.w.mT
+        if self.config.smooth_type_embedding and self.config.empty_slots:
+            weights = softmax_among_slots(logits, filled, self.n_slots)
         else:
             weights = torch.where(filled, logits, torch.finfo(logits.dtype).min).softmax(-1)
         return self.norm(G + self.output((weights * gate) @ value))
@@ -129,13 +132,16 @@ class DPA1(TypedDescriptor):
         rows, Y = self.two_body.rows(graph), self.type_embedding()
         if self.excluded_attend:
             rows.X = masked(rows.X, ~take(self.excluded.flatten(), rows.t * self.n_types + rows.u))
-        G, P = self.two_body.embed(rows.X[..., :1], rows.w, rows.t, rows.u, Y), self.two_body.empty_slot(Y)
+        G, P = self.two_body.embed(rows.X[..., :1], rows.w, rows.t, rows.u, Y), self.empty_slot(Y)
         gate = self.gate(rows) if self.layers else 1.0
         for layer in self.layers:
             assert isinstance(layer, Attention)
             G, P = layer(G, rows, gate), None if P is None else layer.of_empty_slot(P)
         D, B = contract(self.two_body.moments(graph, rows, G, P), self.config.axis_neuron)
         return self.with_own_type(D, take(Y, graph.center_types)), B
+
+    def empty_slot(self, Y: Tensor) -> Tensor | None:
+        return self.two_body.empty_slot(Y) if self.config.empty_slots else None
 
     def gate(self, rows: Rows) -> Tensor | float:
         """w_e w_f if smooth, times the cosine between the two edges with attn_dotr."""

@@ -15,7 +15,8 @@ _FOR_ALL = (
     (r"^fitting(_net)?\.nets\.", "fitting_net.filter_layers."),
     (r"^fitting\.", "fitting_net."),
     (r"\.embeddings(_strip)?\.", r".filter_layers\1."),
-    (r"\.type_embedding\.embedding\.layers\.", ".type_embedding.embedding.embedding_net.layers."),
+    (r"(\.hidden_layers\.\d+)\.(matrix|bias)$", r"\1.linear.\2"),
+    (r"\.type_embedding\.embedding(_net)?\.layers\.", ".type_embedding.embedding.embedding_net.layers."),
     (r"\.(repformer|repflow)_layers\.", ".layers."),
 )
 _BY_DESCRIPTOR = {
@@ -27,6 +28,10 @@ _BY_DESCRIPTOR = {
     "dpa2": [(r"\.(repinit|repinit_three_body|repformers)_variable\.", r".\1.")],
     "dpa3": [(r"\.repflow_variable\.", ".repflows.")],
 }
+# What pt-expt saves although it follows from the config.
+_NO_WEIGHTS = re.compile(
+    r"graph_lower_disabled|_index_m$|degree_index_full|rotate_inv_rescale_full|projector\.(to|from)_grid_mat"
+)
 
 
 def in_pytorch(arrays: dict[str, Any], section: dict[str, Any], prefix: str) -> dict[str, Any]:
@@ -37,5 +42,6 @@ def in_pytorch(arrays: dict[str, Any], section: dict[str, Any], prefix: str) -> 
     for name, value in arrays.items():
         for pattern, replacement in rules:
             name = re.sub(pattern, replacement, name)
-        renamed[prefix + name] = value
+        if not _NO_WEIGHTS.search(name):
+            renamed[prefix + name] = value
     return renamed

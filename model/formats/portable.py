@@ -65,12 +65,14 @@ def read_yaml(text: str) -> Model:
 
 
 def read_pt2(archive: zipfile.ZipFile, member: str) -> Model:
-    """The other members are compiled code, and are never opened."""
+    """Its compiled code is never opened."""
     tree = json.loads(archive.read(member))
     script = member.replace("model.json", "model_def_script.json")
     if not tree.get("model_def_script") and script in archive.namelist():
         tree["model_def_script"] = json.loads(archive.read(script))
-    return _from_tree(tree, _inline)
+    facts = member.replace("model.json", "metadata.json")
+    form = json.loads(archive.read(facts)).get("lower_input_kind", "") if facts in archive.namelist() else ""
+    return _from_tree(tree, _inline, without_slots="graph" in form or "canonical" in form)
 
 
 def _check_yaml_size(text: str) -> None:
@@ -128,9 +130,10 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
         if descriptor.get(key) or fitting.get(key):
             raise ValueError(f"'{key}' changes the result and is not implemented in dpaot")
     kind, head = DESCRIPTORS.get(descriptor["type"]), HEADS.get(fitting.get("type", "ener"))
-    section = {"type_map": model["type_map"], "descriptor": descriptor, "fitting_net": fitting}
     if not kind or not head:
-        return section  # which is refused by name
+        what = f"head '{fitting['type']}'" if kind else f"descriptor '{descriptor['type']}'"
+        raise ValueError(f"the {what} is not implemented in dpaot")
+    section = {"type_map": model["type_map"]}
     if kind.NAME in ("se_e2_a", "dpa1"):
         section["descriptor"] = _known_keys(descriptor, kind.Config)
         _check_type_embedding(descriptor.get("type_embedding"))
@@ -152,15 +155,15 @@ def _check_type_embedding(part: Tree | None) -> None:
         raise ValueError("its type embedding is not one linear layer; use the TensorFlow graph that it was made from")
 
 
-def _from_tree(tree: Any, read: ArrayReader) -> Model:
+def _from_tree(tree: Any, read: ArrayReader, without_slots: bool = False) -> Model:
     model = tree.get("model") if isinstance(tree, dict) else None
     if isinstance(model, dict) and "training" in tree:
         raise ValueError("it is a training input, not a model; train it with `dp train`")
-    if not isinstance(model, dict) or not {"@class", "@version", "@variables"} & model.keys():
+    if not isinstance(model, dict) or not {"@class", "@version", "@variables", "backbone_model"} & model.keys():
         raise ValueError("it is not a model of DeePMD-kit, or it is cut short")
     script = tree.get("model_def_script") or {}
     arrays = _arrays(model.get("atomic_model", model), "", read)
     section = _section(model, json.loads(script) if isinstance(script, str) else script, arrays)
     entries = names.in_pytorch(arrays, section, "atomic_model.")
     entries |= _arrays({"@variables": tree.get("@variables")}, "", read)
-    return pytorch.build(section, ForeignState(entries))
+    return pytorch.build(section, ForeignState(entries), without_slots)

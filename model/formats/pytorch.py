@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ..config import ModelConfig
-from ..descriptors import DESCRIPTORS
+from ..descriptors import DESCRIPTORS, DPA1
 from ..foreign import ForeignState
 from ..model import Model
 from ..schema import parse
@@ -53,7 +53,8 @@ def from_checkpoint(state: dict[str, Any], head: str | None) -> Model:
     arrays = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
     entries = names.in_pytorch(arrays, heads[name], "atomic_model.")
     entries["min_nbor_dist"] = state.get(f"model.{name}._min_nbor_dist")
-    return build(heads[name], ForeignState(entries))
+    has_slots = any(value for key, value in arrays.items() if key.endswith("graph_lower_disabled"))
+    return build(heads[name], ForeignState(entries), without_slots=not has_slots)
 
 
 def from_frozen(entries: dict[str, Any]) -> Model:
@@ -66,19 +67,31 @@ def _fresh(section: dict[str, Any], *stale: str) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key not in (*_STALE_KEYS, *stale)}
 
 
-def build(section: dict[str, Any], root: ForeignState) -> Model:
+def _can_drop_slots(name: str, descriptor: dict[str, Any]) -> bool:
+    if name != "dpa2" or descriptor["repinit"].get("use_three_body"):
+        return name == "dpa1"
+    if not all(descriptor[part].get("set_davg_zero", True) for part in ("repinit", "repformer")):
+        raise ValueError("DPA-2 of the pt-expt backend with set_davg_zero false is not implemented in dpaot")
+    return True
+
+
+def build(section: dict[str, Any], root: ForeignState, without_slots: bool = False) -> Model:
+    """`without_slots`: where it can, pt-expt runs a descriptor on all edges, with neither a cap nor empty slots."""
     state = root.within("atomic_model")
     section = _fresh(section)
     descriptor = _fresh(section.get("descriptor") or {}, "type_map")
     is_standard = section.get("type", "standard") == "standard"
     if kind := DESCRIPTORS.get(descriptor.get("type", section.get("type", ""))):
         descriptor = kind.import_config(descriptor, state.within("descriptor"))
+    without_slots = without_slots and kind is not None and _can_drop_slots(kind.NAME, descriptor)
+    if without_slots and kind is DPA1:
+        descriptor["empty_slots"] = False
     head = _fresh(section.get("fitting_net") or {}, "type_map", "exclude_types")
     if is_standard:
         head = {"neuron": [128, 128, 128], **head, **state.within("fitting_net").settings("neuron", "resnet_dt")}
     config = parse(ModelConfig, {**section, "descriptor": descriptor, "fitting_net": head}, "its config", "model")
 
-    model = Model(config, is_standard, known_distance(root.get("min_nbor_dist")))
+    model = Model(config, is_standard and not without_slots, known_distance(root.get("min_nbor_dist")))
     state.within("descriptor").load_tree(model.descriptor)
     model.head.import_weights(state)
     if leftovers := state.leftovers():

@@ -16,6 +16,7 @@ UNCOMPARED = (
     "type_map",
     "absent_sel",
     "n_inputs",
+    "empty_slots",
     "sel_type",
     "set_davg_zero",
     "update_residual",

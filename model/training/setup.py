@@ -15,6 +15,7 @@ from ..data.graphs import GraphBuilder
 from ..data.sources import check_numbering
 from ..data.survey import most_neighbors, shortest_distance
 from ..heads import HEADS
+from ..mlp import MLP
 from ..model import Model
 from ..schema import parse
 from .config import DataConfig, Input, read_input
@@ -165,7 +166,13 @@ def _freeze(model: Model) -> None:
     head = model.config.fitting_net.trainable
     if not model.config.descriptor.trainable:
         model.descriptor.requires_grad_(False)
-    if not (all(head) if isinstance(head, list) else head):
+    if isinstance(head, list) and model.config.fitting_net.tensorflow and isinstance(model.head.net, MLP):
+        layers = model.head.net.stages()
+        if len(head) != len(layers):
+            raise ValueError(f"model.fitting_net.trainable needs {len(layers)} entries, one for each layer")
+        for layer, trainable in zip(layers, head, strict=True):
+            layer.requires_grad_(trainable)
+    elif not (all(head) if isinstance(head, list) else head):
         model.head.requires_grad_(False)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ValueError("neither the descriptor nor the fitting net is trainable; set `trainable` in one of them")
