@@ -59,7 +59,7 @@ MODELS = {
     "attention": ("2.1", ATTENTION, {"descriptor.attn_mask": True, "descriptor.attn_dotr": False}),
     "attention mean": ("2.2", ATTENTION, MEAN | ONE_SIDE | TYPED | PINNED),
     "attention excluded": ("2.2", ATTENTION, MEAN | EXCLUDED),
-    "attention dipole": ("2.2", ATTENTION, {"fitting_net.type": "dipole", "fitting_net.sel_type": [1]}),
+    "attention dipole": ("3.0", ATTENTION, {"fitting_net.type": "dipole", "fitting_net.sel_type": [1]}),
     "concat": ("2.2", ATTENTION, NO_LAYERS | MEAN | PINNED | EXCLUDED),
     "small strip": ("2.2", STRIP, NO_LAYERS | MEAN | ONE_SIDE),
     "v2": ("2.2", V2, {}),

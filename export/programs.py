@@ -28,6 +28,7 @@ from .lower import CannotBuild, Lowered, edges_of, frozen
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
 ROUNDING_ALLOWANCE = 10  # how far an exact program may stray, in rounding errors of the eager model
+FUSED_ROUNDING_ALLOWANCE = 3  # the same for fused, where rounding alone is beyond the tolerance
 MAX_TABLE_NOISE = 1e-3  # eV per atom. Rounding moves energies far less, however much it shakes the forces
 FAST_TF32 = (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
 
@@ -140,7 +141,7 @@ class Builder:
 
     @cached_property
     def _excused(self) -> float:
-        """Where float32 itself misses the default, a program no worse than the eager model is still worth having."""
+        """Where float32 itself misses the default, a program about as good as the eager model is worth having."""
         by_default = self._model.info.precision == "float32" and self._tolerance is None
         return self._fused_frames[1].rounding()["forces"] if by_default else 0.0
 
@@ -152,10 +153,11 @@ class Builder:
         for margin in (1, 4, 16):
             entry, members = builder.build(aim / margin)
             errors = reference.errors(self._reloaded((entry, members)))
-            if max(errors.values()) <= aim:
+            if max(errors.values()) <= aim or max(errors.values()) <= self._excused:
                 break
-        else:
-            if not max(errors.values()) <= (rounding := self._excused):
+        if not max(errors.values()) <= aim:
+            rounding = self._excused
+            if not max(errors.values()) <= FUSED_ROUNDING_ALLOWANCE * rounding:
                 raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A in {entry.precision}, above {aim:g}")
             warnings.warn(
                 f"float32 rounding alone moves this model's forces by {rounding:.1e} eV/A on the test frames. The "
@@ -178,7 +180,7 @@ class Builder:
         if not errors["atom_energy"] <= MAX_TABLE_NOISE or (self._tolerance and errors["forces"] > self._tolerance):
             raise OutOfReach(noise)
         if max(errors.values()) > aim:
-            message = f"{noise}. The fused program leaves that noise out, and so differs by as much"
+            message = f"{noise}. The fused program leaves that noise out, and the backend torchscript keeps it"
             warnings.warn(message, RuntimeWarning, stacklevel=6)
         return errors
 
@@ -188,7 +190,9 @@ class Builder:
         entry, members = aoti.build_package("fused", *program, on_cpu.precision, device)
         backend = self._reloaded((entry, members), str(device))
         errors = reference.errors(backend)
-        if not max(errors.values()) <= (aim := max(on_cpu.details["tolerance"], self._excused)):
+        if not max(errors.values()) <= (
+            aim := max(on_cpu.details["tolerance"], FUSED_ROUNDING_ALLOWANCE * self._excused)
+        ):
             raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A on the GPU, above {aim:.2g}")
         if self._smooth is not self._model:
             errors, aim = on_cpu.error, aim + on_cpu.error["forces"]

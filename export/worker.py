@@ -5,7 +5,9 @@ import sys
 import warnings
 
 from ..model import Model, load
+from ..runtime.conversion import BY_HAND
 from ..runtime.files import NO_ROOM
+from .fused.build import why_too_large
 from .fused.form import why_not_fused
 from .pipeline import export
 
@@ -16,13 +18,15 @@ def _say(event: str, text: str = "") -> None:
 
 def _export_without_compiling(model: Model, output: str, device: str) -> None:
     """The fastest program that takes seconds, not minutes."""
-    note = "it runs as torchscript, which is slower than a compiled program"
-    if not why_not_fused(model) and not device.startswith("cuda"):
+    note = f"it runs as torchscript; for a faster, compiled program: {BY_HAND}"
+    if too_large := not why_not_fused(model) and why_too_large(model):
+        note = f"it runs as torchscript, many times slower than it could: {too_large} ({BY_HAND} --elements A,B)"
+    elif not why_not_fused(model) and not device.startswith("cuda"):
         try:
             export(model, output, programs=["fused"], device="cpu")
             return
         except ValueError as reason:
-            note = f"it runs as torchscript, many times slower than it could: {reason}"
+            note = f"it runs as torchscript, many times slower than it could: {reason} ({BY_HAND} --tolerance T)"
     export(model, output, programs=["torchscript"], device="cpu")
     _say("note", note)
 

@@ -55,7 +55,7 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
         if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam)
             fail(file + " and " + files[0] + " differ in their elements or their parameters; see dp show");
         if (comm->me == 0)
-            utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {} A\n", file,
+            utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {:.7g} A\n", file,
                            own.backend, own.precision, own.target, own.device, options.threads, own.cutoff);
     }
 }

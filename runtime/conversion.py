@@ -26,6 +26,7 @@ from .native import cache_folder
 from .selection import candidates
 
 WORKER = "dpaot.export.worker"  # run as a program, since the runtime does not import export
+BY_HAND = "<dp-export>"  # in a note, it stands for the command with the name that the file has now
 
 
 class Converted(NamedTuple):
@@ -92,8 +93,8 @@ def convert(path: PathLike, backend: str, device: str, head: str | None = None) 
             f"Set DPAOT_CACHE to a writable folder, or convert it with: {order.by_hand()}"
         ) from None
     if (backend, device) == ("auto", "auto") and gpu.capabilities() and Artefact(target).programs[0].kind == "fused":
-        notes.append("it runs on the CPU, since programs for a GPU take minutes to compile")
-    return Converted(target, [f"{path}: {note} (to export it yourself: {order.by_hand()})" for note in notes])
+        notes.append(f"it runs on the CPU, since programs for a GPU take minutes to compile: {BY_HAND}")
+    return Converted(target, [f"{path}: {note.replace(BY_HAND, order.by_hand())}" for note in notes])
 
 
 @cache

@@ -268,7 +268,7 @@ def test_commands_take_a_graph(here, capsys):
     assert command("dp", "model-devi", "-m", "graph.pb", "graph.pb", "-s", data) == 0
     assert command("dp", "change-bias", "graph.pb", "-s", data) == 0
     frame = random_frame(0)
-    before, after = (outputs(load(name), *frame) for name in ("graph.pb", "graph_updated.pt"))
+    before, after = (outputs(load(name), *frame) for name in ("graph.pb", "graph_updated.pb"))
     np.testing.assert_array_equal(after[:, 1:], before[:, 1:])
     assert (after[:, 0] != before[:, 0]).all()
 

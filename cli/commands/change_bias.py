@@ -28,7 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     source = model_named(arguments.model, arguments.backend)
-    target = Path(arguments.output or source.with_name(f"{source.stem}_updated.pt"))
+    suffix = ".pb" if source.suffix == ".pb" else ".pt"  # the name that a script expects next
+    target = Path(arguments.output or source.with_name(f"{source.stem}_updated{suffix}"))
     check_writable(target)
     refuse_replacing(source, target)
     model = load(source, arguments.model_branch)
@@ -41,4 +42,4 @@ def run(arguments: Namespace) -> None:
         save(target, model)
     for name, *rows in zip(model.type_map, before.tolist(), model.head.out_bias.tolist(), strict=True):
         print(f"{name:<4}", " -> ".join(" ".join(f"{value:.8f}" for value in row) for row in rows))
-    print(f"wrote {target}, a checkpoint; dp-export makes an artefact of it")
+    print(f"wrote {target}, a checkpoint of dpaot")

@@ -161,7 +161,7 @@ class FusedPrepare(nn.Module):
         self.hasty, self.exact, self.reach = _Hasty(), exact, reach
         self.notice = (
             f"some atoms are closer than the fused tables reach ({reach:g} A). They are evaluated exactly, which is "
-            "slower; if that is usual for your system, export again with --data"
+            "slower; if that is usual for your system, run what `dp-export MODEL --data FRAMES` writes"
         )
 
     def forward(

@@ -16,7 +16,7 @@ _BY_NAME = {
     r".*\.(pdiparams|pd)": _OTHER_BACKEND.format("Paddle"),
 }
 _BY_START = {
-    rb"\Z": "it is empty; copy it again",
+    rb"\Z": "it is empty, not a model; copy it again",
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
     rb"(?i)\s*<(!doctype|html)": "it is a web page; download the raw file",
     rb"(?s)\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!|.{257}ustar": "it is an archive; unpack it first",
@@ -40,7 +40,7 @@ def what_it_is(path: Path, start: bytes) -> str:
     by_start = next((reason for pattern, reason in _BY_START.items() if re.match(pattern, start)), None)
     is_paddle = path.with_suffix(".pdiparams").is_file()
     reason = by_start or _by_name(path.with_suffix(".pdiparams") if is_paddle else path)
-    return f"it is not a model file that dpaot can read: {reason}" if reason else f"it is not a model file; {READABLE}"
+    return reason or f"it is not a model file; {READABLE}"
 
 
 def what_archive_is(members: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Whether an input describes the model in the file that a run starts from."""
 
+import json
 import math
 from typing import Any
 
@@ -61,8 +62,12 @@ def _between(wanted: dict[str, Any], stored: dict[str, Any], prefix: str, skippe
         if isinstance(value, dict) and isinstance(other, dict):
             found += _between(value, other, f"{prefix}.{key}", skipped)
         elif not _agree(key, value, other):
-            found.append(f"{prefix}.{key} is {value}, not {other}")
+            found.append(f"{prefix}.{key} is {_brief(value)}, not {_brief(other)}")
     return found
+
+
+def _brief(value: Any) -> str:
+    return json.dumps(round(value, 6) if isinstance(value, float) else value).strip('"')
 
 
 def _agree(key: str, value: Any, other: Any) -> bool:

@@ -102,7 +102,8 @@ class Pretrained:
             config.atom_exclude_types, config.pair_exclude_types = wanted.atom_exclude_types, wanted.pair_exclude_types
         if found := differences(wanted, config):
             raise ValueError(
-                f"the input describes another model than {self.start.path}: {'; '.join(found[:4])}. "
+                f"the input describes another model than {self.start.path}: in the input, {'; '.join(found[:4])}"
+                f"{f'; and {len(found) - 4} more' * (len(found) > 4)}. "
                 "Change the input, or add --use-pretrain-script to take the model from the file"
             )
         rules = getattr(config.descriptor, "tensorflow", None)

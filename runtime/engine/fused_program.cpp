@@ -144,7 +144,7 @@ private:
         if (used_exact)
             warnings.once("reach", text("some atoms are closer than the fused tables reach (", model_.reach,
                                         " A). They are evaluated exactly, which is slower; if that is usual for "
-                                        "your system, export again with --data"));
+                                        "your system, run what `dp-export MODEL --data FRAMES` writes"));
     }
 
     const ModelInfo info_;
