@@ -1,5 +1,6 @@
 """Graphs that DeePMD-kit's TensorFlow backend trains and compresses. They are kept, like those of peer.py."""
 
+import json
 import shutil
 
 import numpy as np
@@ -20,8 +21,11 @@ def graphs(name, precision, trained_water=False):
         return folder
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    steps = 1 if trained_water else STEPS
-    example_input(name, folder, precision, {"decay_steps": 1}, numb_steps=steps, disp_freq=steps, save_freq=1 + steps)
+    steps = 1 if trained_water or name == "dpa1_attention" else STEPS  # only the speed of tables depends on weights
+    length = {"numb_steps": steps, "disp_freq": steps, "save_freq": 1 + steps}
+    document = example_input(name, folder, precision, {"decay_steps": 1}, **length)
+    document["model"]["descriptor"].pop("temperature", None)  # TensorFlow refuses the key, and always has 1
+    (folder / "input.json").write_text(json.dumps(document))
     peer.run("dp", "--tf", "train", "input.json", folder=folder, timed=True)
     peer.run("dp", "--tf", "freeze", "-o", "graph.pb", folder=folder)
     if trained_water:
