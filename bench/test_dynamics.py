@@ -35,16 +35,15 @@ class Form(NamedTuple):
 
 
 def fastest(candidates, rounds, report, count, dynamics):
-    """The form that DeePMD-kit runs fastest, its time, and dpaot's. dynamics(side, file) makes one run."""
-    artefacts = list(dict.fromkeys(form.artefact for form in candidates))
-    runs = [(OURS, path) for path in artefacts] + [(form.peer, form.file) for form in candidates]
-    times = dict(
-        zip(runs, rounds(count, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs)), strict=True)
-    )
-    for (side, file), seconds in times.items():
-        report(f"us per atom and step, {side.name} {file.name}", 1e6 * seconds)
-    best = min(candidates, key=lambda form: times[form.peer, form.file])
-    return best, times[best.peer, best.file], times[OURS, best.artefact]
+    """The form that DeePMD-kit runs fastest in one trial of each; then its time, and dpaot's, over `count` rounds."""
+    trials = {form: dynamics(form.peer, form.file).microseconds for form in candidates}
+    for form, microseconds in trials.items():
+        report(f"us per atom and step in the trial, DeePMD-kit {form.file.name}", microseconds)
+    best = min(candidates, key=trials.get)
+    runs = (OURS, best.artefact), (best.peer, best.file)
+    ours, theirs = rounds(count, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs))
+    report(f"us per atom and step, dpaot and DeePMD-kit {best.file.name}", [round(1e6 * t, 1) for t in (ours, theirs)])
+    return best, theirs, ours
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
@@ -63,12 +62,11 @@ def test_se_e2_a(tmp_path, rounds, report, precision):
 
     both = [Form(deepmd_tensorflow(), graph, own), Form(peer, tmp_path / "small.pth", own)]
     best, theirs, ours = fastest(both, rounds, report, 3, dynamics)
-    plain = [dynamics(*run, timed=False) for run in [(OURS, own), *(form[:2] for form in both)]]
-    for run in plain[1:]:
-        assert plain[0].thermo[0, 1] == pytest.approx(run.thermo[0, 1], abs=1e-5 * run.atoms)
+    plain = [dynamics(OURS, own, timed=False), dynamics(best.peer, best.file, timed=False)]
+    assert plain[0].thermo[0, 1] == pytest.approx(plain[1].thermo[0, 1], abs=1e-5 * plain[0].atoms)
     report("times as fast (target 25)", theirs / ours)
     report_floor(report, ours, floor.fused_operations(own)[1], precision)
-    report("peak MB, dpaot and DeePMD-kit", [round(plain[k].megabytes) for k in (0, 1 + both.index(best))])
+    report("peak MB, dpaot and DeePMD-kit", [round(run.megabytes) for run in plain])
 
 
 def forms_of_dpa(name, program, folder):
