@@ -379,4 +379,4 @@ def test_a_script_for_the_tensorflow_backend(here, capsys):
 def test_change_bias_of_a_graph_writes_a_checkpoint(here):
     shutil.copy(shared("reference/tf_se_e2_a/model.pb"), "graph.pb")
     assert dp("change-bias graph.pb -b -1.5 4") == 0
-    assert load("graph_updated.pt").head.out_bias.tolist() == [[-1.5], [4]]
+    assert load("graph_updated.pb").head.out_bias.tolist() == [[-1.5], [4]]

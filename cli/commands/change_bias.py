@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     source("-b", "--bias-value", type=float, nargs="+", metavar="VALUE", help="the offsets, in type_map's order")
     add("-m", "--mode", choices=("change", "set"), default="change", help="fit the error (default), or the labels")
     add("-n", "--numb-batch", type=at_least(0), default=0, metavar="N", help="frames of each system (default: all)")
-    add("-o", "--output", help="the new checkpoint (default: MODEL_updated.pt)")
+    add("-o", "--output", help="the new checkpoint (default: MODEL_updated.pt, or .pb for a graph)")
     add("--model-branch", "--head", metavar="HEAD", help=HEAD_HELP)
     parser.set_defaults(run=run)
 
