@@ -49,7 +49,9 @@ def check(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("isa", ["", "portable"])
-@pytest.mark.parametrize("case", ["se_e2_a_overflow", "se_e2_a_one_side_excluded", "dpa1_v2_strip", "tf_se_atten_v2_compressed"])
+@pytest.mark.parametrize(
+    "case", ["se_e2_a_overflow", "se_e2_a_one_side_excluded", "dpa1_v2_strip", "tf_se_atten_v2_compressed"]
+)
 def test_interface(check, artefact, case, isa):
     done = spawn(check, artefact(case, "fused"), DPAOT_ISA=isa)
     assert done.returncode == 0, done.stdout
