@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .environment import Environment
@@ -16,6 +15,14 @@ _REDUNDANT = ("._networks.", ".compress_info", ".compress_data", ".type_embd_dat
 def foreign_name(module: nn.Module, name: str) -> str:
     """DeePMD-kit's name for a parameter or submodule, from the class's `FOREIGN`. Empty if it adds no level."""
     return getattr(module, "FOREIGN", {}).get(name, "" if isinstance(getattr(module, name), Environment) else name)
+
+
+def common_row(slots: Any, name: str, is_mean: bool) -> Any:
+    """[T, 4] from statistics [T, S, 4], a tensor or an array, which DeePMD-kit repeats for every slot."""
+    vector_part = 0 if is_mean else slots[:, :1, 1:2]
+    if (slots != slots[:, :1]).any() or (slots[..., 1:] != vector_part).any():
+        raise ValueError(f"{name} differs between slots or directions, which dpaot cannot express")
+    return slots[:, 0]
 
 
 class ForeignState:
@@ -79,12 +86,7 @@ class ForeignState:
             slots = self.take(name)
             if slots.dim() != 3 or not slots.numel() or slots[:, 0].shape != target.shape:
                 raise ValueError(f"{self._prefix}{name} has shape {list(slots.shape)}, not [{len(target)}, sel, 4]")
-            vector_part = torch.zeros(()) if name == "mean" else slots[:, :1, 1:2]
-            if (slots != slots[:, :1]).any() or (slots[..., 1:] != vector_part).any():
-                raise ValueError(
-                    f"{self._prefix}{name} differs between slots or directions, which dpaot cannot express"
-                )
-            target.copy_(slots[:, 0])
+            target.copy_(common_row(slots, self._prefix + name, is_mean=name == "mean"))
 
     def leftovers(self) -> list[str]:
         return [

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...foreign import common_row
 from .graph import Damaged, FrozenGraph, Node
 from .nets import Arrays, read_embedding_net, shape_of, stacked, under
 
@@ -71,10 +72,7 @@ def _statistics(graph: FrozenGraph, environment: Node, n_types: int) -> Arrays:
         slots = values.reshape(n_types, n_slots, 4)
         if not np.isfinite(slots).all() or (ours == "std" and not (slots > 0).all()):
             raise ValueError(f"its statistics ({name}) are zero or not finite, so it gives no finite result")
-        vector_part = 0 if ours == "mean" else slots[:, :1, 1:2]
-        if (slots != slots[:, :1]).any() or (slots[..., 1:] != vector_part).any():
-            raise ValueError(f"{name} differs between slots or directions, which dpaot cannot express")
-        found[ours] = slots[:, 0]
+        found[ours] = common_row(slots, name, is_mean=ours == "mean")
     return found
 
 
