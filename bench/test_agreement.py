@@ -10,7 +10,7 @@ import pytest
 from data_support import train, with_changes
 from harness import deepmd
 from peer import write_small_data
-from support import quietly, random_frame
+from support import assert_close, quietly, random_frame
 
 from dpaot.model import load
 from dpaot.runtime import Runtime
@@ -123,7 +123,7 @@ def test_outputs(folders, name, file):
     folder = folders[name]
     found = quietly(Runtime(load(folder / file)).evaluate, **np.load(folder / "frame.npz"), atomic=True)
     for key, expected in np.load(folder / "outputs.npz").items():
-        np.testing.assert_allclose(np.ravel(getattr(found, key)), expected.ravel(), rtol=0, atol=1e-10, err_msg=key)
+        assert_close(np.ravel(getattr(found, key)), expected.ravel(), atol=1e-10, err_msg=key)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -132,4 +132,4 @@ def test_statistics(folders, name, tmp_path, monkeypatch):
     assert train(json.loads((folders[name] / "input.json").read_text())) == 0
     ours, theirs = (dict(load(path).named_buffers()) for path in ("model.ckpt.pt", folders[name] / "model.ckpt.pt"))
     for key in [key for key in theirs if key.endswith(("mean", "std", "out_bias"))]:
-        np.testing.assert_allclose(ours[key], theirs[key], rtol=0, atol=1e-9, err_msg=key)
+        assert_close(ours[key], theirs[key], atol=1e-9, err_msg=key)

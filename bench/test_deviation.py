@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from harness import OURS, WATER_MODEL, data, deepmd, dynamics, water_script
+from support import assert_close
 
 from dpaot.runtime.compat import DeepPot, calc_model_devi
 
@@ -37,7 +38,7 @@ def assert_same_to_the_printed_digits(ours, theirs, columns=None):
     assert [line for line in ours if "step" in line] == [line for line in theirs if "step" in line]
     ours, theirs = ([line for line in lines if not line.startswith("#")] for lines in (ours, theirs))
     assert list(map(len, ours)) == list(map(len, theirs))
-    np.testing.assert_allclose(*(np.loadtxt(each, usecols=columns) for each in (ours, theirs)), rtol=1.01e-6)
+    assert_close(*(np.loadtxt(each, usecols=columns) for each in (ours, theirs)), rtol=1.01e-6)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -79,4 +80,4 @@ def test_function(folder, system):
     deepmd().run("python", Path(__file__).with_name("peer_deviation.py"), "calls.json", *PEERS, folder=folder)
     for keywords, expected in zip(calls, np.load(folder / "tables.npz").values(), strict=True):
         found = calc_model_devi(*frames, [DeepPot(folder / name) for name in OWN], **keywords)
-        np.testing.assert_allclose(found, expected, rtol=1e-6)
+        assert_close(found, expected, rtol=1e-6)

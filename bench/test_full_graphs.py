@@ -9,6 +9,7 @@ import pytest
 from harness import OURS, data, deepmd_tensorflow, dynamics
 from peer import CACHE
 from peer_graphs import graphs
+from support import assert_close
 
 from dpaot.model import load
 from dpaot.runtime import Runtime
@@ -32,8 +33,8 @@ def test_forces_on_water(tmp_path, monkeypatch, name):
         for runtime, backend, tolerance in ((Runtime(load(file)), "eager", 1e-10), (Runtime(file), "fused", 1e-6)):
             assert runtime.backend == backend
             found = runtime.evaluate(**frames)
-            np.testing.assert_allclose(found.forces, expected["forces"], rtol=0, atol=tolerance)
-            np.testing.assert_allclose(found.energy, expected["energy"][:, 0], rtol=0, atol=192 * tolerance)
+            assert_close(found.forces, expected["forces"], atol=tolerance)
+            assert_close(found.energy, expected["energy"][:, 0], atol=192 * tolerance)
 
 
 def molybdenum_script(model, cells):

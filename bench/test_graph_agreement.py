@@ -11,7 +11,7 @@ import pytest
 from data_support import train, with_changes
 from harness import deepmd_tensorflow
 from peer import write_small_data
-from support import quietly, random_frame
+from support import assert_close, quietly, random_frame
 
 from dpaot.export import export
 from dpaot.export.fused.form import why_not_fused
@@ -120,7 +120,7 @@ def assert_agrees(runtime, frames, expected, tolerance):
     for key, values in expected.items():
         for own, theirs in zip(getattr(found, key), values, strict=True):
             allowed = tolerance * max(1.0, np.abs(theirs).max()) * (24 if key in ("energy", "virial") else 1)
-            np.testing.assert_allclose(own.ravel(), theirs.ravel(), rtol=0, atol=allowed, err_msg=key)
+            assert_close(own.ravel(), theirs.ravel(), atol=allowed, err_msg=key)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,9 +1,8 @@
-import numpy as np
 import pytest
 from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
-from support import reference_frame
+from support import assert_close, reference_frame
 
 from dpaot.runtime.ase import Calculator
 
@@ -16,16 +15,16 @@ def atoms_of(inputs, calculator):
 def test_properties_follow_ase_conventions(artefact):
     inputs, expected = reference_frame("se_e2_a", "triclinic")
     atoms = atoms_of(inputs, Calculator(artefact("se_e2_a", "fused")))
-    np.testing.assert_allclose(atoms.get_potential_energies(), expected["atom_energy"], atol=1e-6)
+    assert_close(atoms.get_potential_energies(), expected["atom_energy"], atol=1e-6)
     assert atoms.get_potential_energy(force_consistent=True) == pytest.approx(expected["energy"], abs=1e-5)
-    np.testing.assert_allclose(atoms.get_forces(), calculate_numerical_forces(atoms, 1e-5), atol=1e-7)
-    np.testing.assert_allclose(atoms.get_stress(), calculate_numerical_stress(atoms), atol=1e-8)
+    assert_close(atoms.get_forces(), calculate_numerical_forces(atoms, 1e-5), atol=1e-7)
+    assert_close(atoms.get_stress(), calculate_numerical_stress(atoms), atol=1e-8)
 
 
 def test_molecule_has_no_stress(runtime):
     inputs, expected = reference_frame("se_e2_a", "cluster")
     atoms = atoms_of(inputs, Calculator(runtime("se_e2_a", "eager")))
-    np.testing.assert_allclose(atoms.get_forces(), expected["forces"], atol=1e-10)
+    assert_close(atoms.get_forces(), expected["forces"], atol=1e-10)
     with pytest.raises(PropertyNotImplementedError):
         atoms.get_stress()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_support import system_frames, training_input, tree_of, write_tree
-from support import FIXTURES, ROOT, command, model_file, quietly, random_frame, shared, succeeds
+from support import FIXTURES, ROOT, assert_close, command, model_file, quietly, random_frame, shared, succeeds
 
 from dpaot.cli import backends, frozen
 from dpaot.cli.commands import COMMANDS, REFUSED, parser_for
@@ -313,7 +313,7 @@ def test_model_devi_finds_its_default_models(here):
         shutil.copy(model_file("se_e2_a"), f"graph.{k:03}.pb")
     write_tree("data", tree_of(system_frames(2)))
     assert dp("model-devi -s data") == 0
-    np.testing.assert_allclose(np.loadtxt("model_devi.out")[:, 4], [0, 0], atol=1e-12)
+    assert_close(np.loadtxt("model_devi.out")[:, 4], [0, 0], atol=1e-12)
 
 
 def test_show_attributes(here, capsys):
@@ -373,7 +373,7 @@ def test_a_script_for_the_tensorflow_backend(here, capsys):
     assert "aoti" not in [program.kind for program in Artefact("small.pb").programs]
     frame = random_frame(0)
     found = quietly(Runtime("small.pb", "cpu").evaluate, *frame)
-    np.testing.assert_allclose(found.forces, Runtime(load("model.ckpt.pt")).evaluate(*frame).forces, atol=1e-5)
+    assert_close(found.forces, Runtime(load("model.ckpt.pt")).evaluate(*frame).forces, atol=1e-5)
 
 
 def test_change_bias_of_a_graph_writes_a_checkpoint(here):

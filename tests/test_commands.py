@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_support import system_frames, train, training_input, tree_of, write_tree, write_xyz
-from support import command, model_file, spawn
+from support import assert_close, command, model_file, spawn
 
 from dpaot.cli.commands.plot import learning_curve, parity
 from dpaot.model import load
@@ -46,7 +46,7 @@ def test_errors_are_pooled_by_entries(here, runtime, artefact, capsys, exported)
     shapes = {"e": (4, 2), "e_peratom": (4, 2), "f": (20, 6), "v": (3, 18), "v_peratom": (3, 18), "s": (3, 18)}
     assert {name: np.loadtxt(f"detail.{name}.out").shape for name in shapes} == shapes
     assert Path("detail.e.out").read_text().startswith("# data/a: data_e pred_e\n")
-    np.testing.assert_allclose(np.subtract(*np.loadtxt("detail.e.out").T), [1, 1, 1, 2], atol=1e-5)
+    assert_close(np.subtract(*np.loadtxt("detail.e.out").T), [1, 1, 1, 2], atol=1e-5)
 
     assert command("dp", "test", "-m", model, "-s", "data", "-n", 1) == 0
     assert figures(capsys.readouterr().out)["Energy MAE"] == pytest.approx(1.5, rel=1e-5)
@@ -119,7 +119,7 @@ def test_change_bias(here, runtime, capsys):
         frame["energy"] += np.array([2.0, -5.0])[frame["types"]].sum()
     assert command("dp", "change-bias", "model.pt", "-s", write_xyz("data.xyz", frames)) == 0
     shift = load("model_updated.pt").head.out_bias - load("model.pt").head.out_bias
-    np.testing.assert_allclose(shift[:, 0], [2, -5], atol=1e-9)
+    assert_close(shift[:, 0], [2, -5], atol=1e-9)
     out = Runtime(load("model_updated.pt")).evaluate(frames[0]["coord"], frames[0]["types"], frames[0]["box"])
     assert out.energy == pytest.approx(frames[0]["energy"])
 

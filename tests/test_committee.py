@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from data_support import system_frames, train, training_input, tree_of, write_hdf5, write_tree
-from support import command, deviations_of, model_file, new_model, quietly, random_frame, spawn
+from support import assert_close, command, deviations_of, model_file, new_model, quietly, random_frame, spawn
 
 from dpaot.model import load
 from dpaot.runtime import Committee, Runtime
@@ -23,9 +23,9 @@ def test_deviation(committee, kinds, floors):
     found = Committee(models).evaluate(*FRAME, atomic=True, **floors)
     each = [Runtime(model).evaluate(*FRAME, atomic=True) for model in models]
     for name in ("energy", "forces", "stress", "atom_virial"):
-        np.testing.assert_allclose(getattr(found, name), getattr(each[0], name), atol=1e-13)
+        assert_close(getattr(found, name), getattr(each[0], name), atol=1e-13)
     figures = [*(getattr(found.deviation, name) for name in COLUMNS), *found.deviation.atm_devi_f]
-    np.testing.assert_allclose(figures, deviations_of(each, **floors, size=np.linalg.norm), rtol=1e-9)
+    assert_close(figures, deviations_of(each, **floors, size=np.linalg.norm), rtol=1e-9)
     assert found.deviation.devi_e == pytest.approx(np.std([result.energy for result in each]) / 20)
 
 
@@ -63,9 +63,9 @@ def test_model_devi_command_and_function(committee, here):
     table = calc_model_devi(
         *arrays, frames[0]["types"], [DeepPot(committee[0]), *committee[1:]], frequency=10, atomic=True
     )
-    np.testing.assert_allclose(np.loadtxt("details"), table, rtol=1e-6)
+    assert_close(np.loadtxt("details"), table, rtol=1e-6)
     each = [Runtime(path).evaluate(frames[2]["coord"], frames[2]["types"], frames[2]["box"]) for path in committee]
-    np.testing.assert_allclose(np.delete(table[2], 7), [20, *deviations_of(each)])
+    assert_close(np.delete(table[2], 7), [20, *deviations_of(each)], rtol=1e-7)
 
     write_hdf5("data.hdf5", "a", tree_of(frames))
     for _ in range(2):
@@ -86,7 +86,7 @@ def test_freeze_and_compress(here, capsys):
     assert "warning" not in capsys.readouterr().err
     expected = Runtime(load("model.ckpt.pt")).evaluate(*FRAME).forces
     for name in ("frozen_model.pth", "frozen_model_compressed.pth"):
-        np.testing.assert_allclose(quietly(Runtime(name).evaluate, *FRAME).forces, expected, atol=1e-5)
+        assert_close(quietly(Runtime(name).evaluate, *FRAME).forces, expected, atol=1e-5)
 
 
 @pytest.mark.slow

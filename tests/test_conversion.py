@@ -13,7 +13,7 @@ from ase import Atoms
 from cases import CASES
 from graph_support import as_version_0_12
 from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
-from support import FRAMES, environment, model_file, new_model, quietly, reference_frame, shared
+from support import FRAMES, assert_close, environment, model_file, new_model, quietly, reference_frame, shared
 
 from dpaot.lammps_interface.plugin import build_plugin
 from dpaot.model.formats import save
@@ -41,7 +41,7 @@ def cold(here, monkeypatch):
 
 
 def assert_forces(found, tolerance=1e-6):
-    np.testing.assert_allclose(found, EXPECTED["forces"], rtol=0, atol=tolerance)
+    assert_close(found, EXPECTED["forces"], atol=tolerance)
 
 
 def test_cache_goes_by_content(graph, cold, capsys):
@@ -188,7 +188,7 @@ def test_files_as_they_are_in_lammps(runtime, here, case, backend):
             for name, value in wanted.items():
                 atoms = len(inputs["types"]) if backend == "fused" and name in ("energy", "virial") else 1
                 tolerance = atoms * case.tolerance(backend, value)
-                np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance, err_msg=f"{frame} {name}")
+                assert_close(found[name], value, atol=tolerance, err_msg=f"{frame} {name}")
 
 
 def read_tensors(frame, rotation):
@@ -223,5 +223,5 @@ def test_molybdenum_conserves_energy_from_a_cold_cache(cold, here):
         found = quietly(
             Runtime("model.pb").evaluate, *(expected[f"{frame}.{name}"] for name in ("coords", "types", "box"))
         )
-        np.testing.assert_allclose(found.forces, expected[f"{frame}.forces"], rtol=0, atol=1e-6)
-        np.testing.assert_allclose(found.energy, expected[f"{frame}.energy"], rtol=0, atol=1e-6)
+        assert_close(found.forces, expected[f"{frame}.forces"], atol=1e-6)
+        assert_close(found.energy, expected[f"{frame}.energy"], atol=1e-6)

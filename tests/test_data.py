@@ -12,7 +12,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from data_support import NAMES, labelled, system_frames, tree_of, write_hdf5, write_tree, write_xyz, xyz_text
-from support import random_frame
+from support import assert_close, random_frame
 
 from dpaot.model.data import Request, Sample, graphs, open_systems
 from dpaot.model.data.survey import every_sample
@@ -31,13 +31,13 @@ def read(path, request=REQUEST):
 def assert_holds(path, frames=FRAMES):
     for sample, frame in zip(read(path), frames, strict=True):
         assert np.array_equal(sample.frame.types, frame["types"])
-        np.testing.assert_allclose(sample.frame.coords, frame["coord"], atol=1e-12)
+        assert_close(sample.frame.coords, frame["coord"], atol=1e-12)
         assert sample.frame.pbc == (frame["box"] is not None,) * 3
         if frame["box"] is not None:
-            np.testing.assert_allclose(sample.frame.box, frame["box"], atol=1e-12)
+            assert_close(sample.frame.box, frame["box"], atol=1e-12)
         assert set(sample.labels) == set(REQUEST.labels) & set(frame)
         for name, value in sample.labels.items():
-            np.testing.assert_allclose(value.ravel(), np.ravel(frame[name]), atol=1e-12)
+            assert_close(value.ravel(), np.ravel(frame[name]), atol=1e-12)
 
 
 def test_npy_raw_and_hdf5(tmp_path):
@@ -149,7 +149,7 @@ def test_files_that_ase_writes(tmp_path, name):
     ase.io.write(tmp_path / name, images)
     for sample, frame in zip(read(tmp_path / name), FRAMES, strict=True):
         for label in REQUEST.labels:
-            np.testing.assert_allclose(sample.labels[label].ravel(), np.ravel(frame[label]), atol=1e-7)
+            assert_close(sample.labels[label].ravel(), np.ravel(frame[label]), atol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,7 @@ def test_graph_builders_agree(method, excluded):
     large = [Sample(to_frames(info, *random_frame(1, n=1100, side=24), None, None, None)[0][0], {}, "")]
     for chosen in (samples, samples[-1:], samples[-2:-1], samples + large):
         found, expected = (graphs.GraphBuilder(m, 4.0, torch.device("cpu"))(chosen) for m in (method, "vesin"))
-        np.testing.assert_allclose(edges_of(found, prepare), edges_of(expected, prepare), atol=1e-10)
+        assert_close(edges_of(found, prepare), edges_of(expected, prepare), atol=1e-10)
     assert len(edges_of(expected, prepare)) > 10_000
 
     samples[0].frame.coords[3] = samples[0].frame.coords[5]

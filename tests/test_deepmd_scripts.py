@@ -8,7 +8,17 @@ import dpdata
 import numpy as np
 import pytest
 from ase import Atoms
-from support import FIXTURES, ROOT, model_file, new_model, quietly, random_frame, reference_frame, succeeds
+from support import (
+    FIXTURES,
+    ROOT,
+    assert_close,
+    model_file,
+    new_model,
+    quietly,
+    random_frame,
+    reference_frame,
+    succeeds,
+)
 
 from dpaot.export import export
 from dpaot.model import load
@@ -19,10 +29,6 @@ from dpaot.runtime.integrations.dpdata import DPDriver
 
 FRAME = random_frame(0)
 PYTHON_PATH = ROOT / "cli" / "python_path"
-
-
-def assert_close(found, expected, atol=1e-12):
-    np.testing.assert_allclose(found, expected, rtol=0, atol=atol)
 
 
 def test_deep_pot(artefact):
@@ -100,9 +106,9 @@ def test_eval_full_gives_the_derivatives(artefact, case, size):
     assert [value.shape for value in found] == shapes
     assert len(model.eval_full(coords, box, types)) == 3
     tensor, forces, virial, atom_tensor, atom_virial = (value[1] for value in found)
-    assert_close(atom_tensor, model.eval(coords, box, types)[0])
-    assert_close(tensor, atom_tensor.sum(0))
-    assert_close(virial, atom_virial.sum(1))
+    assert_close(atom_tensor, model.eval(coords, box, types)[0], atol=1e-12)
+    assert_close(tensor, atom_tensor.sum(0), atol=1e-12)
+    assert_close(virial, atom_virial.sum(1), atol=1e-12)
 
     def slope(of_coords, of_box):
         step = 1e-5
@@ -140,7 +146,7 @@ def test_deviations_from_arrays_and_from_models_agree(committee, labelled):
     of_virials = model_devi.calc_model_devi_v(virials / 20, labels.get("virial"), relative)
     *of_forces, by_atom = model_devi.calc_model_devi_f(forces, labels.get("force"), relative, atomic=True)
     of_energies = model_devi.calc_model_devi_e(energies / 20, labels.get("energy"))
-    assert_close(table, np.column_stack([[0, 1], *of_virials, *of_forces, of_energies, by_atom]))
+    assert_close(table, np.column_stack([[0, 1], *of_virials, *of_forces, of_energies, by_atom]), atol=1e-12)
 
 
 def test_deviation_of_one_model_from_labels(committee):
@@ -148,7 +154,9 @@ def test_deviation_of_one_model_from_labels(committee):
     model = DeepPot(committee[0])
     energy, forces, virial = model.eval(coords, box, types)
     labels = {"energy": energy / 20 + 0.5, "force": forces + np.array([0, 3, 4]), "virial": virial / 20 - 2}
-    assert_close(calc_model_devi(coords, box, types, [model], real_data=labels), [[0, 2, 2, 2, 5, 5, 5, 0.5]])
+    assert_close(
+        calc_model_devi(coords, box, types, [model], real_data=labels), [[0, 2, 2, 2, 5, 5, 5, 0.5]], atol=1e-12
+    )
 
 
 def system_of(names, types, periodic=True):
@@ -177,9 +185,9 @@ def test_dpdata_labels_a_system(committee, names, types, periodic):
     system = system_of(names, types, periodic)
     labelled = system.predict(str(committee[0]), driver="dp")
     expected = Runtime(committee[0]).evaluate(coords, np.array(names)[types], box if periodic else None)
-    assert_close(labelled["energies"][1], expected.energy)
-    assert_close(labelled["forces"][1], expected.forces)
-    assert_close(labelled["virials"][1], expected.virial)
+    assert_close(labelled["energies"][1], expected.energy, atol=1e-12)
+    assert_close(labelled["forces"][1], expected.forces, atol=1e-12)
+    assert_close(labelled["virials"][1], expected.virial, atol=1e-12)
     assert labelled["atom_names"] == names
     assert "energies" not in system.data
 
@@ -191,7 +199,7 @@ def test_dpdata_labels_several_systems(committee):
     for system in labelled:
         symbols = np.array(system["atom_names"])[system["atom_types"]]
         expected = Runtime(committee[0]).evaluate(system["coords"][0], symbols, system["cells"][0])
-        assert_close(system["forces"][0], expected.forces)
+        assert_close(system["forces"][0], expected.forces, atol=1e-12)
     with pytest.raises(ValueError, match="unknown element C"):
         system_of(["C", "H"], FRAME[1]).predict(committee[0])
 
@@ -210,13 +218,13 @@ def test_model_without_element_names(tmp_path):
     path = export(new_model(type_map=["Type_0", "Type_1"]), tmp_path / "model.dpaot", programs=["fused"])
     expected = Runtime(path).evaluate(*FRAME).energy
     assert (DeepPot(path).get_type_map(), DeepPot(path).get_ntypes()) == ([], 2)
-    assert_close(system_of(["H", "O"], types).predict(path)["energies"][1], expected)
+    assert_close(system_of(["H", "O"], types).predict(path)["energies"][1], expected, atol=1e-12)
 
     with pytest.raises(ValueError, match=r"names no elements.*type_dict"):
         DP(path)
     atoms = Atoms(np.array(["O", "H"])[types], coords, cell=box, pbc=True)
     atoms.calc = DP(path, type_dict={"O": 0, "H": 1})
-    assert_close(atoms.get_potential_energy(), expected)
+    assert_close(atoms.get_potential_energy(), expected, atol=1e-12)
 
 
 @pytest.mark.slow

@@ -9,7 +9,17 @@ import torch
 from cases import CASES
 from data_support import curve, system_frames, train, training_input, write_xyz
 from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
-from support import DEVICE, FRAMES, model_file, needs_gpu, new_model, quietly, random_frame, reference_frame
+from support import (
+    DEVICE,
+    FRAMES,
+    assert_close,
+    model_file,
+    needs_gpu,
+    new_model,
+    quietly,
+    random_frame,
+    reference_frame,
+)
 from torch import Tensor
 
 from dpaot.export import export
@@ -62,8 +72,8 @@ def test_eager_model_on_the_device(case):
         tensors = {name: torch.tensor(value, device=DEVICE) for name, value in inputs.items()}
         arrays, found = (quietly(runtime.evaluate, **each, atomic=True) for each in (inputs, tensors))
         for name, value in expected.items():
-            np.testing.assert_allclose(getattr(arrays, name), value, rtol=0, atol=1e-10, err_msg=name)
-            np.testing.assert_allclose(getattr(found, name).cpu(), value, rtol=0, atol=1e-10, err_msg=name)
+            assert_close(getattr(arrays, name), value, atol=1e-10, err_msg=name)
+            assert_close(getattr(found, name).cpu(), value, atol=1e-10, err_msg=name)
 
 
 def test_tensors_with_a_row_for_each_atom_stay_on_the_device(monkeypatch):
@@ -79,7 +89,7 @@ def test_tensors_with_a_row_for_each_atom_stay_on_the_device(monkeypatch):
         found = runtime.evaluate(**{name: torch.tensor(value, device=DEVICE) for name, value in arrays.items()})
     assert max(sizes) == 9  # the cell
     for name in ("energy", "forces", "stress"):
-        np.testing.assert_allclose(getattr(found, name).cpu(), getattr(expected, name), rtol=0, atol=1e-10)
+        assert_close(getattr(found, name).cpu(), getattr(expected, name), atol=1e-10)
 
 
 def test_faults_in_tensors_and_no_atoms():
@@ -127,12 +137,12 @@ def test_callers_low_precision_is_suspended_and_restored():
         assert (seen, [each.fp32_precision for each in products]) == (["ieee", "ieee"], ["tf32", "bf16"])
     finally:
         torch.set_float32_matmul_precision("highest")
-    np.testing.assert_allclose(found.forces, expected.forces, rtol=0, atol=1e-5 * abs(expected.forces).max())
+    assert_close(found.forces, expected.forces, atol=1e-5 * abs(expected.forces).max())
 
 
 def test_committee_on_the_device(committee):
     found, expected = (Committee(map(load, committee), each).evaluate(*FRAME).deviation for each in (DEVICE, "cpu"))
-    np.testing.assert_allclose(found.atm_devi_f, expected.atm_devi_f, atol=1e-11)
+    assert_close(found.atm_devi_f, expected.atm_devi_f, atol=1e-11)
 
 
 @needs_lammps
@@ -165,7 +175,7 @@ def test_lammps_keeps_its_list_on_the_device(artefact, runtime, here, case, rank
     frame = table[:, 2:], np.array([0, 0, 1, -1])[table[:, 1].astype(int)], 8 * np.eye(3)
     expected = quietly(runtime(case, "eager").evaluate, *frame, atomic=True, **parameters)
     for name, value in read_results(here, "end", np.eye(3)).items():
-        np.testing.assert_allclose(value, getattr(expected, name), rtol=0, atol=1e-9, err_msg=name)
+        assert_close(value, getattr(expected, name), atol=1e-9, err_msg=name)
     assert np.loadtxt("model_devi.out")[:, 4].max() < 1e-10
 
 
@@ -208,7 +218,7 @@ def test_lammps_runs_a_package_shaped_like_a_gpu_s(here):
         assert ("more neighbours than sel" in found.pop("output")) == overflows
         expected = quietly(Runtime(model, "cpu").evaluate, *frame, atomic=True)
         for name, value in found.items():
-            np.testing.assert_allclose(value, getattr(expected, name), rtol=0, atol=1e-9, err_msg=name)
+            assert_close(value, getattr(expected, name), atol=1e-9, err_msg=name)
 
 
 @needs_gpu
@@ -232,13 +242,13 @@ def test_programs_on_a_gpu(here, name, kind):
         inputs, expected = reference_frame(name, frame)
         found = quietly(runtime.evaluate, **inputs, atomic=True)
         for key in expected.keys() & {"atom_energy", "forces", "atom_tensor"}:
-            np.testing.assert_allclose(getattr(found, key), expected[key], rtol=0, atol=case.tolerance(kind, None))
+            assert_close(getattr(found, key), expected[key], atol=case.tolerance(kind, None))
     if find_spec("lammps") and not case.tensor:
         lines, rotation = setup_lines(*FRAME, 2)
         done = lammps(here, [*lines, "pair_style deepmd model", "pair_coeff * *", *measure_lines("end")], 2)
         assert "on cuda:0" in done.stdout, done.stdout
         for key, value in read_results(here, "end", rotation).items():
-            np.testing.assert_allclose(value, getattr(runtime.evaluate(*FRAME, atomic=True), key), atol=1e-8)
+            assert_close(value, getattr(runtime.evaluate(*FRAME, atomic=True), key), atol=1e-8)
 
 
 @needs_gpu
@@ -250,4 +260,4 @@ def test_training_on_a_gpu(here, monkeypatch, capsys, compiled):
     on_gpu = curve()["rmse_f_trn"]
     monkeypatch.setenv("DEVICE", "cpu")
     assert train(document) == 0
-    np.testing.assert_allclose(on_gpu, curve()["rmse_f_trn"], rtol=0.01)
+    assert_close(on_gpu, curve()["rmse_f_trn"], rtol=0.01)

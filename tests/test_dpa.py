@@ -15,7 +15,7 @@ from data_support import (
     write_tree,
     write_xyz,
 )
-from support import model_file, new_model, quietly, random_frame, reference_frame
+from support import assert_close, model_file, new_model, quietly, random_frame, reference_frame
 
 from dpaot.export import export
 from dpaot.model import load
@@ -95,7 +95,7 @@ def test_compiled_training_follows_eager(here, capsys, name):
     eager = weights()
     assert train(training_input(data, changes | {"model.use_compile": True})) == 0
     assert "eagerly" not in capsys.readouterr().err
-    np.testing.assert_allclose(weights(), eager, atol=1e-8)
+    assert_close(weights(), eager, atol=1e-8)
 
 
 @pytest.mark.slow
@@ -119,14 +119,14 @@ def test_tensor_heads_train_and_rotate(here, name, head):
     before, after = (Runtime(load("model.ckpt.pt")).evaluate(coords @ M, types, box @ M).tensor for M in (np.eye(3), R))
     expected = before @ R if head == "dipole" else (R.T @ before.reshape(3, 3) @ R).ravel()
     assert np.abs(after - before).max() > 1e-8
-    np.testing.assert_allclose(after, expected, atol=1e-11)
+    assert_close(after, expected, atol=1e-11)
 
 
 @pytest.mark.full
 def test_tensor_head_of_a_message_passing_model_exports(tmp_path):
     model = new_model(fixed_sel(NARROW["dpa3"]), {"type": "polar"})
     found, expected = (Runtime(m).evaluate(*random_frame(0)) for m in (export(model, tmp_path / "model"), model))
-    np.testing.assert_allclose(found.atom_tensor, expected.atom_tensor, atol=1e-10)
+    assert_close(found.atom_tensor, expected.atom_tensor, atol=1e-10)
 
 
 @pytest.mark.slow
@@ -140,7 +140,7 @@ def test_finetune_on_reordered_elements(here, case):
         quietly(Runtime(load(path)).evaluate, *frame).forces
         for path in (model_file(case), "model.ckpt-0", "model.ckpt")
     )
-    np.testing.assert_allclose(start, source, atol=1e-12)
+    assert_close(start, source, atol=1e-12)
     assert np.abs(end - source).max() > 1e-4
 
 
@@ -153,7 +153,7 @@ def test_subset_of_elements(case, names):
     found, expected = (
         quietly(Runtime(m).evaluate, coords, np.array(names)[types], box) for m in (model.with_elements(names), model)
     )
-    np.testing.assert_allclose(found.forces, expected.forces, atol=1e-12)
+    assert_close(found.forces, expected.forces, atol=1e-12)
     assert found.energy == pytest.approx(expected.energy, abs=1e-11)
 
 
@@ -171,7 +171,7 @@ def test_excluded_edges_compete_for_the_places_of_dpa2():
     with pytest.warns(RuntimeWarning, match="more neighbours than"):
         found = Runtime(load(model_file("dpa2_exclusions"))).evaluate(**inputs, atomic=True)
     for name, value in expected.items():
-        np.testing.assert_allclose(getattr(found, name), value, rtol=0, atol=1e-10)
+        assert_close(getattr(found, name), value, atol=1e-10)
 
 
 def test_dead_updates_of_dpa3_are_skipped():

@@ -6,7 +6,7 @@ import torch
 from ase.data import chemical_symbols
 from data_support import crystals_and_clusters, curve, reported_dpa4_input, train, with_changes
 from lammps_support import single_point
-from support import model_file, new_model, random_frame, reference_frame
+from support import assert_close, model_file, new_model, random_frame, reference_frame
 
 from dpaot.model import Model, load
 from dpaot.model.config import ModelConfig
@@ -38,13 +38,13 @@ def test_wigner_rows_rotate_the_harmonics(degree, order):
     u[:, :6] = torch.cat([torch.eye(3), -torch.eye(3)], dim=1)  # where a careless frame is singular
     u, v = u / u.norm(dim=0), v / v.norm(dim=0)
     R = edge_frames(u)
-    np.testing.assert_allclose(torch.linalg.det(R.permute(2, 0, 1)), 1)
+    assert_close(torch.linalg.det(R.permute(2, 0, 1)), 1, rtol=1e-7)
     D = Wigner(degree, order, torch.float64)(R)
     for ell in range(degree + 1):
         m = min(ell, order)
         found = torch.einsum("mne,en->em", D[order - m : order + m + 1, ell**2 : (ell + 1) ** 2], harmonics(ell, v.T))
         rotated = harmonics(ell, torch.einsum("abe,be->ea", R, v))
-        np.testing.assert_allclose(found, rotated[:, ell - m : ell + m + 1], atol=1e-13)
+        assert_close(found, rotated[:, ell - m : ell + m + 1], atol=1e-13)
 
 
 @pytest.mark.parametrize("backend", ["eager", pytest.param("aoti", marks=pytest.mark.compiles)])
@@ -53,7 +53,7 @@ def test_a_left_handed_cell_is_not_a_mirror_image(runtime, backend):
     evaluate = runtime("dpa4_mini", backend).evaluate
     plain = evaluate(coords, types, box)
     for same_lattice in (box[[1, 0, 2]], -box):
-        np.testing.assert_allclose(evaluate(coords, types, same_lattice).forces, plain.forces, atol=1e-12)
+        assert_close(evaluate(coords, types, same_lattice).forces, plain.forces, atol=1e-12)
     assert abs(evaluate(-coords, types, -box).energy - plain.energy) > 1e-7
 
 
@@ -61,7 +61,7 @@ def test_a_left_handed_cell_is_not_a_mirror_image(runtime, backend):
 def test_an_edge_s_virial_is_shared_by_its_atoms(runtime, backend):
     inputs, expected = reference_frame("dpa4_mini", "triclinic")
     found = runtime("dpa4_mini", backend).evaluate(**inputs, atomic=True)
-    np.testing.assert_allclose(found.atom_virial, expected["atom_virial"], atol=1e-10)
+    assert_close(found.atom_virial, expected["atom_virial"], atol=1e-10)
 
 
 @pytest.mark.compiles
@@ -69,7 +69,7 @@ def test_lammps_shares_them_too(artefact, tmp_path):
     inputs, expected = reference_frame("dpa4_mini", "triclinic")
     pair = [f"pair_style deepmd {artefact('dpa4_mini', 'aoti')}", "pair_coeff * *"]
     found = single_point(tmp_path, (inputs["coords"], inputs["types"], inputs["box"]), pair, ranks=2)
-    np.testing.assert_allclose(found["atom_virial"], expected["atom_virial"], atol=1e-10)
+    assert_close(found["atom_virial"], expected["atom_virial"], atol=1e-10)
 
 
 @pytest.mark.slow
@@ -88,7 +88,7 @@ def test_options_without_a_reference_case_keep_the_symmetry(options):
     R = np.array([[0.6, 0.8, 0], [0, 0, 1], [0.8, -0.6, 0]])
     before, after = (Runtime(new_model(NARROW | options)).evaluate(coords @ M, types, box @ M) for M in (np.eye(3), R))
     assert np.abs(before.forces).max() > 1e-5
-    np.testing.assert_allclose(after.forces, before.forces @ R, atol=1e-12)
+    assert_close(after.forces, before.forces @ R, atol=1e-12)
 
 
 def test_size_of_the_default_model():
@@ -149,7 +149,7 @@ def test_compiled_training_on_crystals_and_clusters(here, capsys, monkeypatch):
     found = curve()
     assert train(with_changes(document, {"model.use_compile": False}), "--skip-neighbor-stat") == 0
     for name in ("mae_e_trn", "mae_f_trn"):
-        np.testing.assert_allclose(found[name], curve()[name], rtol=0.01, atol=1e-6)
+        assert_close(found[name], curve()[name], rtol=0.01, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from data_support import system_frames, train, training_input, write_xyz
-from support import ROOT, environment, spawn, succeeds
+from support import ROOT, assert_close, environment, spawn, succeeds
 
 from dpaot.export import export
 from dpaot.runtime import Runtime
@@ -98,7 +98,7 @@ def water_program(tmp_path_factory):
 def test_c_program(water_program, artefact, runtime, case, backend, n_rows):
     found = np.loadtxt(succeeds(water_program, artefact(case, backend)).splitlines(), comments="dpaot:", ndmin=2)
     expected = runtime(case, backend).evaluate(*MOLECULE)
-    np.testing.assert_allclose(found, [[expected.energy, *expected.forces.ravel()]] * n_rows, atol=1e-11)
+    assert_close(found, [[expected.energy, *expected.forces.ravel()]] * n_rows, atol=1e-11)
 
 
 def test_c_program_reports_a_fault(water_program):

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from ase.data import chemical_symbols
-from support import ROOT, model_file, new_model, quietly, random_frame, spawn
+from support import ROOT, assert_close, model_file, new_model, quietly, random_frame, spawn
 
 from dpaot.export import export
 from dpaot.model import load
@@ -47,7 +47,7 @@ def assert_same(fused, eager, frame, tolerance, **parameters):
     found, expected = (quietly(rt.evaluate, *frame, atomic=True, **parameters) for rt in (fused, eager))
     for name in ("atom_energy", "forces", "atom_virial"):
         scale = 4 if name == "atom_virial" else 1  # a force times a distance
-        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=0, atol=scale * tolerance)
+        assert_close(getattr(found, name), getattr(expected, name), atol=scale * tolerance)
 
 
 @pytest.mark.slow
@@ -93,7 +93,7 @@ def test_pairs_closer_than_the_tables_are_exact(artefact, runtime, distance):
         found = Runtime(artefact("se_e2_a", "fused")).evaluate(*frame)
     expected = runtime("se_e2_a", "eager").evaluate(*frame)
     assert found.energy == pytest.approx(expected.energy, abs=1e-12)
-    np.testing.assert_allclose(found.forces, expected.forces, rtol=1e-8, atol=1e-12)
+    assert_close(found.forces, expected.forces, rtol=1e-8, atol=1e-12)
 
 
 def test_no_limit_on_neighbours(tmp_path):

@@ -13,6 +13,7 @@ from google.protobuf import text_format
 from graph_support import EditedGraph, as_version_0_12
 from support import (
     FRAMES,
+    assert_close,
     case_folder,
     command,
     model_file,
@@ -44,7 +45,7 @@ def assert_gives(model, case, tolerance=1e-10):
         inputs, expected = reference_frame(case, frame)
         found = Runtime(model).evaluate(**inputs, atomic=True)
         for name, value in expected.items():
-            np.testing.assert_allclose(getattr(found, name), value, rtol=0, atol=tolerance)
+            assert_close(getattr(found, name), value, atol=tolerance)
 
 
 def test_float32_graph_matches_to_its_rounding():
@@ -57,7 +58,7 @@ def test_molybdenum():
     for frame in ("cubic", "triclinic"):
         found = runtime.evaluate(*(expected[f"{frame}.{name}"] for name in ("coords", "types", "box")))
         for name in ("energy", "forces", "virial"):
-            np.testing.assert_allclose(getattr(found, name), expected[f"{frame}.{name}"], rtol=0, atol=1e-10)
+            assert_close(getattr(found, name), expected[f"{frame}.{name}"], atol=1e-10)
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
@@ -122,7 +123,7 @@ def test_divisor_is_the_sel_of_training(tmp_path):
     plain, halved = load(model_file("tf_dipole")), load(graph.save(tmp_path / "graph.pb"))
     plain.head.net.layers[0].matrix.data /= 4  # D goes with the square of the moments, and B with the moments
     frame = random_frame(0, n_types=3)
-    np.testing.assert_allclose(outputs(halved, *frame), outputs(plain, *frame) / 2, rtol=0, atol=1e-13)
+    assert_close(outputs(halved, *frame), outputs(plain, *frame) / 2, atol=1e-13)
 
 
 def test_tables_go_on_along_their_tangents():
@@ -131,8 +132,8 @@ def test_tables_go_on_along_their_tangents():
         x = end + outwards * torch.tensor([-1e-6, 0, 1, 7], dtype=torch.float64)
         inside, at_end, near, far = lookup.through(x[None, :, None], torch.tensor([0]))[0].numpy()
         assert np.abs(near - at_end).max() > 1e-3
-        np.testing.assert_allclose(near - at_end, (at_end - inside) / 1e-6, rtol=0, atol=1e-5)
-        np.testing.assert_allclose(far - at_end, 7 * (near - at_end), rtol=0, atol=1e-12)
+        assert_close(near - at_end, (at_end - inside) / 1e-6, atol=1e-5)
+        assert_close(far - at_end, 7 * (near - at_end), atol=1e-12)
 
 
 @pytest.mark.slow
@@ -143,8 +144,8 @@ def test_engine_evaluates_close_pairs_exactly(runtime, case, distance):
     types[:2] = 0, 1
     coords[1] = coords[0] + [distance, 0, 0]
     found, expected = (outputs(runtime(case, backend), coords, types, box)[:2] for backend in ("fused", "eager"))
-    np.testing.assert_allclose(found[:, 0], expected[:, 0], rtol=0, atol=1e-9)
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
+    assert_close(found[:, 0], expected[:, 0], atol=1e-9)
+    assert_close(found, expected, atol=1e-6)
 
 
 @pytest.mark.slow
@@ -154,7 +155,7 @@ def test_graph_without_a_switch(tmp_path):
     model = load(graph.save(tmp_path / "graph.pb"))
     assert model.descriptor.environment.weight(torch.tensor([[4.3, 0, 0]], dtype=torch.float64)) == 1
     fused, frame = Runtime(export(model, tmp_path / "model", programs=["fused"])), random_frame(0)
-    np.testing.assert_allclose(outputs(fused, *frame), outputs(model, *frame), rtol=0, atol=1e-6)
+    assert_close(outputs(fused, *frame), outputs(model, *frame), atol=1e-6)
 
 
 @pytest.mark.slow
@@ -174,7 +175,7 @@ def test_noise_of_float32_tables_is_left_out(tmp_path):
         fused = Runtime(export(noisy, tmp_path / "model", programs=["fused"]))
     frame = random_frame(0)
     assert np.abs(outputs(noisy, *frame) - outputs(exact, *frame)).max() > 2e-4
-    np.testing.assert_allclose(outputs(fused, *frame), outputs(exact, *frame), rtol=0, atol=1e-4)
+    assert_close(outputs(fused, *frame), outputs(exact, *frame), atol=1e-4)
     with pytest.raises(ValueError, match="noise"):
         export(noisy, tmp_path / "model", programs=["fused"], tolerance=1e-4)
 
@@ -186,7 +187,7 @@ def test_large_offset_survives_float32(tmp_path):
     model, frame = load(graph.save(tmp_path / "graph.pb")), random_frame(0)
     exact = outputs(model, *frame)
     assert exact[:, 0].min() < -12000
-    np.testing.assert_allclose(outputs(model.in_precision("float32"), *frame), exact, rtol=0, atol=1e-5)
+    assert_close(outputs(model.in_precision("float32"), *frame), exact, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", [name for name in GRAPHS if name != "tf_float32"])
@@ -197,7 +198,7 @@ def test_fewer_elements_and_a_checkpoint_give_the_same(tmp_path, case):
         names = np.array(kept)[types % len(kept)]
         save(tmp_path / "cut.pt", model.with_elements(kept))
         found, expected = (outputs(each, coords[:12], names[:12], box) for each in (load(tmp_path / "cut.pt"), model))
-        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
+        assert_close(found, expected, atol=1e-12)
 
 
 def labelled_data():
@@ -254,7 +255,7 @@ def test_se_e2_a_with_a_type_embedding_trains(here):
         changes = {"model.type_embedding": {"neuron": [2, 4], "seed": 1}, "training.tabulate_embedding": tabulate}
         assert train(training_input(data, changes)) == 0
         found.append(load("model.ckpt.pt").descriptor.type_embedding().detach().numpy())
-    np.testing.assert_allclose(found[0], found[1], rtol=0, atol=1e-6)
+    assert_close(found[0], found[1], atol=1e-6)
     assert found[0].shape == (2, 4)
     assert np.abs(found[0] - load("model.ckpt-0.pt").descriptor.type_embedding().detach().numpy()).max() > 1e-4
 

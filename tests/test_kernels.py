@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import DEVICE, ROOT, model_file, new_model, quietly, random_frame, spawn
+from support import DEVICE, ROOT, assert_close, model_file, new_model, quietly, random_frame, spawn
 
 from dpaot.export.passes import place_on
 from dpaot.export.programs import Builder
@@ -71,13 +71,9 @@ def assert_matches_eager(model, run, edges, tolerance):
     own = model.prepare(*edges)[0]
     assert torch.equal(own["vec"], inputs["vec"])
     for found, expected in zip((energy, gradient), model.program(own), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
-    np.testing.assert_allclose(
-        force, forces.forces(gradient, own["center"], own["neighbor"], len(edges[0])), atol=1e-10
-    )
-    np.testing.assert_allclose(
-        virial, forces.atom_virials(gradient, own["vec"], own["center"], len(energy)), atol=1e-10
-    )
+        assert_close(found, expected, atol=tolerance)
+    assert_close(force, forces.forces(gradient, own["center"], own["neighbor"], len(edges[0])), atol=1e-10)
+    assert_close(virial, forces.atom_virials(gradient, own["vec"], own["center"], len(energy)), atol=1e-10)
     return warning
 
 
@@ -172,7 +168,7 @@ def test_runtime_takes_the_assembled_forces(closest):
     for atomic in (False, True):
         found, expected = (quietly(each.evaluate, *frame, atomic=atomic) for each in (runtime, Runtime(model, "cpu")))
         for name in ("energy", "forces", "virial", *["atom_virial"] * atomic):
-            np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=0, atol=1e-5)
+            assert_close(getattr(found, name), getattr(expected, name), atol=1e-5)
 
 
 def test_kernels_compile_for_sm_80_and_sm_90_and_survive_export(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cases import rows
 from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
-from support import FRAMES, quietly, random_frame, reference_frame, with_manifest
+from support import FRAMES, assert_close, quietly, random_frame, reference_frame, with_manifest
 
 pytestmark = pytest.mark.slow
 FRAME = random_frame(0, n=30, side=8)
@@ -45,14 +45,14 @@ def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
         for name, value in wanted.items():
             atoms = len(inputs["types"]) if backend == "fused" and name in ("energy", "virial") else 1
             tolerance = atoms * case.tolerance(backend, value)
-            np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance, err_msg=f"{frame} {name}")
+            assert_close(found[name], value, atol=tolerance, err_msg=f"{frame} {name}")
 
 
 @on_ranks
 def test_plain_lmp_finds_the_plugin_from_a_cold_cache(fused, expected, tmp_path, ranks):
     pair = [f"pair_style deepmd {fused}", "pair_coeff * *"]
     found = single_point(tmp_path, FRAME, pair, ranks=ranks, program=["lmp"], DPAOT_CACHE=str(tmp_path / "cache"))
-    np.testing.assert_allclose(found["forces"], expected.forces, atol=1e-11)
+    assert_close(found["forces"], expected.forces, atol=1e-11)
 
 
 @pytest.mark.parametrize("backend", ["fused", pytest.param("aoti", marks=pytest.mark.compiles)])
@@ -74,7 +74,7 @@ def test_names_may_repeat_reorder_and_hide(artefact, runtime, tmp_path, backend,
     found = single_point(tmp_path, (coords, types, box), pair, n_types=4, ranks=ranks)
     wanted = runtime("se_e2_a", backend).evaluate(coords, np.array([1, -1, 0, 1])[types], box, atomic=True)
     for name in ("energy", "forces", "atom_energy", "virial"):
-        np.testing.assert_allclose(found[name], getattr(wanted, name), atol=1e-10)
+        assert_close(found[name], getattr(wanted, name), atol=1e-10)
 
 
 @pytest.mark.compiles
@@ -93,7 +93,7 @@ def test_message_passing_through_a_run(artefact, runtime, tmp_path, ranks):
     assert "Nlocal:             15 ave          30 max           0 min" not in done.stdout
     wanted = quietly(runtime("dpa3", "eager").evaluate, coords, np.array([0, 1, -1])[types], box)
     found = read_results(tmp_path, "end", np.eye(3))
-    np.testing.assert_allclose(found["forces"], wanted.forces, atol=1e-10)
+    assert_close(found["forces"], wanted.forces, atol=1e-10)
 
 
 @pytest.mark.compiles
@@ -107,14 +107,14 @@ def test_fault_on_one_rank_does_not_leave_the_others_in_an_exchange(artefact, tm
 def test_real_units(fused, expected, tmp_path):
     found = single_point(tmp_path, FRAME, [f"pair_style deepmd {fused}", "pair_coeff * * O H"], units="real")
     for name in ("energy", "forces", "virial"):
-        np.testing.assert_allclose(found[name], 23.06055 * getattr(expected, name), rtol=1e-6, atol=1e-9)
+        assert_close(found[name], 23.06055 * getattr(expected, name), rtol=1e-6, atol=1e-9)
 
 
 def test_constant_parameters(artefact, runtime, tmp_path):
     case = "se_e2_a_fparam_aparam"
     pair = [f"pair_style deepmd {artefact(case, 'fused')} aparam 1 0 -1 fparam 0.5 2", "pair_coeff * *"]
     wanted = runtime(case, "fused").evaluate(*FRAME, fparam=[0.5, 2], aparam=[1, 0, -1])
-    np.testing.assert_allclose(single_point(tmp_path, FRAME, pair, ranks=2)["forces"], wanted.forces, atol=1e-11)
+    assert_close(single_point(tmp_path, FRAME, pair, ranks=2)["forces"], wanted.forces, atol=1e-11)
 
 
 def test_dynamics_conserve_energy_on_any_number_of_ranks(fused, tmp_path):
@@ -128,7 +128,7 @@ def test_dynamics_conserve_energy_on_any_number_of_ranks(fused, tmp_path):
         tables.append(np.loadtxt(tmp_path / "energies"))
     potential, total = tables[0].T
     assert np.ptp(total) < 1e-3 * np.ptp(potential)
-    np.testing.assert_allclose(tables[1], tables[0], rtol=0, atol=1e-8)
+    assert_close(tables[1], tables[0], atol=1e-8)
 
 
 @on_ranks

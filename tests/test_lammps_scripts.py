@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from lammps_support import NKTV2P, lammps, measure_lines, read_results, setup_lines, single_point
-from support import deviations_of, model_file, new_model, quietly, random_frame, spawn
+from support import assert_close, deviations_of, model_file, new_model, quietly, random_frame, spawn
 
 from dpaot.export import export
 from dpaot.lammps_interface import headers
@@ -64,7 +64,7 @@ def results(here, name="end"):
 
 def assert_matches(found, expected, factor=1):
     for name in ("energy", "forces", "virial", "atom_energy", "atom_virial"):
-        np.testing.assert_allclose(found[name], factor * getattr(expected, name), rtol=0, atol=1e-9, err_msg=name)
+        assert_close(found[name], factor * getattr(expected, name), atol=1e-9, err_msg=name)
 
 
 @on_ranks
@@ -84,7 +84,7 @@ def test_deviation_file(committee, run, here, floors):
     assert all(re.fullmatch(r" {11}\d( {7}\d\.\d{6}e[-+]\d\d){34}", row) for row in rows)
     each = [Runtime(path).evaluate(*snapshot()[0], atomic=True) for path in committee]
     assert np.loadtxt("devi")[:, 0].tolist() == [0, 4, 8, 8]
-    np.testing.assert_allclose(np.loadtxt("devi")[2, 1:], deviations_of(each, **floors), rtol=1e-6)
+    assert_close(np.loadtxt("devi")[2, 1:], deviations_of(each, **floors), rtol=1e-6)
     assert_matches(results(here), each[0])
 
 
@@ -95,7 +95,7 @@ def test_deviations_of_unlike_models_in_real_units(artefact, run):
     lines = setup_lines(COORDS, np.arange(30) % 3, BOX, 3, "real")[0]
     run(*lines, f"pair_style deepmd {' '.join(map(str, paths))}", "pair_coeff * * H NULL O", "run 0")
     each = [Runtime(path).evaluate(COORDS, np.array([1, -1, 0])[np.arange(30) % 3], BOX) for path in paths]
-    np.testing.assert_allclose(np.loadtxt("model_devi.out")[1:], 23.06055 * deviations_of(each)[:6], rtol=2e-6)
+    assert_close(np.loadtxt("model_devi.out")[1:], 23.06055 * deviations_of(each)[:6], rtol=2e-6)
 
 
 @on_ranks
@@ -110,7 +110,7 @@ def test_restart_appends_to_the_deviation_file(committee, run, here, hybrid):
     run("read_restart saved.4", *pair, "fix 1 all nve", "run 8 upto")
     table = np.loadtxt("model_devi.out")
     assert table[:, 0].tolist() == [0, 2, 4, 6, 4, 6, 8]
-    np.testing.assert_allclose(table[5], table[3], rtol=1e-5)
+    assert_close(table[5], table[3], rtol=1e-5)
     assert (here / "model_devi.out").read_text().count("#") == 1
 
 
@@ -121,7 +121,7 @@ def test_partitions_have_models_and_files_of_their_own(committee, run):
     run(*choice, *SETUP, style, "pair_coeff * *", "run 0", program=["dp", "lmp", "-partition", "2x1"])
     for k in range(2):
         each = [Runtime(path).evaluate(*FRAME) for path in (committee[k], committee[2])]
-        np.testing.assert_allclose(np.loadtxt(f"devi{k}")[1:], deviations_of(each)[:6], rtol=1e-6)
+        assert_close(np.loadtxt(f"devi{k}")[1:], deviations_of(each)[:6], rtol=1e-6)
 
 
 @pytest.fixture(scope="module")
@@ -197,9 +197,7 @@ def test_every_unit_style(fused, run):
     expected = Runtime(fused).evaluate(*FRAME)
     for units, (length, energy) in sizes.items():
         table = np.loadtxt(f"{units}.dump", skiprows=9)
-        np.testing.assert_allclose(
-            table[:, 1:4] * length / energy, expected.forces, rtol=1e-5, atol=1e-9, err_msg=units
-        )
+        assert_close(table[:, 1:4] * length / energy, expected.forces, rtol=1e-5, atol=1e-9, err_msg=units)
         assert table[:, 4].sum() / energy == pytest.approx(expected.energy, rel=1e-5)
 
 
@@ -327,7 +325,7 @@ def test_heat_flux(fused, pair, run):
     assert "WARNING: pair_style" not in run(*SETUP, *pair, *MOVING, *lines, *SNAPSHOT)
     frame, velocities = snapshot()
     virials = Runtime(fused).evaluate(*frame, atomic=True).atom_virial
-    np.testing.assert_allclose(np.loadtxt("J"), np.einsum("jba,jb->a", virials, velocities), atol=1e-9)
+    assert_close(np.loadtxt("J"), np.einsum("jba,jb->a", virials, velocities), atol=1e-9)
 
 
 @on_ranks
@@ -336,7 +334,7 @@ def test_symmetric_stress_of_each_atom(fused, pair, run):
     assert "needs centroid/stress/atom" in run(*SETUP, *pair, *flux_lines("stress/atom"), *dump)
     W = Runtime(fused).evaluate(*FRAME, atomic=True).atom_virial
     expected = (W + W.transpose(0, 2, 1))[:, [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]] / 2
-    np.testing.assert_allclose(-np.loadtxt("s", skiprows=9) / NKTV2P["metal"], expected, atol=1e-10)
+    assert_close(-np.loadtxt("s", skiprows=9) / NKTV2P["metal"], expected, atol=1e-10)
 
 
 @pytest.mark.compiles
@@ -356,7 +354,7 @@ def test_tensors(artefact, run, error_of, case):
     run(*SETUP, "pair_style zero 6", "pair_coeff * *", *lines, *SNAPSHOT)
     expected = quietly(Runtime(load(model_file(case))).evaluate, *snapshot()[0]).atom_tensor
     expected[20:] = 0
-    np.testing.assert_allclose(np.loadtxt("t", skiprows=48), expected, atol=1e-10)
+    assert_close(np.loadtxt("t", skiprows=48), expected, atol=1e-10)
     assert "does not reach the model's cutoff" in error_of(*SETUP, "pair_style zero 2", "pair_coeff * *", *lines)
     assert "is a tensor model" in error_of(*SETUP, f"pair_style deepmd {path}")
 

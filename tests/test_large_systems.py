@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cases import rows
 from lammps_support import lammps, single_point
-from support import DEVICE, model_file, parameters_for, quietly, random_frame, spawn
+from support import DEVICE, assert_close, model_file, parameters_for, quietly, random_frame, spawn
 
 from dpaot.model import load
 from dpaot.runtime import Runtime, blocks
@@ -36,7 +36,7 @@ def test_blocks_change_nothing(runtime, monkeypatch, case, backend):
     assert len(sizes) > 1
     assert max(sizes) < 17000
     for name in ("atom_tensor",) if case.tensor else ("atom_energy", "forces", "virial", "atom_virial"):
-        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-10)
+        assert_close(getattr(found, name), getattr(expected, name), atol=1e-10)
 
 
 @pytest.mark.compiles
@@ -47,8 +47,8 @@ def test_blocks_in_lammps(artefact, monkeypatch, tmp_path, backend, device, rank
     pair = [f"pair_style deepmd {artefact('se_e2_a', backend)} device {device}", "pair_coeff * *"]
     found, expected = single_point(tmp_path, FRAME, pair, ranks=ranks), at_once("se_e2_a", monkeypatch)
     for name in ("energy", "atom_energy", "forces", "atom_virial"):
-        np.testing.assert_allclose(found[name], getattr(expected, name), atol=1e-9)
-    np.testing.assert_allclose(found["virial"], expected.virial, atol=1e-8)
+        assert_close(found[name], getattr(expected, name), atol=1e-9)
+    assert_close(found["virial"], expected.virial, atol=1e-8)
 
 
 def crystal_script(model, side):

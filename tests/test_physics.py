@@ -3,7 +3,7 @@
 import cases
 import numpy as np
 import pytest
-from support import parameters_for, quietly, random_frame
+from support import assert_close, parameters_for, quietly, random_frame
 
 STEP = 1e-5
 
@@ -33,7 +33,7 @@ def frame(evaluate):
 
 
 def close(found, expected, atol=1e-10):
-    np.testing.assert_allclose(found, expected, rtol=0, atol=atol)
+    assert_close(found, expected, atol=atol)
 
 
 def slope(energy):

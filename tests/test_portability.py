@@ -14,6 +14,7 @@ import torch
 from lammps_support import single_point
 from onnx import load_model_from_string
 from support import (
+    assert_close,
     model_file,
     new_model,
     random_frame,
@@ -80,12 +81,12 @@ def test_program_for_elsewhere_gives_one_warning_and_right_results(both, runtime
     expected = runtime("se_e2_a", "eager").evaluate(*FRAME).forces
     with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
         opened = Runtime(for_elsewhere(both, **changes))
-        np.testing.assert_allclose(opened.evaluate(*FRAME).forces, expected, atol=1e-10)
+        assert_close(opened.evaluate(*FRAME).forces, expected, atol=1e-10)
     (message,) = [str(warning.message) for warning in caught]
     assert opened.backend == "torchscript"
     assert reason in message
     found = single_point(here, FRAME, PAIR, ranks=2)
-    np.testing.assert_allclose(found["forces"], expected, atol=1e-10)
+    assert_close(found["forces"], expected, atol=1e-10)
     (line,) = [line for line in found["output"].splitlines() if "WARNING: pair_style" in line]
     assert message.replace("+cpu", "") in line
 
@@ -118,7 +119,7 @@ def test_another_card(both, runtime, here, driver):
     found = single_point(here, FRAME, PAIR, **driver)
     assert found["output"].count("WARNING: pair_style") == found["output"].count("the GPU is sm_120") == 1
     assert "cannot compute on cuda:0" in found["output"]
-    np.testing.assert_allclose(found["forces"], expected.forces, atol=1e-10)
+    assert_close(found["forces"], expected.forces, atol=1e-10)
 
 
 def test_ranks_take_the_gpus_in_turn(both, here, driver):
@@ -186,9 +187,9 @@ def test_unzipped_member_runs_without_dpaot(here, kind):
     assert done.returncode == 0, done.stdout
     energy, *arrays = np.load("outputs.npz").values()
     expected = Runtime(model).evaluate(*FRAME, atomic=True)
-    np.testing.assert_allclose(energy, expected.atom_energy, rtol=0, atol=1e-10)
+    assert_close(energy, expected.atom_energy, atol=1e-10)
     found = forces.forces(*map(torch.from_numpy, arrays), 30)
-    np.testing.assert_allclose(found, expected.forces, rtol=0, atol=1e-10)
+    assert_close(found, expected.forces, atol=1e-10)
 
 
 def test_operator_that_onnx_runtime_lacks_in_float64(here, monkeypatch):
@@ -211,7 +212,7 @@ def test_operator_that_onnx_runtime_lacks_in_float64(here, monkeypatch):
 def test_activations_in_onnx(here, precision, tolerance):
     model = new_model({"activation_function": "gelu"}, {"activation_function": "softplus"})
     runtime = Runtime(export(model, "model", programs=["onnx"], precision=precision), "cpu")
-    np.testing.assert_allclose(runtime.evaluate(*FRAME).forces, Runtime(model).evaluate(*FRAME).forces, atol=tolerance)
+    assert_close(runtime.evaluate(*FRAME).forces, Runtime(model).evaluate(*FRAME).forces, atol=tolerance)
 
 
 def test_doctor_on_a_sound_machine(both, here):

@@ -13,7 +13,7 @@ import yaml
 from data_support import weights
 from graph_support import inline_tree
 from mutations import zipped
-from support import model_file, reference_frame
+from support import assert_close, model_file, reference_frame
 
 from dpaot.model import load
 from dpaot.model.formats import load_with_training
@@ -59,7 +59,7 @@ def test_checkpoint_of_pt_expt(tmp_path):
 def test_pt_expt_runs_dpa1_without_slots():
     inputs, expected = reference_frame("pt_expt_dpa1", "triclinic")
     found = Runtime(load(model_file("pt_expt_dpa1"))).evaluate(**inputs)
-    np.testing.assert_allclose(found.forces, expected["forces"], rtol=0, atol=1e-10)
+    assert_close(found.forces, expected["forces"], atol=1e-10)
 
 
 @pytest.mark.parametrize(

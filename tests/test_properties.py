@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from cases import rows
-from support import DEVICE, quietly
+from support import DEVICE, assert_close, quietly
 
 from dpaot.model import load
 from dpaot.runtime import Runtime
@@ -53,8 +53,8 @@ def test_searches_find_every_pair(seed):
     near = np.nonzero((np.linalg.norm(vec, axis=3) < 5) & vec.any(axis=3))
     expected = in_order(*near[:2], vec[near])
     frame = Frame(x, np.zeros(len(x), np.int32), box, pbc, np.zeros(0), np.zeros((len(x), 0)))
-    np.testing.assert_allclose(in_order(*find_pairs(frame, 5.0, VesinSearch(1.0))), expected, atol=1e-10)
-    np.testing.assert_allclose(in_order(*TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)[:3]), expected, atol=1e-10)
+    assert_close(in_order(*find_pairs(frame, 5.0, VesinSearch(1.0))), expected, atol=1e-10)
+    assert_close(in_order(*TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)[:3]), expected, atol=1e-10)
 
 
 def assert_alike(found, expected, tolerance, note=""):
@@ -64,8 +64,8 @@ def assert_alike(found, expected, tolerance, note=""):
     assert compared
     for name in compared:
         scale = max(1, np.abs(getattr(expected, name)).max()) * (5 if name == "atom_virial" else 1)  # the cutoff
-        np.testing.assert_allclose(
-            getattr(found, name), getattr(expected, name), 0, tolerance * scale, err_msg=f"{name} {note}"
+        assert_close(
+            getattr(found, name), getattr(expected, name), 0, tolerance * scale, err_msg=f"{name} {note}", rtol=1e-7
         )
 
 

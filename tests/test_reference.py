@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from cases import TOLERANCE, rows
-from support import FIXTURES, FRAMES, model_file, quietly, reference_frame
+from support import FIXTURES, FRAMES, assert_close, model_file, quietly, reference_frame
 
 from dpaot.export import export
 from dpaot.model import load
@@ -23,7 +23,7 @@ def test_matches_deepmd(runtime, case, backend, frame):
         # The tolerance of fused is for each atom.
         atoms = len(inputs["types"]) if backend == "fused" and name in ("energy", "virial") else 1
         tolerance = atoms * case.tolerance(backend, value)
-        np.testing.assert_allclose(getattr(found, name), value, rtol=0, atol=tolerance, err_msg=name)
+        assert_close(getattr(found, name), value, atol=tolerance, err_msg=name)
 
 
 @pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.smooth))
@@ -48,8 +48,8 @@ def test_heads_of_a_multitask_file(tmp_path, head):
     for backend, source in (("eager", load(path, head)), ("fused", fused)):
         found = Runtime(source).evaluate(arrays["coords"], arrays["types"], None)
         atoms = len(arrays["types"]) if backend == "fused" else 1
-        np.testing.assert_allclose(found.energy, arrays[f"{head}.energy"], rtol=0, atol=atoms * TOLERANCE[backend])
-        np.testing.assert_allclose(found.forces, arrays[f"{head}.forces"], rtol=0, atol=TOLERANCE[backend])
+        assert_close(found.energy, arrays[f"{head}.energy"], atol=atoms * TOLERANCE[backend])
+        assert_close(found.forces, arrays[f"{head}.forces"], atol=TOLERANCE[backend])
 
 
 def test_cap_that_does_not_bind_is_silent():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from data_support import train, weights
 from lammps_support import single_point
-from support import FIXTURES, FRAMES, model_file, quietly, reference_frame
+from support import FIXTURES, FRAMES, assert_close, model_file, quietly, reference_frame
 
 from dpaot.export import export
 from dpaot.model import load
@@ -22,8 +22,8 @@ def assert_gives_the_references(runtime, case, tolerance):
     for frame in FRAMES:
         inputs, expected = reference_frame(case, frame)
         found = quietly(runtime.evaluate, **inputs)
-        np.testing.assert_allclose(found.forces, expected["forces"], rtol=0, atol=tolerance)
-        np.testing.assert_allclose(found.energy, expected["energy"], rtol=0, atol=tolerance)
+        assert_close(found.forces, expected["forces"], atol=tolerance)
+        assert_close(found.energy, expected["energy"], atol=tolerance)
 
 
 def test_artefact(here):
@@ -40,7 +40,7 @@ def test_artefact_in_lammps(here):
     inputs, expected = reference_frame("se_e2_a", "triclinic")
     pair = [f"pair_style deepmd {ARTEFACT} backend torchscript", "pair_coeff * *"]
     found = single_point(here, [inputs[name] for name in ("coords", "types", "box")], pair)
-    np.testing.assert_allclose(found["forces"], expected["forces"], atol=1e-10)
+    assert_close(found["forces"], expected["forces"], atol=1e-10)
 
 
 @pytest.mark.parametrize("case", ["dpa1_v2_attention", "dpa2_small", "dpa3", "dpa4_mini"])
@@ -53,4 +53,4 @@ def test_run_continues_from_its_checkpoint(here):
     assert train(json.loads((here / "input.json").read_text()), "--restart", "step-3.pt") == 0
     for name in ("model", "model_ema"):
         found = Runtime(load(f"{name}.ckpt.pt"), "cpu").evaluate([[0, 0, 0], [1, 0, 0], [0, 1.2, 0]], [0, 1, 1])
-        np.testing.assert_allclose(found.forces, np.loadtxt(f"{name}.forces"), atol=1e-10)
+        assert_close(found.forces, np.loadtxt(f"{name}.forces"), atol=1e-10)

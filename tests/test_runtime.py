@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import model_file, quietly, random_frame, reference_frame, spawn, with_manifest
+from support import assert_close, model_file, quietly, random_frame, reference_frame, spawn, with_manifest
 
 from dpaot.export import export
 from dpaot.model import load
@@ -33,8 +33,8 @@ def test_forms_of_input(rt):
     other = rt.evaluate(1.01 * COORDS, TYPES, 1.01 * BOX)
     coords, boxes = np.stack([COORDS, 1.01 * COORDS]), np.stack([BOX, 1.01 * BOX])
     for stacked in (rt.evaluate(coords, TYPES, boxes), rt.evaluate(coords.reshape(2, -1), TYPES, boxes.reshape(2, 9))):
-        np.testing.assert_allclose(stacked.forces, [one.forces, other.forces], atol=1e-11)
-        np.testing.assert_allclose(stacked.stress, [one.stress, other.stress], atol=1e-11)
+        assert_close(stacked.forces, [one.forces, other.forces], atol=1e-11)
+        assert_close(stacked.stress, [one.stress, other.stress], atol=1e-11)
     assert rt.evaluate(COORDS, TYPES, None).stress is None
 
 
@@ -43,7 +43,7 @@ def test_tensors_in_give_tensors_out(rt):
     with torch.inference_mode():
         result = rt.evaluate(torch.tensor(COORDS), torch.tensor(TYPES), torch.tensor(BOX))
     assert isinstance(result.energy, torch.Tensor)
-    np.testing.assert_allclose(result.forces, rt.evaluate(COORDS, TYPES, BOX).forces, atol=1e-11)
+    assert_close(result.forces, rt.evaluate(COORDS, TYPES, BOX).forces, atol=1e-11)
 
 
 @both
@@ -51,7 +51,7 @@ def test_tensors_in_give_tensors_out(rt):
 def test_open_directions_ignore_their_vectors(rt, pbc):
     roomy = rt.evaluate(COORDS, TYPES, BOX * np.where(pbc, 1, 30)[:, None])
     for box in (BOX, BOX * np.array(pbc)[:, None]):
-        np.testing.assert_allclose(rt.evaluate(COORDS, TYPES, box, pbc=pbc).forces, roomy.forces, atol=1e-11)
+        assert_close(rt.evaluate(COORDS, TYPES, box, pbc=pbc).forces, roomy.forces, atol=1e-11)
 
 
 @both
@@ -75,7 +75,7 @@ def test_kept_neighbour_list_never_goes_stale(rt, artefact, backend):
             types[step % 20] = random.choice([-1, 0, 1])
         pbc[2] = step % 25 < 22
         found, fresh = (quietly(r.evaluate, coords, types, box, pbc=pbc) for r in (rt, Runtime(source)))
-        np.testing.assert_allclose(found.forces, fresh.forces, atol=1e-10, err_msg=f"step {step}")
+        assert_close(found.forces, fresh.forces, atol=1e-10, err_msg=f"step {step}")
 
 
 @both
@@ -83,7 +83,7 @@ def test_threads_may_share_a_runtime(rt):
     frames = [random_frame(seed) for seed in range(8)]
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda frame: rt.evaluate(*frame).energy, frames * 3))
-    np.testing.assert_allclose(found, [rt.evaluate(*frame).energy for frame in frames] * 3, atol=1e-10)
+    assert_close(found, [rt.evaluate(*frame).energy for frame in frames] * 3, atol=1e-10)
 
 
 def changed(array, index, value):

@@ -20,7 +20,7 @@ from data_support import (
     write_tree,
     write_xyz,
 )
-from support import FIXTURES, command, model_file, quietly, shared
+from support import FIXTURES, assert_close, command, model_file, quietly, shared
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dpaot.model import load
@@ -102,7 +102,7 @@ def test_moving_average_and_clipping(data):
     changes = {"training.numb_steps": 1, "training.enable_ema": True, "training.ema_decay": 0.75}
     assert train(training_input(data, changes)) == 0
     start = weights("model.ckpt-0.pt")
-    np.testing.assert_allclose(weights("model_ema.ckpt.pt"), 0.75 * start + 0.25 * weights(), atol=1e-14)
+    assert_close(weights("model_ema.ckpt.pt"), 0.75 * start + 0.25 * weights(), atol=1e-14)
 
     assert train(training_input(data, {"training.numb_steps": 1, "training.gradient_max_norm": 0.01})) == 0
     (moments,) = torch.load("model.ckpt.pt", weights_only=True)["training"]["optimizer"]
@@ -120,15 +120,15 @@ def test_parameters_are_normalised_by_their_statistics(here):
     changes = {"model.fitting_net.numb_fparam": 2, "model.fitting_net.numb_aparam": 1}
     assert train(training_input(write_tree("data", tree_of(frames)), changes)) == 0
     head = load("model.ckpt.pt").head
-    np.testing.assert_allclose(head.parameter_mean, [3, 5, 3.5])
-    np.testing.assert_allclose(1 / head.parameter_inverse_std, [2, 0.01, np.std(range(8))])
+    assert_close(head.parameter_mean, [3, 5, 3.5], rtol=1e-7)
+    assert_close(1 / head.parameter_inverse_std, [2, 0.01, np.std(range(8))], rtol=1e-7)
 
 
 def test_tensorboard(data):
     assert train(training_input(data, {"training.tensorboard": True, "training.tensorboard_freq": 2})) == 0
     events = EventAccumulator("log").Reload().Scalars("train/rmse_f")
     assert [event.step for event in events] == [2, 4, 6]
-    np.testing.assert_allclose([event.value for event in events], curve()["rmse_f_trn"][1:], rtol=0.01)
+    assert_close([event.value for event in events], curve()["rmse_f_trn"][1:], rtol=0.01)
 
 
 def test_gpu_options_leave_a_cpu_run_and_the_process_alone(data):
@@ -180,7 +180,7 @@ def test_finetune_on_a_subset_of_elements_refits_only_the_offset(data):
     start = load("model.ckpt-0.pt")
     assert (start.type_map, start.capped) == (["H", "O"], True)
     before, after = predictions(source), predictions("model.ckpt-0.pt")
-    np.testing.assert_allclose([out.forces for out in after], [out.forces for out in before], atol=1e-12)
+    assert_close([out.forces for out in after], [out.forces for out in before], atol=1e-12)
     labels = np.mean([frame["energy"] for frame in FRAMES])
     assert abs(np.mean([out.energy for out in before]) - labels) > 1
     assert np.mean([out.energy for out in after]) == pytest.approx(labels, abs=1e-9)
@@ -341,8 +341,8 @@ def test_one_compilation_serves_1_to_100_atoms(here, monkeypatch, capsys):
     assert "eagerly" not in capsys.readouterr().err
     assert len(compilations) == 1
     assert len(calls) >= 40
-    np.testing.assert_allclose(losses[40:], losses[:40], rtol=1e-9)
-    np.testing.assert_allclose(weights(), eager, atol=1e-9)
+    assert_close(losses[40:], losses[:40], rtol=1e-9)
+    assert_close(weights(), eager, atol=1e-9)
     assert torch._inductor.config.get_config_copy() == settings
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_support import curve, labelled, train, training_input, weights, with_changes, write_xyz
-from support import environment, spawn
+from support import assert_close, environment, spawn
 
 pytestmark = pytest.mark.slow
 ENDLESS = {"training.numb_steps": 10**6, "training.disp_freq": 5, "learning_rate.decay_steps": 10**5}
@@ -112,7 +112,7 @@ def test_two_ranks_give_the_weights_of_one_process(document, launcher, rule, use
     assert done.returncode == 0, done.stdout
     assert "2 rank(s)" in done.stdout
     assert "eagerly" not in done.stdout
-    np.testing.assert_allclose(weights(), single, rtol=0, atol=1e-10)
+    assert_close(weights(), single, atol=1e-10)
     assert np.array_equal(curve()["rmse_trn"], rows["rmse_trn"])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from data_support import NAMES, labelled, system_frames, tree_of, write_tree, write_xyz
-from support import new_model
+from support import assert_close, new_model
 
 from dpaot.model.data import Request, open_systems
 from dpaot.model.data.graphs import GraphBuilder
@@ -96,7 +96,7 @@ def test_energy_loss_counts_only_labels_that_exist(tmp_path, options, form):
         for found, name, value in zip(entries, request.labels, form(*errors, kept.sum(), force), strict=True):
             found += np.ravel(value).tolist() if name in frame else []
     means = [np.mean(found) for found in entries]
-    np.testing.assert_allclose(sums[:, 0] / example.counts, means, rtol=1e-10)
+    assert_close(sums[:, 0] / example.counts, means, rtol=1e-10)
     shown = figures_of(objective.terms, sums.tolist(), example.counts.tolist(), 0.5)
     assert shown["rmse"] == pytest.approx(math.sqrt(np.dot([0.51, 500.5, 2], means)))
 
@@ -244,8 +244,8 @@ def test_batch_sizes_and_probabilities(systems, options, sizes, weights):
     sampler = Sampler(data, [0])
     draws = [sampler.draw() for _ in range(3000)]
     drawn = collections.Counter(draw[0][0] for draw in draws)
-    np.testing.assert_allclose(data.probabilities, np.divide(weights, sum(weights)))
-    np.testing.assert_allclose([drawn[s] / 3000 for s in range(len(sizes))], data.probabilities, atol=0.03)
+    assert_close(data.probabilities, np.divide(weights, sum(weights)), rtol=1e-7)
+    assert_close([drawn[s] / 3000 for s in range(len(sizes))], data.probabilities, atol=0.03)
     assert any(len({s for s, _ in draw}) > 1 for draw in draws) == (options.get("batch_size") == "mixed:4")
 
 
@@ -289,13 +289,13 @@ def test_statistics(systems):
     m = s.sum() / slots
     expected = [math.sqrt((s**2).sum() / slots - m**2), math.sqrt((s**2).sum() / 3 / slots)]
     environment = model.descriptor.environment
-    np.testing.assert_allclose(environment.mean[0], [m, 0, 0, 0])
-    np.testing.assert_allclose(environment.std[0], np.repeat(expected, [1, 3]), rtol=1e-4)  # the mean vector is near 0
+    assert_close(environment.mean[0], [m, 0, 0, 0], rtol=1e-7)
+    assert_close(environment.std[0], np.repeat(expected, [1, 3]), rtol=1e-4)  # the mean vector is near 0
     assert (environment.mean[2].tolist(), environment.std[2].tolist()) == ([0] * 4, [0.1] * 4)
 
     counts = np.array([np.bincount(sample.frame.types) for sample in samples])
     rest = np.ravel([sample.labels["energy"] for sample in samples]) + 1.25 * counts[:, 1]
-    np.testing.assert_allclose(model.head.out_bias[:, 0], [rest @ counts[:, 0] / (counts[:, 0] ** 2).sum(), -1.25, 0])
+    assert_close(model.head.out_bias[:, 0], [rest @ counts[:, 0] / (counts[:, 0] ** 2).sum(), -1.25, 0], rtol=1e-7)
 
 
 def test_large_products_have_the_gradients_of_plain_ones():
