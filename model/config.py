@@ -13,6 +13,7 @@ from .head_config import HeadConfig
 from .heads import HEADS
 from .schema import Section, by_type
 
+MAX_TYPES = 1000
 # By the ending of a key. Far above any real model, and checked before memory is taken for one.
 LIMITS = {
     "seed": math.inf,
@@ -24,6 +25,7 @@ LIMITS = {
     "blocks": 100,
     "": 10_000,
 }
+LISTS_OF_LAYERS = ("neuron", "radial_mlp", "_schedule")  # endings of keys with an entry for each layer
 
 
 def _check_sizes(key: str, value: Any) -> None:
@@ -31,6 +33,8 @@ def _check_sizes(key: str, value: Any) -> None:
         for name, entry in value.items():
             _check_sizes(f"{key}.{name}", entry)
     elif isinstance(value, list | tuple):
+        if key.endswith(LISTS_OF_LAYERS) and len(value) > LIMITS["layers"]:
+            raise ValueError(f"{key} lists {len(value)} layers, above the limit of {LIMITS['layers']}")
         for entry in value:
             _check_sizes(key, entry)
     elif isinstance(value, int) and value > (limit := next(LIMITS[end] for end in LIMITS if key.endswith(end))):
@@ -88,6 +92,13 @@ class ModelConfig(Section):
         if kind and "type_embedding" not in kind.Config.model_fields:
             raise ValueError(f"'type_embedding' does not apply to {kind.NAME}, which has its own; remove the section")
         return given | {"descriptor": descriptor | {"type_embedding": section}}
+
+    @field_validator("type_map")
+    @classmethod
+    def _few_types(cls, names: list[str]) -> list[str]:
+        if len(names) > MAX_TYPES:
+            raise ValueError(f"it has {len(names)} types, above the limit of {MAX_TYPES}; list only those in use")
+        return names
 
     @field_validator("descriptor", mode="before")
     @classmethod

@@ -58,13 +58,17 @@ class Environment(nn.Module):
         return -self.mean[:, :1] / self.std[:, :1]
 
     def fit(self, samples: Iterable[tuple[Tensor, Tensor, Tensor]], n_slots: int, zero_mean: bool) -> None:
-        """Each sample is (vec [E, 3], their centres' types [E], all centres' types [N]). Empty slots count as 0."""
+        """Each sample is (vec [E, 3], their centres' types [E], all centres' types [N]).
+
+        Empty slots count as 0, and there are never fewer slots than edges, or the variance could be negative.
+        """
         n_types = len(self.mean)
         sums, slots = torch.zeros(n_types, 2, 4, dtype=torch.float64), torch.zeros(n_types, dtype=torch.float64)
         for vec, edge_types, center_types in samples:
             rows = self.raw(vec.double())  # with the polynomial switch, whatever the model uses
             sums += sum_into(torch.stack([rows, rows.square()], dim=1), edge_types, n_types).cpu()
-            slots += n_slots * torch.bincount(center_types, minlength=n_types).cpu()
+            nominal = n_slots * torch.bincount(center_types, minlength=n_types)
+            slots += torch.maximum(nominal, torch.bincount(edge_types, minlength=n_types)).cpu()
         moments = torch.stack([sums[..., 0], sums[..., 1:].mean(-1)], dim=-1) / slots.clamp(min=1)[:, None, None]
         std = (moments[:, 1] - moments[:, 0].square()).clamp(min=0.01**2).sqrt()
         std[slots == 0] = 0.1

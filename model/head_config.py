@@ -50,7 +50,10 @@ class HeadConfig(Section):
 class EnergyConfig(HeadConfig):
     atom_ener: list[float | None] = Field(
         [],
-        description="Types with an entry have the vacuum output subtracted. Its value is unused; see preset_out_bias",
+        description="The energy of a lone atom of each type, in eV, or null to leave it free",
+    )
+    pins_lone_atoms: bool = Field(
+        False, description="Set by dpaot: atom_ener goes by type, and its vacuum keeps the centre's type embedding"
     )
     use_aparam_as_mask: bool = False
 
@@ -64,7 +67,9 @@ class EnergyConfig(HeadConfig):
 
     def select_types(self, kept: list[int]) -> Self:
         entries = dict(enumerate(self.atom_ener))
-        return self.model_copy(update={"atom_ener": [entries.get(t, 0.0) for t in kept] if entries else []})
+        # A type past the end of the list subtracts the vacuum if any type does.
+        unlisted = 0.0 if any(value is not None for value in self.atom_ener) else None
+        return self.model_copy(update={"atom_ener": [entries.get(t, unlisted) for t in kept] if entries else []})
 
 
 class GatedConfig(EnergyConfig):
@@ -96,7 +101,9 @@ class TensorConfig(HeadConfig):
         check_types("fitting_net.sel_type", self.selected or [], n_types)
 
     def select_types(self, kept: list[int]) -> Self:
-        return self.model_copy(update={"sel_type": None})  # a built model does not read it
+        if self.selected is None:
+            return self
+        return self.model_copy(update={"sel_type": [new for new, t in enumerate(kept) if t in self.selected]})
 
 
 class PolarConfig(TensorConfig):

@@ -55,6 +55,10 @@ class Head(nn.Module):
         with torch.autocast(x.device.type, enabled=False):  # bfloat16 is too coarse for an energy
             return self.net(x, graph.groups("fitting")).double()
 
+    def config_for(self, kept: list[int]) -> HeadConfig:
+        """The config of the same function on these types alone, in this order."""
+        return self.config.select_types(kept)
+
     def select_types(self, kept: list[int]) -> dict[str, Tensor]:
         by_type = ("net_bias", "net_scale", "out_bias", *(["net."] if self.net.n_nets > 1 else []))
         return {key: value[kept] if key.startswith(by_type) else value for key, value in self.state_dict().items()}
@@ -87,11 +91,13 @@ class EnergyHead(Head):
     def __init__(self, config: EnergyConfig, n_types: int, descriptor: Descriptor) -> None:
         super().__init__(config, n_types, descriptor)
         self.has_vacuum = any(value is not None for value in config.atom_ener)
-        exempt = [t for t, value in enumerate(config.atom_ener) if value is None and descriptor.net_per_type]
+        by_type = descriptor.net_per_type or config.pins_lone_atoms
+        exempt = [t for t, value in enumerate(config.atom_ener) if value is None and by_type]
         subtracts = [self.has_vacuum and t not in exempt for t in range(n_types)]
         self.register_buffer("subtracts_vacuum", torch.tensor(subtracts), persistent=False)
         self.register_buffer("net_scale", torch.ones(n_types, dtype=torch.float64), persistent=config.tensorflow)
-        self.keeps_type = config.tensorflow or descriptor.NAME == "se_e2_a"  # whose type embedding is TensorFlow's
+        # The type embedding of se_e2_a is always TensorFlow's.
+        self.keeps_type = config.tensorflow or config.pins_lone_atoms or descriptor.NAME == "se_e2_a"
         n_zeroed = descriptor.n_features - (descriptor.n_type_features if self.keeps_type else 0)
         self.register_buffer("in_vacuum", torch.arange(descriptor.n_features) >= n_zeroed, persistent=False)
 
@@ -104,6 +110,13 @@ class EnergyHead(Head):
         if self.config.tensorflow:
             energy = energy * self.net_scale[t, None]
         return energy + self.net_bias[t] + self.out_bias[t]
+
+    def config_for(self, kept: list[int]) -> HeadConfig:
+        config = self.config.select_types(kept)
+        # Where types share a net, one entry has them all subtract the vacuum, and that entry may be dropped.
+        if self.subtracts_vacuum[kept].any() and all(value is None for value in config.atom_ener):
+            return config.model_copy(update={"atom_ener": [0.0] * len(kept)})
+        return config
 
 
 class GatedHead(EnergyHead):

@@ -11,6 +11,8 @@ from .graph import Groups
 from .layout import take
 from .products import grouped_product
 
+MAX_WEIGHTS = 2**28  # of one stack of nets
+
 
 def storage_dtype(precision: str) -> torch.dtype:
     """Half-precision nets keep float32 weights, which an optimizer can update."""
@@ -99,6 +101,12 @@ class MLP(nn.Module):
         narrow_skips: bool = False,
     ) -> None:
         super().__init__()
+        n_weights = n_nets * sum(a * b for a, b in pairwise(widths))
+        if n_weights > MAX_WEIGHTS:
+            raise ValueError(
+                f"the model needs {n_nets:,} net(s) with {n_weights:,} weights in all, above the limit of "
+                f"{MAX_WEIGHTS:,}; use narrower nets or fewer types, or a descriptor whose types share their nets"
+            )
         self.n_nets = n_nets
         self.layers = nn.ModuleList()
         for k, (a, b) in enumerate(pairwise(widths)):

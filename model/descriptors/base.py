@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
@@ -55,7 +55,21 @@ def renumber_pairs(pairs: TypePairs, kept: list[int]) -> TypePairs:
     return [(kept.index(a), kept.index(b)) for a, b in pairs if a in kept and b in kept]
 
 
+class Jump(NamedTuple):
+    """A place where a model's output is not continuous."""
+
+    where: str
+    remedy: str
+
+
+EXCLUDED_PAIR_JUMPS = Jump(
+    "a pair of descriptor.exclude_types crosses the cutoff", "list the pair in model.pair_exclude_types instead"
+)
+
+
 class DescriptorConfig(Section):
+    DIVIDES_BY_SEL: ClassVar[bool] = True
+
     type: str
     exclude_types: TypePairs = Field([], description="Pairs of types that do not see each other")
     env_protection: float = Field(0.0, ge=0, description="Added to r in the environment row, in Angstrom")
@@ -75,6 +89,14 @@ class DescriptorConfig(Section):
     def with_sel(self, counts: NeighborCounts) -> Self:
         """With every `auto` resolved. `counts` reads the training data, so call it only if needed."""
         raise NotImplementedError
+
+    def sel_cutoffs(self) -> dict[str, float]:
+        """The dotted key of each `sel` that is in use, and the cutoff within which it counts neighbours."""
+        return {"sel": self.cutoff}
+
+    def jumps(self) -> list[Jump]:
+        """Those of a new model with these options."""
+        return []
 
 
 class Descriptor(nn.Module):

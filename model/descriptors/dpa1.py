@@ -12,7 +12,7 @@ from ..foreign import ForeignState
 from ..graph import Graph
 from ..layout import masked, take
 from ..neighbor_lists import ListIndexer, Rows
-from .base import DescriptorConfig, NeighborCounts, TotalSel, resolved
+from .base import EXCLUDED_PAIR_JUMPS, DescriptorConfig, Jump, NeighborCounts, TotalSel, resolved
 from .lookup import Lookup
 from .parts import LayerNorm, Linear, Maker, softmax_among_slots, unit
 from .se_e2_a import EmbeddingConfig, contract
@@ -69,6 +69,15 @@ class DPA1Config(TypedConfig, EmbeddingConfig):
 
     def with_sel(self, counts: NeighborCounts) -> Self:
         return self.model_copy(update={"sel": resolved(self.sel, counts, self.rcut)})
+
+    def jumps(self) -> list[Jump]:
+        found = []
+        if self.attn_layer and not self.smooth_type_embedding:
+            remedy = "set descriptor.smooth_type_embedding to true, or use se_atten_v2"
+            found.append(Jump("a neighbour crosses the cutoff", remedy))
+        if self.exclude_types and not self.set_davg_zero:
+            found.append(EXCLUDED_PAIR_JUMPS)
+        return found
 
 
 class Attention(nn.Module):

@@ -15,7 +15,7 @@ from ..graph import Graph
 from ..layout import take
 from ..neighbor_lists import ListIndexer, Rows
 from ..schema import Section
-from .base import NeighborCounts, TotalSel, check_radii, resolved
+from .base import EXCLUDED_PAIR_JUMPS, Jump, NeighborCounts, TotalSel, check_radii, resolved
 from .parts import Linear
 from .repformer import Repformer, RepformerConfig, first_moment
 from .se_e2_a import contract
@@ -80,6 +80,15 @@ class DPA2Config(TypedConfig):
             section.nsel = resolved(section.nsel, counts, section.rcut)
         config.repinit.three_body_sel = resolved(self.repinit.three_body_sel, counts, self.repinit.three_body_rcut)
         return config
+
+    def sel_cutoffs(self) -> dict[str, float]:
+        cutoffs = {"repinit.nsel": self.repinit.rcut, "repformer.nsel": self.repformer.rcut}
+        if self.repinit.use_three_body:
+            cutoffs["repinit.three_body_sel"] = self.repinit.three_body_rcut
+        return cutoffs
+
+    def jumps(self) -> list[Jump]:
+        return [EXCLUDED_PAIR_JUMPS] if self.exclude_types and not self.repinit.set_davg_zero else []
 
 
 class DPA2(TypedDescriptor):

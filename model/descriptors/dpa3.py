@@ -13,7 +13,7 @@ from ..graph import Graph
 from ..indexing import slots_by_center, starts_of
 from ..layout import take
 from ..neighbor_lists import within
-from .base import NeighborCounts, resolved
+from .base import Jump, NeighborCounts, resolved
 from .parts import Linear
 from .repflow import Geometry, Repflow, RepflowConfig
 from .type_embedding import TypedConfig, TypedDescriptor
@@ -35,6 +35,24 @@ class DPA3Config(TypedConfig):
         flow = self.repflow
         sels = {"e_sel": resolved(flow.e_sel, counts, flow.e_rcut), "a_sel": resolved(flow.a_sel, counts, flow.a_rcut)}
         return self.model_copy(update={"repflow": flow.model_copy(update=sels)})
+
+    def sel_cutoffs(self) -> dict[str, float]:
+        cutoffs = {"repflow.e_sel": self.repflow.e_rcut}
+        if self.repflow.update_angle:
+            cutoffs["repflow.a_sel"] = self.repflow.a_rcut
+        return cutoffs
+
+    def jumps(self) -> list[Jump]:
+        flow, found = self.repflow, []
+        if flow.update_angle and not flow.smooth_edge_update:
+            found.append(Jump("a neighbour crosses a_rcut", "set descriptor.repflow.smooth_edge_update to true"))
+        # From this ratio on, the exponential switch is above 1e-4 at its cutoff.
+        for kind in ("e", "a") if flow.update_angle else ("e",):
+            inner, outer = getattr(flow, f"{kind}_rcut_smth"), getattr(flow, f"{kind}_rcut")
+            if flow.use_exp_switch and inner > 0.9 * outer:
+                remedy = f"lower descriptor.repflow.{kind}_rcut_smth to {0.88 * outer:.2f}"
+                found.append(Jump(f"a neighbour crosses {kind}_rcut", remedy))
+        return found
 
 
 class DPA3(TypedDescriptor):

@@ -15,7 +15,17 @@ from ..graph import Graph, pair_table
 from ..indexing import count_neighbors, group_by_net, group_in_fixed_rows, slots_by_center
 from ..layout import take
 from ..mlp import MLP, random_source, storage_dtype
-from .base import AutoSel, Descriptor, DescriptorConfig, NeighborCounts, auto_sel, check_radii, renumber_pairs
+from .base import (
+    EXCLUDED_PAIR_JUMPS,
+    AutoSel,
+    Descriptor,
+    DescriptorConfig,
+    Jump,
+    NeighborCounts,
+    auto_sel,
+    check_radii,
+    renumber_pairs,
+)
 from .lookup import Lookup
 from .tensorflow_rules import SlotRules
 from .type_embedding import TypeNet, TypeNetConfig, pair_inputs
@@ -69,6 +79,9 @@ class SeE2AConfig(EmbeddingConfig):
         if isinstance(self.sel, list):
             return self
         return self.model_copy(update={"sel": [auto_sel(self.sel, n) for n in counts(self.rcut)[0]]})
+
+    def jumps(self) -> list[Jump]:
+        return [EXCLUDED_PAIR_JUMPS] if self.exclude_types and not self.set_davg_zero else []
 
 
 def contract(moments: Tensor, axis_neuron: int) -> tuple[Tensor, Tensor]:

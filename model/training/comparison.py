@@ -16,6 +16,7 @@ UNCOMPARED = (
     *FREE_NET_KEYS,
     "type_map",
     "absent_sel",
+    "pins_lone_atoms",
     "n_inputs",
     "empty_slots",
     "sel_type",
@@ -70,6 +71,10 @@ def _brief(value: Any) -> str:
     return json.dumps(round(value, 6) if isinstance(value, float) else value).strip('"')
 
 
+def _with_entries(values: list[float | None]) -> list[int]:
+    return [t for t, value in enumerate(values) if value is not None]
+
+
 def _agree(key: str, value: Any, other: Any) -> bool:
     if value == other or (key.endswith("sel") and str(value).startswith("auto")):
         return True
@@ -82,6 +87,8 @@ def _agree(key: str, value: Any, other: Any) -> bool:
     if key == "activation_function":
         ours, theirs = Activation(value), Activation(other)
         return (ours.kind, ours.threshold) == (theirs.kind, theirs.threshold)
+    if key == "atom_ener":  # its numbers are offsets, and no part of the equations
+        return _with_entries(value) == _with_entries(other)
     if key == "exclude_types":
         return set(map(frozenset, value)) == set(map(frozenset, other))
     return False

@@ -13,16 +13,18 @@ from ...runtime.neighbors import CLOSEST_PLAUSIBLE
 from ..data import Request, Sample, open_systems
 from ..data.graphs import GraphBuilder
 from ..data.sources import check_numbering
-from ..data.survey import most_neighbors, shortest_distance
+from ..frame_choice import Choice, choose_frames
 from ..heads import HEADS
 from ..mlp import MLP
 from ..model import Model
 from ..schema import parse
 from .config import DataConfig, Input, read_input
 from .distributed import World
+from .intent import warn_of_jumps, warn_of_lone_atoms, with_lone_atoms_pinned
 from .loss import EnergyLoss, Term
 from .plain_data import Keys, section_at
 from .sampler import Dataset
+from .slots import SAMPLED_FRAMES, counts_in, with_cap_settled, with_enough_slots
 from .start import Pretrained, Start, with_selection_applied
 from .statistics import Statistics, bias_labels
 from .tensorflow_keys import fold_type_embedding, preset_atom_energies, refuse_imported_form, spread_scale
@@ -71,7 +73,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     if isinstance(settings.loss, EnergyLoss):
         for key in settings.loss.half_set():
             _warn(f"the loss term {key} is off, because one of start_pref_{key} and limit_pref_{key} is 0")
-    shortest, seen = _survey(data, graphs.cutoff, skip_neighbor_stat)
+    (shortest, frames), seen = _survey(data, graphs.cutoff, skip_neighbor_stat)
     if shortest >= graphs.cutoff:
         _warn(f"no atom has a neighbour within {graphs.cutoff:g} A; check that the cutoff is in Angstrom")
     elif shortest < CLOSEST_PLAUSIBLE:
@@ -83,10 +85,16 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     if validation:
         _survey(validation, graphs.cutoff, skip_neighbor_stat)
 
+    sampled = counts_in(data, len(config.type_map), SAMPLED_FRAMES)
     if model is None:
-        counts = cache(lambda cutoff: most_neighbors(data.every_sample(), cutoff, len(config.type_map)))
-        model = Model(config.model_copy(update={"descriptor": config.descriptor.with_sel(counts)}))
+        descriptor = config.descriptor.with_sel(counts_in(data, len(config.type_map)))
+        config = config.model_copy(update={"descriptor": with_enough_slots(descriptor, sampled, say)})
+        model = Model(with_lone_atoms_pinned(config, given["model"]["descriptor"], say))
+        warn_of_jumps(model.config)
+    else:
+        model = with_cap_settled(model, config.descriptor, sampled, start.mode == "restart", say)
     model.min_distance = min(shortest, model.min_distance or shortest)
+    model.keep_frames(frames, pretrained.model if pretrained else None)
     model.to(world.device)
     statistics = cache(lambda: Statistics(model, data, graphs, config.data_stat_nbatch, seed))
     if pretrained is None:
@@ -97,6 +105,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     if new_head or start.mode == "finetune":
         statistics().fit_bias(residual=not new_head)
     model.load_state_dict(world.from_first({name: value.cpu() for name, value in model.state_dict().items()}))
+    warn_of_lone_atoms(model)
     _freeze(model)
     return Setup(settings, given, model, terms, data, validation, graphs, seed, shortest, resumed)
 
@@ -149,8 +158,8 @@ def _open(config: DataConfig, key: str, request: Request, terms: list[Term], say
     return dataset
 
 
-def _survey(dataset: Dataset, cutoff: float, skip: bool) -> tuple[float, set[int]]:
-    """Reads every frame, which checks it, and returns the shortest distance and the types that occur."""
+def _survey(dataset: Dataset, cutoff: float, skip: bool) -> tuple[Choice, set[int]]:
+    """Reads every frame, which checks it, and returns the shortest distance, a few frames, and the types seen."""
     stride, seen = -(-dataset.n_frames // SURVEYED_FRAMES) if skip else 1, set[int]()
 
     def surveyed() -> Iterator[Sample]:
@@ -159,7 +168,7 @@ def _survey(dataset: Dataset, cutoff: float, skip: bool) -> tuple[float, set[int
             if k % stride == 0:
                 yield sample
 
-    return shortest_distance(surveyed(), cutoff), seen
+    return choose_frames(surveyed(), cutoff), seen
 
 
 def _freeze(model: Model) -> None:

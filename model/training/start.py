@@ -13,11 +13,12 @@ from ..descriptors import DESCRIPTORS
 from ..descriptors.se_e2_a import EmbeddingConfig
 from ..descriptors.tensorflow_rules import AttentionRules
 from ..formats import list_heads, load_with_training
-from ..head_config import TensorConfig
+from ..head_config import EnergyConfig, HeadConfig, TensorConfig
 from ..heads import HEADS
 from ..model import Model
 from ..schema import Section
 from .comparison import FREE_MODEL_KEYS, FREE_NET_KEYS, differences
+from .slots import asks_for_more, keep_larger_sel, sel_of, with_sel_values
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class Pretrained:
         section["type_map"] = section.get("type_map") or self.model.type_map
         if not self.start.use_pretrain_script:
             return self._with_rules_of_graph(section)
-        stored = self._for(section["type_map"]).config.model_dump(mode="json")
+        stored_config = self._for(section["type_map"]).config
+        stored = stored_config.model_dump(mode="json")
         merged = {**stored, **section}
         merged.pop("type_embedding", None)  # the stored descriptor has it
         for part in ("descriptor", "fitting_net"):
@@ -60,6 +62,8 @@ class Pretrained:
             retyped = self.start.mode == "finetune" and output != self.model.head.OUTPUT
             if not (part == "fitting_net" and own and (self.new_head or retyped)):
                 merged[part] = {**stored[part], **{key: own[key] for key in ("trainable", "use_amp") if key in own}}
+        if self.model.capped and isinstance(section.get("descriptor"), dict):
+            keep_larger_sel(section["descriptor"], stored_config.descriptor, merged["descriptor"])
         return merged
 
     def _with_rules_of_graph(self, section: dict[str, Any]) -> dict[str, Any]:
@@ -100,7 +104,7 @@ class Pretrained:
             config.fitting_net, config.atom_exclude_types = wanted.fitting_net, wanted.atom_exclude_types
         if self.start.mode == "finetune":
             config.atom_exclude_types, config.pair_exclude_types = wanted.atom_exclude_types, wanted.pair_exclude_types
-        if found := differences(wanted, config):
+        if found := differences(_with_stored_sel(wanted, source), config):
             raise ValueError(
                 f"the input describes another model than {self.start.path}: in the input, {'; '.join(found[:4])}"
                 f"{f'; and {len(found) - 4} more' * (len(found) > 4)}. "
@@ -115,11 +119,20 @@ class Pretrained:
             setattr(config, key, getattr(wanted, key))
         _copy_free_keys(wanted.descriptor, config.descriptor)
         _copy_free_keys(wanted.fitting_net, config.fitting_net)
+        _copy_atom_energies(wanted.fitting_net, config.fitting_net)
         model = Model(config, source.capped, source.min_distance)
         model.descriptor.load_state_dict(source.descriptor.state_dict())
         if not self.new_head:
             model.head.load_state_dict(source.head.state_dict())
         return model
+
+
+def _with_stored_sel(wanted: ModelConfig, source: Model) -> ModelConfig:
+    """Another `sel` is no difference, unless it would tighten a cap. See `with_cap_settled`."""
+    own, stored = wanted.descriptor, source.config.descriptor
+    if type(own) is not type(stored) or (source.capped and not asks_for_more(own, stored)):
+        return wanted
+    return wanted.model_copy(update={"descriptor": with_sel_values(own, sel_of(stored))})
 
 
 def _copy_free_keys(source: Section, target: Section) -> None:
@@ -128,6 +141,14 @@ def _copy_free_keys(source: Section, target: Section) -> None:
             setattr(target, key, value)
         elif isinstance(value, Section) and getattr(target, key) is not None:
             _copy_free_keys(value, getattr(target, key))
+
+
+def _copy_atom_energies(source: HeadConfig, target: HeadConfig) -> None:
+    """The numbers alone: which types have one is part of the equations."""
+    if isinstance(source, EnergyConfig) and isinstance(target, EnergyConfig):
+        for t, (new, old) in enumerate(zip(source.atom_ener, target.atom_ener, strict=False)):
+            if new is not None and old is not None:
+                target.atom_ener[t] = new
 
 
 def with_selection_applied(config: ModelConfig) -> ModelConfig:

@@ -19,6 +19,7 @@ def default_width(channels: int) -> int:
 
 
 class DPA4Config(DescriptorConfig):
+    DIVIDES_BY_SEL: ClassVar[bool] = False
     ALIASES: ClassVar[Mapping[str, str]] = {"so2_layers": "mixing_layers"}
     IGNORED: ClassVar[Collection[str]] = ("random_gamma",)
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {

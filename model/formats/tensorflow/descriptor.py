@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ...config import MAX_TYPES
 from ...foreign import common_row
 from .graph import Damaged, FrozenGraph, Node
 from .nets import Arrays, read_embedding_net, shape_of, stacked, under
 
-MAX_TYPES = 1000
 ELECTRON_INPUTS = 118
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...activations import Activation
+from ...mlp import MAX_WEIGHTS
 from .graph import Array, Damaged, FrozenGraph
 from .refusals import not_implemented
 
 ADDITIONS = ("Add", "AddV2", "BiasAdd")
-MAX_WEIGHTS = 2**28  # of stacked nets, the absent ones included
 # By the ops that use a layer's sum; the first match counts.
 _ACTIVATIONS = (
     ({"Pow"}, "gelu:tensorflow"),
