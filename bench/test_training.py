@@ -95,18 +95,31 @@ def test_start_with_5000_systems(tmp_path, rounds, report):
     report("seconds to the end of step 1 (target 15)", seconds)
 
 
+def printed_error(label, output):
+    """Of `dp test`, over all systems."""
+    return float(re.findall(rf"{label} *: (\S+)", output)[-1])
+
+
 def test_accuracy_and_energy_conservation(tmp_path, rounds, report):
     """The run that gave models/water_trained.pt in DeePMD-kit, and then 10,000 NVE steps."""
     schedule = {"start_lr": 2e-3, "stop_lr": 1e-5, "decay_steps": 100}
     example_input("se_e2_a", tmp_path, learning_rate=schedule, numb_steps=10_000)
     rounds(1, lambda: training_rows(OURS, tmp_path, timed=False)[0][10_000])
-    for name, model in (("dpaot", "model.ckpt.pt"), ("DeePMD-kit", WATER_MODEL)):
-        output = OURS.run("dp", "test", "-m", model, "-s", data("water/data_3"), folder=tmp_path)
-        for label in ("Force  RMSE", "Energy RMSE/Natoms"):
-            report(f"{label}, trained by {name}", float(re.findall(rf"{label} *: (\S+)", output)[-1]))
+    ours, theirs = (
+        OURS.run("dp", "test", "-m", model, "-s", data("water/data_3"), folder=tmp_path)
+        for model in ("model.ckpt.pt", WATER_MODEL)
+    )
+    # The error of the energy is mostly an offset, which wanders from step to step.
+    for label, allowed in (("Force  RMSE", 1.05), ("Energy RMSE/Natoms", 1.5)):
+        errors = [printed_error(label, output) for output in (ours, theirs)]
+        report(f"{label}, trained by dpaot and by DeePMD-kit", errors)
+        assert errors[0] < allowed * errors[1]
+
     OURS.run("dp-export", "model.ckpt.pt", "--programs", "fused", folder=tmp_path)
     run = water_dynamics(OURS, "model.dpaot", tmp_path, 10_000, copies=(1, 1, 1))
-    report("range of the total energy, meV/atom (target 0.1)", float(1e3 * np.ptp(run.thermo[:, 2]) / run.atoms))
+    span = float(1e3 * np.ptp(run.thermo[:, 2]) / run.atoms)
+    report("range of the total energy, meV/atom (target 0.1)", span)
+    assert span < 0.1
 
 
 @pytest.mark.parametrize("name", ["dpa1", "dpa1_attention", "dpa2", "dpa3_molecules", "dpa4"])
@@ -115,10 +128,11 @@ def test_loss_falls_as_in_deepmd(tmp_path, rounds, report, name):
     write_input(name, tmp_path)
     frames = data("molecules" if "molecules" in name else "water/data_3")
     rounds(1, lambda: max(training_rows(OURS, tmp_path, timed=False)[0].values()))
+    errors = {}
     for side, folder in (("dpaot", tmp_path), ("DeePMD-kit", trained(name))):
         output = OURS.run("dp", "test", "-m", folder / "model.ckpt.pt", "-s", frames, "-n", 10, folder=tmp_path)
-        report(
-            f"force RMSE on 10 frames of each system, {side}", float(re.findall(r"Force  RMSE *: (\S+)", output)[-1])
-        )
+        errors[side] = printed_error("Force  RMSE", output)
+        report(f"force RMSE on 10 frames of each system, {side}", errors[side])
         columns = curve(folder / "lcurve.out")
         report(f"force error in lcurve.out, {side}", columns.get("rmse_f_val", columns.get("mae_f_val")).tolist())
+    assert errors["dpaot"] < 1.05 * errors["DeePMD-kit"]
