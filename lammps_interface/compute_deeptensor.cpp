@@ -43,7 +43,7 @@ void ComputeDeeptensor::compute_peratom() {
     tensors_.resize(n_all * width);
     dpaot_results results{};
     results.atom_tensor = tensors_.data();
-    model_->compute(1, model_type_, *list_, nullptr, nullptr, &results);
+    model_->compute(0, 1, {model_type_, n_all ? atom->x[0] : nullptr}, *list_, &results);
 
     const double length = model_->angstrom();
     tensor_rows_.resize(n_all);

@@ -1,14 +1,15 @@
 #include "deviation.h"
 
-#include <cerrno>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <numeric>
 
 #include "atom.h"
 #include "comm.h"
+#include "neighbor.h"
+#include "output.h"
 #include "update.h"
+#include "whole_system.h"
 
 namespace dpaot_lammps {
 namespace {
@@ -26,43 +27,144 @@ double spread(const double* values, size_t count, size_t width, const std::optio
     return std::sqrt(variance) / (floor && variance > 0 ? std::sqrt(squared_mean) + *floor : 1);
 }
 
+std::string header(bool atomic) {
+    std::string line = fmt::format("#{:>11}", "step");
+    for (const char* name : {"max_devi_v", "min_devi_v", "avg_devi_v", "max_devi_f", "min_devi_f", "avg_devi_f"})
+        line += fmt::format("{:>19}", name);
+    if (atomic) line += fmt::format("{:>19}", "atm_devi_f(N)");
+    return line + "\n";
+}
+
+const double* data_or_null(const std::vector<double>& values) { return values.empty() ? nullptr : values.data(); }
+
 }  // namespace
 
-DeviationFile::DeviationFile(LAMMPS* lmp, const Settings& settings, const Models& models, Rows& rows, bool append)
-    : Pointers(lmp), settings_(settings), models_(models), rows_(rows) {
-    if (comm->me == 0) file_.reset(std::fopen(settings.out_file.c_str(), append ? "a" : "w"));
-    std::string header = fmt::format("#{:>11}", "step");
-    for (const char* name : {"max_devi_v", "min_devi_v", "avg_devi_v", "max_devi_f", "min_devi_f", "avg_devi_f"})
-        header += fmt::format("{:>19}", name);
-    if (settings.atomic) header += fmt::format("{:>19}", "atm_devi_f(N)");
-    write(file_ && std::ftell(file_.get()) > 0 ? "" : header + "\n");
+Deviations::Deviations(LAMMPS* lmp, const Settings& settings, Models& models, Rows& rows, bool append)
+    : Pointers(lmp),
+      settings_(settings),
+      models_(models),
+      rows_(rows),
+      file_(lmp, models, settings.out_file, header(settings.atomic), append),
+      predictions_(size_t(models.count())) {}
+
+bool Deviations::is_due() const { return update->ntimestep % settings_.out_freq == 0; }
+
+bool Deviations::is_behind() const { return step_ && *step_ != update->ntimestep; }
+
+void Deviations::remember(const Configuration& configuration, const NeighList& list, const dpaot_results& first) {
+    step_.reset();
+    if (!is_due()) return;
+    const auto keep = [](auto& copy, const auto* values, size_t count) { copy.assign(values, values ? values + count : values); };
+    const size_t n_own = size_t(atom->nlocal), n_all = n_own + size_t(atom->nghost);
+    step_ = update->ntimestep;
+    list_ = &list;
+    model_type_ = &configuration.model_type;
+    keep(positions_, configuration.positions, 3 * n_all);
+    keep(fparam_, configuration.fparam, size_t(models_.info().n_fparam));
+    keep(aparam_, configuration.aparam, n_all * size_t(models_.info().n_aparam));
+    keep(types_, atom->type, n_all);
+    keep(ids_, atom->tag, atom->tag_enable ? n_own : 0);
+    keep(predictions_[0].forces, first.forces, 3 * n_all);
+    std::copy_n(first.virial, 9, predictions_[0].virial.begin());
 }
 
-void DeviationFile::write(const std::string& text) {
-    int fault = 0;
-    if (comm->me == 0 && (!file_ || std::fputs(text.c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0)) fault = errno;
-    MPI_Bcast(&fault, 1, MPI_INT, 0, world);
-    if (fault) models_.fail("cannot write " + settings_.out_file + ": " + std::strerror(fault));
+void Deviations::begin_run() {
+    const bigint step = update->ntimestep;
+    file_.withdraw_after(step);
+    // A dump does not write a step twice, even if the script has changed the atoms between two runs.
+    const bool is_dumped = std::count(output->last_dump, output->last_dump + output->ndump, step) > 0;
+    if (is_dumped && file_.ends_with(step)) step_.reset();
+    end_step();
 }
 
-bool DeviationFile::is_due() const { return update->ntimestep % settings_.out_freq == 0; }
+void Deviations::end_step() {
+    if (step_ != update->ntimestep) return;
+    const Change change = change_since_forces();
+    if (change == unchanged) {
+        predict_from(1);
+    } else if (change == nudged) {
+        comm->forward_comm();  // the ghosts follow their owners
+        if (!positions_.empty()) std::copy_n(atom->x[0], positions_.size(), positions_.begin());
+        predict_from(0);
+    } else {
+        predict_without_list();
+    }
+    add_row(change != rearranged);
+}
+
+void Deviations::end_iteration() {
+    if (!step_) return;
+    predict_from(1);
+    add_row(true);
+}
+
+// Some fixes act after the forces: press/berendsen and deform move the atoms, and sgcmc takes back a trial.
+Deviations::Change Deviations::change_since_forces() const {
+    const bool same_atoms = types_.size() == size_t(atom->nlocal + atom->nghost) &&
+                            std::equal(types_.begin(), types_.end(), atom->type) &&
+                            std::equal(ids_.begin(), ids_.end(), atom->tag);
+    double farthest = 0;
+    for (size_t k = 0; same_atoms && k < 3 * size_t(atom->nlocal); ++k)
+        farthest = std::max(farthest, std::abs(atom->x[0][k] - positions_[k]));
+
+    int change = farthest > 0 ? nudged : unchanged;
+    if (!same_atoms || farthest > 0.02 * neighbor->skin) change = rearranged;  // too far to trust the neighbour list
+    MPI_Allreduce(MPI_IN_PLACE, &change, 1, MPI_INT, MPI_MAX, world);
+    return Change(change);
+}
+
+void Deviations::predict_from(int first_model) {
+    std::vector<dpaot_results> results;
+    for (size_t k = size_t(first_model); k < predictions_.size(); ++k) {
+        predictions_[k].forces.resize(positions_.size());
+        dpaot_results& own = results.emplace_back();
+        own.forces = predictions_[k].forces.data();
+        own.virial = predictions_[k].virial.data();
+    }
+    const Configuration configuration{*model_type_, positions_.data(), data_or_null(fparam_), data_or_null(aparam_)};
+    models_.compute(first_model, int(results.size()), configuration, *list_, results.data());
+}
+
+// Every rank evaluates all atoms, and keeps the forces on its own.
+void Deviations::predict_without_list() {
+    aparam_.resize(size_t(atom->nlocal) * size_t(models_.info().n_aparam));
+    const WholeSystem system(lmp, models_, *model_type_, aparam_);
+    dpaot_atoms atoms = system.atoms();
+    atoms.fparam = data_or_null(fparam_);
+
+    std::vector<dpaot_results> results;
+    for (Prediction& prediction : predictions_) {
+        prediction.forces.resize(3 * size_t(atoms.count));
+        dpaot_results& own = results.emplace_back();
+        own.forces = prediction.forces.data();
+        own.virial = prediction.virial.data();
+    }
+    models_.compute(0, models_.count(), atoms, results.data());
+
+    for (Prediction& prediction : predictions_) {
+        prediction.forces.erase(prediction.forces.begin(), prediction.forces.begin() + 3 * system.first_own());
+        prediction.forces.resize(3 * size_t(atom->nlocal));
+        if (comm->me != 0) prediction.virial.fill(0);
+    }
+}
 
 // For each of this rank's own atoms.
-std::vector<double> DeviationFile::of_forces(const std::vector<dpaot_results>& results) {
-    const size_t n_all = size_t(atom->nlocal + atom->nghost), count = results.size();
+std::vector<double> Deviations::of_forces(bool has_ghosts) {
+    const size_t n_rows = predictions_[0].forces.size() / 3, count = predictions_.size();
     const double unit = models_.electronvolt() / models_.angstrom();
-    std::vector<double> forces(n_all * count * 3), deviations(size_t(atom->nlocal));
-    for (size_t i = 0; i < n_all; ++i)
-        for (size_t k = 0; k < 3 * count; ++k) forces[3 * count * i + k] = unit * results[k / 3].forces[3 * i + k % 3];
-    rows_.exchange(false, forces.data(), int(3 * count));
+    std::vector<double> forces(n_rows * count * 3), deviations(size_t(atom->nlocal));
+    for (size_t i = 0; i < n_rows; ++i)
+        for (size_t k = 0; k < 3 * count; ++k) forces[3 * count * i + k] = unit * predictions_[k / 3].forces[3 * i + k % 3];
+    if (has_ghosts) rows_.exchange(false, forces.data(), int(3 * count));
     for (size_t i = 0; i < deviations.size(); ++i) deviations[i] = spread(&forces[3 * count * i], count, 3, settings_.relative);
     return deviations;
 }
 
-std::array<double, 9> DeviationFile::of_virial(const std::vector<dpaot_results>& results, double n_atoms) const {
-    const size_t count = results.size();
+std::array<double, 9> Deviations::of_virial(double n_atoms) const {
+    const size_t count = predictions_.size();
     std::vector<double> virials(9 * count);
-    for (size_t k = 0; k < virials.size(); ++k) virials[k] = models_.electronvolt() * results[k % count].virial[k / count] / n_atoms;
+    for (size_t k = 0; k < virials.size(); ++k)
+        virials[k] = models_.electronvolt() * predictions_[k % count].virial[k / count] / n_atoms;
     MPI_Allreduce(MPI_IN_PLACE, virials.data(), int(virials.size()), MPI_DOUBLE, MPI_SUM, world);
     std::array<double, 9> deviations;
     for (size_t c = 0; c < 9; ++c) deviations[c] = spread(&virials[c * count], count, 1, settings_.relative_v);
@@ -70,7 +172,7 @@ std::array<double, 9> DeviationFile::of_virial(const std::vector<dpaot_results>&
 }
 
 // The values of all atoms, on rank 0.
-std::vector<double> DeviationFile::in_order_of_ids(const std::vector<double>& own) const {
+std::vector<double> Deviations::in_order_of_ids(const std::vector<double>& own) const {
     std::vector<std::array<double, 2>> pairs, all;
     for (size_t i = 0; i < own.size(); ++i) pairs.push_back({double(atom->tag[i]), own[i]});
     int size = int(2 * own.size());
@@ -85,15 +187,15 @@ std::vector<double> DeviationFile::in_order_of_ids(const std::vector<double>& ow
     return values;
 }
 
-void DeviationFile::add_row(const std::vector<dpaot_results>& results) {
-    const std::vector<double> f = of_forces(results);
+void Deviations::add_row(bool has_ghosts) {
+    const std::vector<double> f = of_forces(has_ghosts);
     double sums[2] = {std::accumulate(f.begin(), f.end(), 0.0), double(f.size())};
     double extremes[2] = {0, -std::numeric_limits<double>::max()};
     for (const double value : f) extremes[0] = std::max(extremes[0], value), extremes[1] = std::max(extremes[1], -value);
     MPI_Allreduce(MPI_IN_PLACE, sums, 2, MPI_DOUBLE, MPI_SUM, world);
     MPI_Allreduce(MPI_IN_PLACE, extremes, 2, MPI_DOUBLE, MPI_MAX, world);
     const double n_atoms = std::max(sums[1], 1.0);
-    const auto v = of_virial(results, n_atoms);
+    const auto v = of_virial(n_atoms);
 
     std::vector<double> row = {*std::max_element(v.begin(), v.end()),
                                *std::min_element(v.begin(), v.end()),
@@ -103,9 +205,10 @@ void DeviationFile::add_row(const std::vector<dpaot_results>& results) {
                                sums[0] / n_atoms};
     if (settings_.atomic)
         for (const double value : in_order_of_ids(f)) row.push_back(value);
-    std::string line = fmt::format("{:12}", update->ntimestep);
+    std::string line = fmt::format("{:12}", *step_);
     for (const double value : row) line += fmt::format(" {:18.6e}", value);
-    write(line + "\n");
+    file_.add_row(*step_, line + "\n");
+    step_.reset();
 }
 
 }  // namespace dpaot_lammps

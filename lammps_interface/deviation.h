@@ -1,31 +1,66 @@
-// The file that records how far several models disagree.
+// How far several models disagree on the configuration that LAMMPS dumps at a step.
+//
+// A step may have many force calls, and a pair style cannot tell a trial from the last one. So each call is only
+// remembered, and the other models run when FixDeviation says that the step is over.
 #pragma once
 
 #include <array>
-#include <cstdio>
 
+#include "deviation_file.h"
 #include "models.h"
 #include "settings.h"
 
 namespace dpaot_lammps {
 
-class DeviationFile : protected Pointers {
+class Deviations : protected Pointers {
 public:
-    DeviationFile(LAMMPS* lmp, const Settings& settings, const Models& models, Rows& rows, bool append);
+    Deviations(LAMMPS* lmp, const Settings& settings, Models& models, Rows& rows, bool append);
 
     bool is_due() const;
-    void add_row(const std::vector<dpaot_results>& results);
+
+    // After each force call, with the first model's results. They need a virial if a row is due.
+    void remember(const Configuration& configuration, const NeighList& list, const dpaot_results& first);
+
+    // Just before the dumps of a run's first step.
+    void begin_run();
+
+    // Just before the dumps of a step of dynamics.
+    void end_step();
+
+    // A minimizer dumps the configuration of an iteration's last force call, and tells no fix. So this comes once
+    // it has gone on or ended, while the neighbour list and the ghosts are still those of that call.
+    void end_iteration();
+    bool is_behind() const;  // a row waits for a step that is over
 
 private:
-    std::vector<double> of_forces(const std::vector<dpaot_results>& results);
-    std::array<double, 9> of_virial(const std::vector<dpaot_results>& results, double n_atoms) const;
+    struct Prediction {
+        std::vector<double> forces;    // [own atoms and ghosts, 3] eV/A
+        std::array<double, 9> virial;  // this rank's share, eV
+    };
+    enum Change { unchanged, nudged, rearranged };
+
+    Change change_since_forces() const;
+    void predict_from(int first_model);
+    void predict_without_list();
+
+    void add_row(bool has_ghosts);
+    std::vector<double> of_forces(bool has_ghosts);
+    std::array<double, 9> of_virial(double n_atoms) const;
     std::vector<double> in_order_of_ids(const std::vector<double>& own) const;
-    void write(const std::string& text);
 
     const Settings settings_;
-    const Models& models_;
+    Models& models_;
     Rows& rows_;
-    std::unique_ptr<FILE, int (*)(FILE*)> file_{nullptr, std::fclose};  // on rank 0
+    DeviationFile file_;
+    std::vector<Prediction> predictions_;  // for each model
+
+    // The last force call, while its row is not yet written.
+    std::optional<bigint> step_;
+    const NeighList* list_ = nullptr;
+    const std::vector<int32_t>* model_type_ = nullptr;
+    std::vector<double> positions_, fparam_, aparam_;
+    std::vector<int> types_;
+    std::vector<tagint> ids_;
 };
 
 }  // namespace dpaot_lammps

@@ -1,5 +1,6 @@
 #include "models.h"
 
+#include <cctype>
 #include <cstdlib>
 #include <cstring>
 #include <type_traits>
@@ -31,6 +32,18 @@ int rank_on_node([[maybe_unused]] MPI_Comm world, bool partitioned) {
     return rank;
 }
 
+// Its words. Ranks, steps and models differ in the figures.
+std::string kind_of(const std::string& message) {
+    std::string letters;
+    bool after_digit = false;
+    for (const unsigned char character : message) {
+        const bool is_exponent = after_digit && character == 'e';
+        if (std::isalpha(character) && !is_exponent) letters += char(character);
+        after_digit = std::isdigit(character);
+    }
+    return letters;
+}
+
 }  // namespace
 
 Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, Rows& rows, const std::string& backend,
@@ -49,7 +62,7 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
         const dpaot_status status = dpaot_open(file.c_str(), &options, &opened);
         owned_.emplace_back(opened, dpaot_close);
         if (opened) handles_.push_back(opened);
-        settle(status, utils::has_utf8(file) ? ". LAMMPS garbles characters that are not ASCII; link the file to a plain name" : "");
+        settle(status, file);
         const dpaot_info &first = info(), &own = info(count() - 1);
         const auto names = [](const dpaot_info& of) { return std::vector<std::string>(of.type_names, of.type_names + of.n_types); };
         if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam)
@@ -82,9 +95,10 @@ double Models::electronvolt() const { return force->boltz / 8.617343e-5; }  // L
 
 void Models::fail(const std::string& message) const { error->all(FLERR, style_ + ": " + message); }
 
-void Models::warn(const std::string& message) {
-    // Ranks differ in the figures that follow the first words.
-    if (warned_.insert(message.substr(0, 32)).second && comm->me == 0) error->warning(FLERR, style_ + ": " + message);
+void Models::warn(const std::string& message) { warn_once(kind_of(message), message); }
+
+void Models::warn_once(const std::string& kind, const std::string& message) {
+    if (warned_.insert(kind).second && comm->me == 0) error->warning(FLERR, style_ + ": " + message);
 }
 
 std::string Models::message_of(int rank, const char* text) const {
@@ -95,7 +109,9 @@ std::string Models::message_of(int rank, const char* text) const {
 }
 
 // A failure on one rank becomes an error on all, so that none is left waiting. A warning is given once for all.
-void Models::settle(dpaot_status status, const char* hint) {
+// `file` is the one that is being opened, whose name may differ from another's in its figures alone.
+void Models::settle(dpaot_status status, const std::string& file) {
+    const char* hint = utils::has_utf8(file) ? ". LAMMPS garbles characters that are not ASCII; link the file to a plain name" : "";
     if (status == DPAOT_FAILED && halo_width())  // the others may be waiting in an exchange
         error->one(FLERR, style_ + ": " + dpaot_last_error());
     const int none = comm->nprocs;
@@ -107,26 +123,26 @@ void Models::settle(dpaot_status status, const char* hint) {
         MPI_Allreduce(MPI_IN_PLACE, first, 2, MPI_INT, MPI_MIN, world);
         if (first[0] != none) fail(message_of(first[0], dpaot_last_error()) + hint);
         if (first[1] == none) return;
-        warn(message_of(first[1], warning));
+        const std::string message = message_of(first[1], warning);
+        warn_once(file + kind_of(message), message);
         if (comm->me == first[1]) warning = nullptr;
     }
 }
 
-void Models::compute(int n, const std::vector<int32_t>& types, const NeighList& list, const double* fparam,
-                     const double* aparam, dpaot_results* results) {
+void Models::compute(int first, int n, const Configuration& configuration, const NeighList& list, dpaot_results* results) {
     dpaot_atoms atoms{};
     atoms.count = atom->nlocal + atom->nghost;
     atom_types_.resize(size_t(atoms.count));
-    for (size_t i = 0; i < atom_types_.size(); ++i) atom_types_[i] = types[size_t(atom->type[i])];
+    for (size_t i = 0; i < atom_types_.size(); ++i) atom_types_[i] = configuration.model_type[size_t(atom->type[i])];
     atoms.types = atom_types_.data();
-    atoms.positions = atoms.count ? atom->x[0] : nullptr;
+    atoms.positions = configuration.positions;
     if (const double unit = angstrom(); unit != 1) {
         positions_.resize(3 * atom_types_.size());
         for (size_t k = 0; k < positions_.size(); ++k) positions_[k] = atoms.positions[k] / unit;
         atoms.positions = positions_.data();
     }
-    atoms.fparam = fparam;
-    atoms.aparam = aparam;
+    atoms.fparam = configuration.fparam;
+    atoms.aparam = configuration.aparam;
     if (atom->tag_enable && std::is_same_v<tagint, int32_t>) atoms.ids = reinterpret_cast<const int32_t*>(atom->tag);
 
     const dpaot_exchange exchange{
@@ -143,7 +159,11 @@ void Models::compute(int n, const std::vector<int32_t>& types, const NeighList& 
     const dpaot_neighbors neighbors{list.inum,           list.ilist, list.numneigh, list.firstneigh,
                                     ~int32_t(NEIGHMASK), &exchange,  list.occasional ? 0 : revision_};
     atoms.list = &neighbors;
-    settle(dpaot_compute_committee(handles_.data(), n, &atoms, results));
+    compute(first, n, atoms, results);
+}
+
+void Models::compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results) {
+    settle(dpaot_compute_committee(&handles_[size_t(first)], n, &atoms, results));
 }
 
 bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {

@@ -69,6 +69,14 @@ protected:
     Rows rows;
 };
 
+// What the models see of this rank's atoms and ghosts.
+struct Configuration {
+    const std::vector<int32_t>& model_type;  // by LAMMPS type; -1 hides it
+    const double* positions;                 // [atoms, 3] in LAMMPS's units
+    const double* fparam = nullptr;
+    const double* aparam = nullptr;
+};
+
 class Models : protected Pointers {
 public:
     // `style` starts each message.
@@ -80,22 +88,23 @@ public:
     int halo_width() const;
     double cutoff() const;  // the longest, in LAMMPS's units
 
-    // The first `n` models on the atoms of `list`. `types` maps LAMMPS's types to the models'; -1 hides one.
-    void compute(int n, const std::vector<int32_t>& types, const NeighList& list, const double* fparam,
-                 const double* aparam, dpaot_results* results);
+    // `n` models, from number `first` on: for the atoms of `list`, or for atoms as the engine takes them.
+    void compute(int first, int n, const Configuration& configuration, const NeighList& list, dpaot_results* results);
+    void compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results);
 
     // Warns of pairs of visible atoms that the list leaves out.
     void check_list(const std::vector<int32_t>& types, const NeighList& list);
 
     // For all ranks at once.
     [[noreturn]] void fail(const std::string& message) const;
-    void warn(const std::string& message);
+    void warn(const std::string& message);  // once, whatever its figures
 
     double angstrom() const;  // in LAMMPS's units
     double electronvolt() const;
 
 private:
-    void settle(dpaot_status status, const char* hint = "");
+    void warn_once(const std::string& kind, const std::string& message);
+    void settle(dpaot_status status, const std::string& file = "");
     std::string message_of(int rank, const char* text) const;
     bool drops_bonded_pairs(const std::vector<int32_t>& types) const;
 

@@ -4,6 +4,7 @@
 
 #include "atom.h"
 #include "error.h"
+#include "fix_deviation.h"
 #include "force.h"
 #include "memory.h"
 #include "modify.h"
@@ -51,10 +52,9 @@ void PairDeepmd::settings(int narg, char** arg) {
     if (given.atomic && !atom->tag_enable) models->fail("atomic orders its columns by atom ID; use atom_modify id yes");
     auto parameters = std::make_unique<Parameters>(lmp, given, *models);
     if (models->count() > 1 && given.out_freq > 0)
-        deviations_ = std::make_unique<DeviationFile>(lmp, given, *models, rows, restarted.count(lmp));
+        deviations_ = std::make_shared<Deviations>(lmp, given, *models, rows, restarted.count(lmp));
     models_ = std::move(models);
     parameters_ = std::move(parameters);
-    buffers_.resize(size_t(models_->count()));
     cutoff_ = models_->cutoff();
     comm_forward = models_->halo_width();
     comm_reverse = std::max(comm_forward, 3 * models_->count());
@@ -111,6 +111,7 @@ void PairDeepmd::init_style() {
     cutoff_ = models_->cutoff();  // `units` may have followed pair_style
     neighbor->add_request(this, NeighConst::REQ_FULL);
     check_heat_flux();
+    if (deviations_) FixDeviation::attach(lmp, deviations_);
 }
 
 void PairDeepmd::check_heat_flux() {
@@ -143,19 +144,17 @@ void PairDeepmd::compute(int eflag, int vflag) {
         return wanted ? array.data() : nullptr;
     };
     const bool compares = deviations_ && deviations_->is_due();
-    std::vector<dpaot_results> results(compares ? buffers_.size() : 1);
-    for (size_t k = 0; k < results.size(); ++k) {
-        results[k].forces = sized(buffers_[k].forces, true, 3 * n);
-        results[k].virial = compares || vflag_global ? buffers_[k].virial : nullptr;
-    }
-    results[0].atom_energy = sized(buffers_[0].atom_energy, eflag_atom, n);
-    results[0].atom_virial = sized(buffers_[0].atom_virial, vflag_atom || cvflag_atom, 9 * n);
+    dpaot_results results{};
+    results.forces = sized(buffers_.forces, true, 3 * n);
+    results.virial = compares || vflag_global ? buffers_.virial : nullptr;
+    results.atom_energy = sized(buffers_.atom_energy, eflag_atom, n);
+    results.atom_virial = sized(buffers_.atom_virial, vflag_atom || cvflag_atom, 9 * n);
 
-    const double* fparam = parameters_->of_frame();
-    const double* aparam = parameters_->of_atoms();
-    models_->compute(int(results.size()), model_type_, *list, fparam, aparam, results.data());
-    tally(results[0]);
-    if (compares) deviations_->add_row(results);
+    const double* positions = n ? atom->x[0] : nullptr;
+    const Configuration configuration{model_type_, positions, parameters_->of_frame(), parameters_->of_atoms()};
+    models_->compute(0, 1, configuration, *list, &results);
+    tally(results);
+    if (deviations_) deviations_->remember(configuration, *list, results);
 }
 
 void PairDeepmd::tally(const dpaot_results& results) {

@@ -37,8 +37,8 @@ private:
 
     std::unique_ptr<Models> models_;
     std::unique_ptr<Parameters> parameters_;
-    std::unique_ptr<DeviationFile> deviations_;
-    std::vector<Buffers> buffers_;     // for each model
+    std::shared_ptr<Deviations> deviations_;
+    Buffers buffers_;
     std::vector<int32_t> model_type_;  // by LAMMPS type; -1 hides it
     double** scale_ = nullptr;         // for fix adapt; entry [1][1] scales everything
     double cutoff_ = 0;                // in LAMMPS's units

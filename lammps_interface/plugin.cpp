@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "compute_deeptensor.h"
+#include "fix_deviation.h"
 #include "pair_deepmd.h"
 
 namespace dpaot_lammps {
@@ -77,6 +78,8 @@ void* create_pair(void* lammps) { return new PairDeepmd(static_cast<LAMMPS*>(lam
 
 void* create_compute(void* lammps, int narg, char** arg) { return new ComputeDeeptensor(static_cast<LAMMPS*>(lammps), narg, arg); }
 
+void* create_fix(void* lammps, int narg, char** arg) { return new FixDeviation(static_cast<LAMMPS*>(lammps), narg, arg); }
+
 }  // namespace
 }  // namespace dpaot_lammps
 
@@ -90,6 +93,7 @@ extern "C" void lammpsplugin_init(void* lammps, void* handle, void* callback) {
     const char* version = static_cast<LAMMPS*>(lammps)->version;
     Registration styles[] = {
         {version, "pair", "deepmd", "Deep Potential models", "dpaot", reinterpret_cast<void*>(create_pair), handle},
+        {version, "fix", FixDeviation::style_name, "Internal to pair_style deepmd", "dpaot", reinterpret_cast<void*>(create_fix), handle},
         {version, "compute", "deeptensor/atom", "Deep Potential tensors", "dpaot", reinterpret_cast<void*>(create_compute), handle}};
     for (Registration& style : styles) reinterpret_cast<void (*)(Registration*, void*)>(callback)(&style, lammps);
 }

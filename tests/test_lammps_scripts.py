@@ -83,7 +83,7 @@ def test_deviation_file(committee, run, here, floors):
     ]
     assert all(re.fullmatch(r" {11}\d( {7}\d\.\d{6}e[-+]\d\d){34}", row) for row in rows)
     each = [Runtime(path).evaluate(*snapshot()[0], atomic=True) for path in committee]
-    assert np.loadtxt("devi")[:, 0].tolist() == [0, 4, 8, 8]
+    assert np.loadtxt("devi")[:, 0].tolist() == [0, 4, 8]
     assert_close(np.loadtxt("devi")[2, 1:], deviations_of(each, **floors), rtol=1e-6)
     assert_matches(results(here), each[0])
 
@@ -107,10 +107,11 @@ def test_restart_appends_to_the_deviation_file(committee, run, here, hybrid):
     ]
     (here / "model_devi.out").write_text("an older run\n")
     run(*SETUP, *pair, *MOVING, "fix 1 all nve", "restart 4 saved", "run 6")
+    before = np.loadtxt("model_devi.out")
     run("read_restart saved.4", *pair, "fix 1 all nve", "run 8 upto")
     table = np.loadtxt("model_devi.out")
-    assert table[:, 0].tolist() == [0, 2, 4, 6, 4, 6, 8]
-    assert_close(table[5], table[3], rtol=1e-5)
+    assert table[:, 0].tolist() == [0, 2, 4, 6, 8]
+    assert_close(table[:4], before, rtol=1e-5)
     assert (here / "model_devi.out").read_text().count("#") == 1
 
 
