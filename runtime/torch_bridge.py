@@ -25,7 +25,7 @@ def build_bridge() -> Path:
         *(f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"),
     ]
     sources = [SOURCES / "torch_bridge.cpp"]
-    headers = [SOURCES / f"torch_{name}.h" for name in ("bridge", "evaluator", "heap")]
+    headers = [SOURCES / f"torch_{name}.h" for name in ("bridge", "evaluator", "heap", "threads")]
     purpose, notice = "the bridge to libtorch", "dpaot: compiling the bridge to libtorch, once; it takes up to a minute"
     return build_library(purpose, "libdpaot_torch.so", sources, headers, flags, torch_version(), notice)
 

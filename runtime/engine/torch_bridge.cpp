@@ -2,7 +2,6 @@
 #include "torch_bridge.h"
 
 #include <ATen/Context.h>
-#include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
@@ -18,6 +17,7 @@
 
 #include "torch_evaluator.h"
 #include "torch_heap.h"
+#include "torch_threads.h"
 
 namespace dpaot {
 namespace {
@@ -76,7 +76,7 @@ const char* with_model(void* handle, Halo halo, Body body) {
     running = halo;
     const char* message = guarded([&] {
         Loaded& model = *static_cast<Loaded*>(handle);
-        if (at::get_num_threads() != model.threads) at::set_num_threads(model.threads);
+        const ThreadCount threads(model.threads);
         Heap::free_memory = model.free_memory;
         const c10::InferenceMode inference;
         const at::NoTF32Guard whole_float32;  // some containers switch TF32 on
@@ -100,6 +100,7 @@ Tensor sent(const Loaded& model, const T* data, at::IntArrayRef shape) {
 
 const char* try_device(const char* name) {
     return guarded([&] {
+        const ThreadCount threads(1);
         const Tensor ones = at::ones({64, 64}, at::Device(name));
         ones.mm(ones).sum().item();
     });
@@ -107,7 +108,10 @@ const char* try_device(const char* name) {
 
 const char* open(const Sources* sources, void** handle) {
     Heap::instance();
-    return guarded([&] { *handle = new Loaded(*sources); });
+    return guarded([&] {
+        const ThreadCount threads(sources->threads);
+        *handle = new Loaded(*sources);
+    });
 }
 
 void close(void* handle) {

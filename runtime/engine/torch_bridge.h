@@ -41,7 +41,7 @@ struct ListArrays {
 // Valid until the next run. A tensor model has only rows.
 struct AtomResults {
     const double *rows, *forces, *virial, *atom_virial;
-    const char* warning;       // empty if there is none
+    const char* warning;       // a line for each
     int64_t centers_that_fit;  // after running out of memory; else -1
 };
 

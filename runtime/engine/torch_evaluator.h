@@ -85,7 +85,7 @@ public:
             inputs.clear(), outputs.clear();
             const auto prepared = prepare.forward({edges.types, edges.center, edges.neighbor, edges.vec, edges.parameters}).toTuple();
             for (const auto& entry : prepared->elements()[0].toGenericDict()) inputs.push_back(entry.value().toTensor().contiguous());
-            if (warning.empty()) warning = prepared->elements()[1].toStringRef();
+            if (const std::string& lines = prepared->elements()[1].toStringRef(); !lines.empty()) warning += lines + '\n';
             outputs = package_ ? package_->run(inputs) : program_.forward({inputs}).toTensorVector();
         };
         if (hasty_) run_after(*hasty_);
@@ -106,7 +106,7 @@ public:
     }
 
     const at::Device device;
-    std::string warning;  // the first since it was cleared
+    std::string warning;  // a line for each since it was cleared
 
 private:
     const int64_t block_edges_;
