@@ -103,7 +103,7 @@ class Prepare(nn.Module):
             inputs.update(group_by_net("fitting", types[:n_centers], self.n_fitting_nets))
         indices, own_warning = self.indexer(types, center, neighbor, vec, n_centers)
         inputs.update(indices)
-        return inputs, warning if warning != "" else own_warning
+        return inputs, joined_warnings(warning, own_warning)
 
     def apply_cap(
         self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
@@ -114,11 +114,26 @@ class Prepare(nn.Module):
         needed = count_neighbors(center, pool, n_centers, n_pools).amax(0)
         if bool((needed <= self.limits).all()):
             return center, neighbor, vec, ""
-        distance = vec.square().sum(1)
+        distance = nearness(vec)
         keep = rank_by_distance(center, n_centers, distance) < self.total
         keep = keep & (rank_by_distance(center * n_pools + pool, n_centers * n_pools, distance) < self.limits[pool])
         warning = cap_warning("sel", self.limits, torch.maximum(needed, self.limits))
         return center[keep], neighbor[keep], vec[keep], warning
+
+
+def nearness(vec: Tensor) -> Tensor:
+    """[E]: what a cap ranks edges by. It is the squared distance from a point 1e-9 A beside the centre.
+
+    Equally distant neighbours, as in a crystal, then rank by their direction, and not by rounding or by their order in
+    a list, which depend on the backend and on earlier calls. The engine's `ranked_distance` uses the same point.
+    """
+    beside = torch.tensor([7.853982e-10, 3.678794e-10, 1.414214e-10], dtype=vec.dtype, device=vec.device)
+    return (vec - beside).square().sum(1)
+
+
+def joined_warnings(first: str, second: str) -> str:
+    """A line for each."""
+    return first + "\n" + second if first != "" and second != "" else first + second
 
 
 def cap_warning(key: str, limits: Tensor, needed: Tensor) -> str:

@@ -3,21 +3,24 @@
 import torch
 from torch import Tensor, nn
 
+from ..runtime.frames import ROUNDING
 from .environment import Environment
-from .graph import Graph, cap_warning
+from .graph import Graph, cap_warning, joined_warnings, nearness
 from .indexing import rank_by_distance, starts_of
 from .layout import masked, take
 
 
 def within(center: Tensor, vec: Tensor, n_centers: int, cutoff: float, limit: int, key: str) -> tuple[Tensor, str]:
-    """Which edges are shorter than `cutoff` and, if `limit` is above 0, among their centre's `limit` nearest."""
-    distance = vec.square().sum(1)
-    keep = distance < cutoff * cutoff
+    """Which edges are shorter than `cutoff` and, if `limit` is above 0, among their centre's `limit` nearest.
+
+    The caller adds `ROUNDING` to its cutoff to keep the edges at it, or takes that away to drop them.
+    """
+    keep = vec.square().sum(1) < cutoff * cutoff
     if limit > 0 and center.numel() > 0:
         needed = torch.bincount(center[keep], minlength=1).max()
         if int(needed) > limit:
             warning = cap_warning(key, torch.tensor([limit]), needed[None])
-            return keep & (rank_by_distance(center, n_centers, distance) < limit), warning
+            return keep & (rank_by_distance(center, n_centers, nearness(vec)) < limit), warning
     return keep, ""
 
 
@@ -26,7 +29,7 @@ class ListIndexer(nn.Module):
     `neighbor_count` [N]. Edges between `excluded` or `deleted` types [T, T] compete for places under a limit, and
     are then left out. Only the deleted ones are missing from the count.
 
-    lists: (name, cutoff, limit or 0, the limit's key in the config).
+    lists: (name, cutoff, limit or 0, the limit's key in the config). An edge at the cutoff is in the list.
     """
 
     excluded: Tensor
@@ -34,7 +37,7 @@ class ListIndexer(nn.Module):
 
     def __init__(self, lists: list[tuple[str, float, int, str]], excluded: Tensor, deleted: Tensor) -> None:
         super().__init__()
-        self.lists = lists
+        self.lists = [(name, cutoff + ROUNDING, limit, key) for name, cutoff, limit, key in lists]
         self.register_buffer("excluded", excluded, persistent=False)
         self.register_buffer("deleted", deleted, persistent=False)
 
@@ -44,10 +47,10 @@ class ListIndexer(nn.Module):
         pair = types[center] * self.deleted.size(0) + types[neighbor]
         counted, active = (~self.deleted).flatten()[pair], (~self.deleted & ~self.excluded).flatten()[pair]
         arrays = {"neighbor_count": torch.bincount(center[counted], minlength=n_centers)}
-        first_warning = ""
+        warnings = ""
         for name, cutoff, limit, key in self.lists:
             keep, warning = within(center, vec, n_centers, cutoff, limit, key)
-            first_warning = warning if first_warning == "" else first_warning
+            warnings = joined_warnings(warnings, warning)
             edges = (keep & active).nonzero()[:, 0]
             counts = torch.bincount(center[edges], minlength=n_centers)
             column = torch.arange(int(counts.max()) if edges.numel() > 0 else 1, device=center.device)
@@ -57,7 +60,7 @@ class ListIndexer(nn.Module):
             arrays[name + ".edge"] = edge
             arrays[name + ".neighbor"] = torch.cat([neighbor, torch.zeros_like(spare)])[edge]
             arrays[name + ".filled"] = filled
-        return arrays, first_warning
+        return arrays, warnings
 
 
 class Rows:

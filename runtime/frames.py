@@ -13,7 +13,11 @@ Floats = NDArray[np.float64]
 FARTHEST = 1e9  # Angstrom; beyond it, float64 resolves distances worse than 1e-7
 MAX_IMAGES = 1e5  # periodic images of one atom within the cutoff
 MAX_SPARE_IMAGES = 2e6  # of all atoms together, beyond 30 for each
-MAX_NEIGHBORS = 20_000  # per atom, on average
+MAX_NEIGHBORS = 20_000  # of one atom
+
+# A distance this close to a cutoff is at the cutoff. Searches wrap atoms and place images in their own ways, so without
+# a margin each would keep other pairs of a lattice. It is no round decimal, which a file's coordinates could hit.
+ROUNDING = 2.0**-35  # Angstrom; 3e-11
 
 
 @dataclass(frozen=True)

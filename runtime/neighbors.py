@@ -9,9 +9,9 @@ import vesin
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .frames import MAX_NEIGHBORS, Floats, Frame
+from .crowding import COINCIDENT_BELOW, check_before_search, check_counts, coincident
+from .frames import ROUNDING, Floats, Frame
 
-COINCIDENT_BELOW = 1e-4  # Angstrom
 CLOSEST_PLAUSIBLE = 0.4  # Angstrom; below it, lengths are probably in nm
 EDGE_ARRAYS = ("types", "center", "neighbor", "vec", "parameters")  # the arguments of `prepare`
 
@@ -40,41 +40,46 @@ def full_cell(frame: Frame, cutoff: float) -> Floats:
     return cell
 
 
-def check_crowding(coords: Floats | Tensor, box: Floats | None, pbc: tuple[bool, bool, bool], cutoff: float) -> None:
-    """Refuses, by a sample of the atoms, what would exhaust memory in a search. The estimate errs on the low side."""
-    lengths = np.linalg.norm(box[list(pbc)], axis=1) if box is not None else np.ones(0)
-    copies = float(np.maximum(cutoff / lengths, 1).prod())  # of each atom, in a cell shorter than the cutoff
-    if len(coords) * copies <= MAX_NEIGHBORS:
-        return
-    x, cell = coords if isinstance(coords, Tensor) else torch.tensor(coords), completed_cell(box, pbc)
-    to_fractions, wrapped = x.new_tensor(np.linalg.inv(cell)), x.new_tensor(cell * np.array(pbc)[:, None])
-    counts = []
-    for atom in x[:: len(x) // 16 + 1]:
-        vec = x - atom
-        counts.append((torch.linalg.vector_norm(vec - (vec @ to_fractions).round() @ wrapped, dim=1) < cutoff).sum())
-    if copies * float(torch.stack(counts).double().mean()) > MAX_NEIGHBORS:
-        raise ValueError(f"atoms have over {MAX_NEIGHBORS} neighbours; check that positions and cell are in Angstrom")
+def check_crowding(
+    coords: Floats | Tensor,
+    box: Floats | None,
+    pbc: tuple[bool, bool, bool],
+    cutoff: float,
+    names: Tensor | None = None,
+) -> None:
+    """Refuses what would exhaust memory in a search. names [N]: the atoms' numbers in messages."""
+    names = torch.arange(len(coords)) if names is None else names
+    check_before_search(coords, names, box if box is not None and all(pbc) else completed_cell(box, pbc), pbc, cutoff)
 
 
 class VesinSearch:
-    """With a skin, the list is reused between calls while no atom has moved half of it."""
+    """With a skin, the list is reused between calls while the cell stays and no atom has moved half of the skin.
+
+    vesin would keep it in a changed cell too, but its check misses pairs that are more than one cell apart.
+    """
 
     def __init__(self, skin: float = 0.0, threads: int = 1) -> None:
         self._skin, self._threads = skin, threads
         self._list: vesin.NeighborList | None = None
+        self._key: tuple[object, ...] | None = None  # of the last call
 
     def __call__(self, frame: Frame, cutoff: float) -> Pairs:
-        if self._list is None or self._list.cutoff != cutoff:
-            self._list = vesin.NeighborList(
-                cutoff=cutoff, full_list=True, sorted=True, skin=self._skin, n_threads=self._threads
-            )
         cell = full_cell(frame, cutoff) if any(frame.pbc) else np.zeros((3, 3))
+        key = cutoff, tuple(frame.pbc), cell[list(frame.pbc)].tobytes()
+        skin = self._skin if key == self._key else 0.0  # it pays only once a cell has come twice
+        self._key = None  # in case this call fails
+        reach = cutoff + ROUNDING
+        if self._list is None or (self._list.cutoff, self._list.skin) != (reach, skin):
+            self._list = vesin.NeighborList(
+                cutoff=reach, full_list=True, sorted=True, skin=skin, n_threads=self._threads
+            )
         center, neighbor, vec = self._list.compute(frame.coords, cell, list(frame.pbc), "ijD")
+        self._key = key
         return center.astype(np.int64), neighbor.astype(np.int64), vec
 
 
 def find_pairs(frame: Frame, cutoff: float, search: PairSearch) -> Pairs:
-    """Pairs within the cutoff, numbered among the frame's real atoms. Refuses coincident atoms."""
+    """Pairs within the cutoff or at it, numbered among the frame's real atoms. Refuses coincident atoms."""
     return pairs_and_shortest(frame, cutoff, search)[0]
 
 
@@ -83,20 +88,15 @@ def pairs_and_shortest(frame: Frame, cutoff: float, search: PairSearch) -> tuple
     real = frame.without_virtual()
     if not len(real.types):
         return (np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 3))), np.inf
-    check_crowding(real.coords, real.box, real.pbc, cutoff)
+    names = torch.from_numpy(np.flatnonzero(frame.types >= 0))
+    check_crowding(real.coords, real.box, real.pbc, cutoff, names)
     center, neighbor, vec = search(real, cutoff)
     squared = np.einsum("ex,ex->e", vec, vec)
     if (least := squared.min(initial=np.inf)) < COINCIDENT_BELOW**2:
         e = squared.argmin()
-        raise coincident(*np.flatnonzero(frame.types >= 0)[[center[e], neighbor[e]]])
+        raise coincident(int(names[center[e]]), int(names[neighbor[e]]))
+    check_counts(torch.from_numpy(center), names)
     return (center, neighbor, vec), float(least) ** 0.5
-
-
-def coincident(*atoms: int) -> ValueError:
-    i, j = sorted(atoms)
-    return ValueError(
-        f"atoms {i} and {j} are coincident (closer than {COINCIDENT_BELOW:g} A); remove or move one of them"
-    )
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from .crowding import COINCIDENT_BELOW, coincident
 from .frames import Frame, is_tensor
-from .neighbors import COINCIDENT_BELOW, coincident
 from .result import Result
 from .tensor_search import TensorSearch
 from .torch_backend import SKIN, TorchBackend, naming_frame, result_of
@@ -43,7 +43,7 @@ class ResidentBackend(TorchBackend):
             for each in (frame.coords, frame.types, frame.fparam, frame.aparam)
         )
         real = (types >= 0).nonzero()[:, 0]
-        center, neighbor, vec, closest = self._list(coords[real], frame.box, frame.pbc)
+        center, neighbor, vec, closest = self._list(coords[real], frame.box, frame.pbc, real)
         shortest = float(closest.min()) if len(vec) else math.inf
         if shortest < COINCIDENT_BELOW:
             edge = torch.linalg.vector_norm(vec, dim=1).argmin()

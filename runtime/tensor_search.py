@@ -1,4 +1,4 @@
-"""A neighbour list for positions that stay on a GPU. It has no limit on neighbours per atom."""
+"""A neighbour list for positions that stay on a GPU. Its rows may have any length."""
 
 import math
 import warnings
@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .frames import Floats
+from .crowding import check_counts
+from .frames import MAX_NEIGHBORS, ROUNDING, Floats
 from .neighbors import check_crowding, completed_cell
 
 CENTERS_AT_ONCE = 8192
@@ -55,21 +56,28 @@ class TensorSearch:
     """Periodic images are atoms of their own. The list is reused while the skin covers all moves and strain."""
 
     def __init__(self, cutoff: float, skin: float) -> None:
-        self._cutoff, self._reach = cutoff, cutoff + skin
+        self._cutoff = cutoff + ROUNDING
+        self._reach = self._cutoff + skin
         self._key: tuple[object, ...] | None = None
 
-    def __call__(self, x: Tensor, box: Floats | None, pbc: tuple[bool, bool, bool]) -> Near:
-        """The pairs within the cutoff."""
+    def __call__(
+        self, x: Tensor, box: Floats | None, pbc: tuple[bool, bool, bool], names: Tensor | None = None
+    ) -> Near:
+        """The pairs within the cutoff or at it. names [N]: the atoms' numbers in messages."""
         cell = completed_cell(box, pbc)
         if self._key != (len(x), pbc) or not self._still_valid(x, cell):
             self._key = None
-            check_crowding(x, box, pbc, self._cutoff)
+            check_crowding(x, box, pbc, self._cutoff, names)
             self._reference, self._inverse = x.clone(), np.linalg.inv(cell)
             self._owner, self._shift = self._images(x, pbc)
             self._first, self._image = self._pairs(self._placed(x, cell), len(x))
             self._key = len(x), pbc
+            self._is_dense = len(x) > 0 and int(self._first.diff().max()) > MAX_NEIGHBORS
         runs = self._first[:-1, None], self._first[1:, None]
-        return fastest_near(x.device)(self._placed(x, cell), *runs, self._image, self._owner, self._cutoff)
+        found = fastest_near(x.device)(self._placed(x, cell), *runs, self._image, self._owner, self._cutoff)
+        if self._is_dense:  # any other list is spared the wait for the GPU
+            check_counts(found[0], self._owner if names is None else names)
+        return found
 
     def _placed(self, x: Tensor, cell: Floats) -> Tensor:
         return x[self._owner] + self._shift @ x.new_tensor(cell)

@@ -1,5 +1,6 @@
 """The backends that run in torch: `prepare`, then a program from edges to energies and dU/dvec."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ SKIN = 1.0  # Angstrom
 EDGES_PER_CALL = 30_000  # small frames are joined up to this size
 
 Inputs = dict[str, Tensor]
-Prepare = Callable[..., tuple[Inputs, str]]  # edges -> the program's inputs, and a warning or ""
+Prepare = Callable[..., tuple[Inputs, str]]  # edges -> the program's inputs, and a line for each warning
 Program = Callable[[Inputs], Sequence[Tensor]]  # -> ModelInfo.outputs; on a GPU, then forces and virials
 
 
@@ -78,10 +79,12 @@ class TorchBackend:
                     waiting, done = [], k + 1
         return results
 
-    def _warn_once(self, warning: str, stacklevel: int) -> None:
-        if warning and warning[:32] not in self._warned:  # figures follow the first words
-            self._warned.add(warning[:32])
-            warnings.warn(warning, RuntimeWarning, stacklevel=stacklevel)
+    def _warn_once(self, lines: str, stacklevel: int) -> None:
+        """Gives the lines of a kind that is new. Two that differ only in their figures are of one kind."""
+        by_kind = {re.sub(r"[\d.]", "", line): line for line in lines.splitlines()}
+        if new := [line for kind, line in by_kind.items() if kind not in self._warned]:
+            self._warned.update(by_kind)
+            warnings.warn("\n".join(new), RuntimeWarning, stacklevel=stacklevel)
 
     def _check_units(self, shortest: float) -> None:
         if shortest < CLOSEST_PLAUSIBLE:

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from ...model import Model
 from ...model.activations import Activation
-from ...model.graph import Prepare
+from ...model.graph import Prepare, joined_warnings
 from ...model.indexing import fixed_rows
 from ...model.layout import take
 from ...runtime.kernels.dense import ROWS, dense
@@ -180,7 +180,7 @@ class FusedPrepare(nn.Module):
         gradient = torch.zeros_like(vec[edges]).index_copy(0, found["neighbor"] - atoms.numel(), found["gradient"])
         inputs.update({"close.center": atoms, "close.energy": found["atom_energy"]})
         inputs.update({"close.edge": edges, "close.gradient": gradient})
-        return inputs, warning if warning != "" else self.notice
+        return inputs, joined_warnings(warning, self.notice)
 
 
 def lower_fused(

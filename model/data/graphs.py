@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...runtime.frames import Frame
+from ...runtime.frames import ROUNDING, Frame
 from ...runtime.neighbors import COINCIDENT_BELOW, Batch, VesinSearch, full_cell, join_frames
-from .survey import pairs_of
+from .survey import pairs_of, refuse_crowded
 from .system import Sample
 
 DENSE_PAIRS = 4_000_000  # tried at once
@@ -48,6 +48,8 @@ class GraphBuilder:
         if self._search is None:
             return join_frames(frames, [pairs_of(sample, self.cutoff, self._vesin) for sample in samples], self.device)
 
+        for sample in samples:
+            refuse_crowded(sample, self.cutoff)
         no_pairs = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 3))
         batch = join_frames(frames, [no_pairs] * len(frames), self.device)
         real = [frame.without_virtual() for frame in frames if (frame.types >= 0).any()]
@@ -56,7 +58,8 @@ class GraphBuilder:
         cells = [full_cell(frame, self.cutoff) for frame in real]
         arrays = np.concatenate(list(map(_inside, real, cells))), np.array(cells), np.array([f.pbc for f in real])
         coords, cell, pbc = (torch.from_numpy(array).to(self.device) for array in arrays)
-        center, neighbor, vec = self._search(coords, cell, pbc, [len(frame.types) for frame in real], self.cutoff)
+        sizes = [len(frame.types) for frame in real]
+        center, neighbor, vec = self._search(coords, cell, pbc, sizes, self.cutoff + ROUNDING)
         if len(vec) and vec.norm(dim=1).min() < COINCIDENT_BELOW:
             for sample in samples:
                 pairs_of(sample, self.cutoff, self._vesin)  # raises, naming the frame and the atoms

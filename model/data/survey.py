@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import torch
 
-from ...runtime.neighbors import Pairs, PairSearch, VesinSearch, find_pairs
+from ...runtime.neighbors import Pairs, PairSearch, VesinSearch, check_crowding, find_pairs
 from .system import Sample, System
 
 
@@ -16,6 +17,16 @@ def every_sample(systems: Sequence[System]) -> Iterator[Sample]:
 def pairs_of(sample: Sample, cutoff: float, search: PairSearch) -> Pairs:
     try:
         return find_pairs(sample.frame, cutoff, search)
+    except ValueError as error:
+        raise ValueError(f"{sample.where}: {error}") from None
+
+
+def refuse_crowded(sample: Sample, cutoff: float) -> None:
+    """As `pairs_of` does before its search."""
+    real = sample.frame.without_virtual()
+    names = torch.from_numpy(np.flatnonzero(sample.frame.types >= 0))
+    try:
+        check_crowding(real.coords, real.box, real.pbc, cutoff, names)
     except ValueError as error:
         raise ValueError(f"{sample.where}: {error}") from None
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from ...runtime.frames import ROUNDING
 from ..activations import Activation, ActivationName
 from ..environment import Environment, exponential_switch, length, switch
 from ..graph import Graph
@@ -109,7 +110,8 @@ class DPA3(TypedDescriptor):
 
     def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
         flow = self.config.repflow
-        return _Indexer(self.excluded | deleted, flow.update_angle, flow.a_rcut, capped * flow.a_sel)
+        cutoff = flow.a_rcut - ROUNDING  # an edge at a_rcut forms no angles
+        return _Indexer(self.excluded | deleted, flow.update_angle, cutoff, capped * flow.a_sel)
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         flow = self.config.repflow

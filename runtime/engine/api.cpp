@@ -19,6 +19,7 @@ struct dpaot_model {
     Warnings warnings;
     Artefact artefact;
     CellList cells;
+    CellList committee_cells;  // for a longer cutoff than its own, so that calls in turn keep both lists
     PrunedList pruned;
     std::string target;
     std::vector<const char*> names;
@@ -112,8 +113,10 @@ System shared_system(dpaot_model* const* models, int32_t count, const dpaot_atom
         system.list.revision = std::max<int64_t>(given.list->revision, 0);
         system.has_hidden = std::any_of(given.types, given.types + given.count, [](int32_t t) { return t < 0; });
     } else {
-        system = first.cells.update(given, given.cell, given.periodic, cutoff);
+        CellList& cells = cutoff == first.info.cutoff ? first.cells : first.committee_cells;
+        system = cells.update(given, given.cell, given.periodic, cutoff);
     }
+    for (int32_t k = 0; k < system.list.n_centers; ++k) system.refuse_crowded(system.list.centers[k], cutoff);
     const size_t n_aparam = size_t(first.info.n_aparam);
     for (int32_t k = 0; n_aparam && k < system.list.n_centers; ++k)
         if (const int32_t i = system.list.centers[k]; !all_finite(given.aparam + size_t(i) * n_aparam, n_aparam))

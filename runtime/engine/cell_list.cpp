@@ -10,7 +10,6 @@ using Vector = std::array<double, 3>;
 
 constexpr double max_images = 1e5;        // per atom
 constexpr double max_spare_images = 2e6;  // of all atoms together, beyond 30 for each
-constexpr size_t max_listed = 50000;      // neighbours per atom, skin included
 
 double dot(const Vector& a, const Vector& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
 double norm(const Vector& a) { return std::sqrt(dot(a, a)); }
@@ -73,20 +72,25 @@ System CellList::update(const dpaot_atoms& atoms, const double* vectors, const i
     std::array<bool, 3> periodic;
     for (int k = 0; k < 3; ++k) periodic[k] = vectors && (!flags || flags[k]);
     const Matrix cell = complete_cell(vectors, periodic);
-    if (built_ && periodic == periodic_ && still_valid(atoms, cell, cutoff)) {
+    if (built_ && cutoff == cutoff_ && periodic == periodic_ && still_valid(atoms, cell)) {
         place_images(atoms, cell);
     } else {
         built_ = false;
+        cutoff_ = cutoff;
         periodic_ = periodic;
         inverse_cell_ = inverse(cell);
         reference_.assign(atoms.positions, atoms.positions + 3 * size_t(atoms.count));
         choose_images(atoms, cell, cutoff + skin);
         place_images(atoms, cell);
-        search(atoms.count, cutoff + skin);
+        search(atoms, cutoff + skin);
         built_ = true;
         static std::atomic<int64_t> builds{0};
         revision_ = -++builds;
     }
+    return with_images(atoms);
+}
+
+System CellList::with_images(const dpaot_atoms& atoms) const {
     System system{atoms, {int32_t(centers_.size()), centers_.data(), counts_.data(), rows_.data(), 0, nullptr, revision_},
                   owner_.data()};
     system.atoms.count = int32_t(owner_.size());
@@ -97,7 +101,7 @@ System CellList::update(const dpaot_atoms& atoms, const double* vectors, const i
 
 // A pair left out was beyond cutoff + skin. Strain and the moves that strain does not explain
 // together must not have brought it within the cutoff.
-bool CellList::still_valid(const dpaot_atoms& atoms, const Matrix& cell, double cutoff) const {
+bool CellList::still_valid(const dpaot_atoms& atoms, const Matrix& cell) const {
     if (3 * size_t(atoms.count) != reference_.size()) return false;
     Matrix deformation;
     double strain = 0;
@@ -105,8 +109,8 @@ bool CellList::still_valid(const dpaot_atoms& atoms, const Matrix& cell, double 
         deformation[a] = times(inverse_cell_[a].data(), cell);
         for (int b = 0; b < 3; ++b) strain += std::pow(deformation[a][b] - (a == b), 2);
     }
-    const double allowed = (skin - std::sqrt(strain) * (cutoff + skin)) / 2;
-    if (allowed <= 0) return false;
+    const double allowed = ((1 - std::sqrt(strain)) * (cutoff_ + skin) - with_rounding(cutoff_)) / 2;
+    if (!(allowed > 0)) return false;
     for (size_t i = 0; i < size_t(atoms.count); ++i) {
         if (atoms.types[i] != types_[i]) return false;
         Vector move = times(&reference_[3 * i], deformation);
@@ -164,7 +168,8 @@ void CellList::place_images(const dpaot_atoms& atoms, const Matrix& cell) {
 }
 
 // Bins are half the reach wide. They are sorted keys rather than a grid, so that vacuum costs nothing.
-void CellList::search(int n_centers, double reach) {
+void CellList::search(const dpaot_atoms& atoms, double reach) {
+    const int n_centers = atoms.count;
     constexpr int bits = 21, span = 2;
     constexpr double middle = 1 << (bits - 1);
     std::vector<std::pair<int64_t, int32_t>> binned;
@@ -182,6 +187,8 @@ void CellList::search(int n_centers, double reach) {
     centers_.clear();
     entries_.clear();
     counts_.assign(size_t(n_centers), 0);
+    rows_.assign(size_t(n_centers), nullptr);
+    const System system = with_images(atoms);
     std::vector<int32_t> near, found;
     std::vector<double> x, y, z, squared;
     int64_t current = -1;
@@ -213,15 +220,13 @@ void CellList::search(int n_centers, double reach) {
             found[count] = near[k];
             count += (squared[k] <= reach * reach) & (near[k] != i);
         }
-        if (count > max_listed)
-            throw Error(DPAOT_BAD_INPUT, "atom ", i, " has over ", max_listed,
-                        " neighbours; check that positions and cell are in Angstrom");
-        centers_.push_back(i);
         counts_[i] = int32_t(count);
+        rows_[i] = found.data();  // until the entries have their final place
+        system.refuse_crowded(i, cutoff_);
+        centers_.push_back(i);
         entries_.insert(entries_.end(), found.begin(), found.begin() + long(count));
     }
 
-    rows_.assign(size_t(n_centers), nullptr);
     const int32_t* row = entries_.data();
     for (const int32_t i : centers_) {
         rows_[i] = row;

@@ -18,14 +18,16 @@ public:
 private:
     static constexpr double skin = 1.0;  // Angstrom
 
-    bool still_valid(const dpaot_atoms& atoms, const Matrix& cell, double cutoff) const;
+    System with_images(const dpaot_atoms& atoms) const;
+    bool still_valid(const dpaot_atoms& atoms, const Matrix& cell) const;
     void choose_images(const dpaot_atoms& atoms, const Matrix& cell, double reach);
     void place_images(const dpaot_atoms& atoms, const Matrix& cell);
-    void search(int n_centers, double reach);
+    void search(const dpaot_atoms& atoms, double reach);
 
     // As they were when the list was built.
     bool built_ = false;
     int64_t revision_ = 0;  // unique among all cell lists, and negative: the others are the caller's
+    double cutoff_ = 0;
     std::array<bool, 3> periodic_{};
     Matrix inverse_cell_{};
     std::vector<double> reference_;

@@ -58,6 +58,13 @@ public:
             for (int k = 0; k < 9; ++k) results.virial[k] += virial_[k];
     }
 
+    // A call that failed must not leave its findings to the next.
+    void forget_findings() {
+        std::fill(needed.begin(), needed.end(), 0);
+        capped = used_exact = false;
+        least_squared = HUGE_VAL;
+    }
+
     std::vector<int> needed;  // the most neighbours seen of each type, for a model with a cap
     bool capped = false, used_exact = false;
     double least_squared = HUGE_VAL;  // of the distances
@@ -135,7 +142,7 @@ private:
     // DeePMD-kit's rule: the nearest `total_cap`, and of those the nearest sel[u] of each type.
     int apply_cap(const System& system, int32_t i, int32_t* found, int count) {
         ranked_.clear();
-        for (int k = 0; k < count; ++k) ranked_.emplace_back(system.squared_distance(i, found[k]), found[k]);
+        for (int k = 0; k < count; ++k) ranked_.emplace_back(system.ranked_distance(i, found[k]), found[k]);
         std::sort(ranked_.begin(), ranked_.end());
         std::fill(per_type_.begin(), per_type_.end(), 0);
         int kept = 0;

@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <mutex>
 #include <thread>
-#include <utility>
 
 #include "fused_block.h"
 
@@ -88,6 +87,7 @@ public:
     // Blocks are committed in the order they were dealt, so the sums do not depend on the threads.
     // Threads last for one call: a pool would not survive a fork.
     void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
+        for (Block<Real>& block : blocks_) block.forget_findings();
         Dealer dealer(system, size_t(info_.n_types()), size_t(kernels_.block));
         std::atomic<size_t> turn{0};
         std::atomic<bool> failed{false};
@@ -131,11 +131,11 @@ private:
         const std::vector<int> sel(model_.cap.begin(), model_.cap.end());
         std::vector<int> needed = sel;
         bool capped = false, used_exact = false;
-        for (Block<Real>& block : blocks_) {
+        for (const Block<Real>& block : blocks_) {
             for (size_t u = 0; u < sel.size(); ++u) needed[u] = std::max(needed[u], block.needed[u]);
-            check_units(std::sqrt(std::exchange(block.least_squared, HUGE_VAL)), warnings);
-            capped |= std::exchange(block.capped, false);
-            used_exact |= std::exchange(block.used_exact, false);
+            check_units(std::sqrt(block.least_squared), warnings);
+            capped |= block.capped;
+            used_exact |= block.used_exact;
         }
         if (capped)
             warnings.once("cap", text("some atoms have more neighbours than sel ", bracketed(sel),

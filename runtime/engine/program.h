@@ -15,6 +15,10 @@
 namespace dpaot {
 
 constexpr double coincident_below = 1e-4, closest_plausible = 0.4;  // Angstrom
+constexpr int max_neighbors = 20000;                                // of one atom; as in runtime/frames.py
+
+// A pair at the cutoff counts, however its distance was rounded. The margin is ROUNDING of runtime/frames.py.
+constexpr double with_rounding(double cutoff) { return cutoff + 0x1p-35; }
 
 struct ModelInfo {
     std::vector<std::string> type_names;
@@ -45,13 +49,20 @@ struct System {
         return x * x + y * y + z * z;
     }
 
+    // What a cap ranks the neighbours of i by: `nearness` of model/graph.py.
+    double ranked_distance(int i, int j) const {
+        const double *a = atoms.positions + 3 * size_t(i), *b = atoms.positions + 3 * size_t(j);
+        const double x = b[0] - a[0] - 7.853982e-10, y = b[1] - a[1] - 3.678794e-10, z = b[2] - a[2] - 1.414214e-10;
+        return x * x + y * y + z * z;
+    }
+
     // Writes the visible neighbours of i within the cutoff to `found`, which has room for the whole
     // list, and returns their number.
     int neighbors_within(int i, double cutoff, int32_t* found) const {
         const int32_t* candidates = list.neighbors[i];
         const int32_t mask = ~list.flag_bits, total = list.counts[i];
         if (cutoff == exact_for) return int(std::copy_n(candidates, total, found) - found);
-        const double limit = cutoff * cutoff;
+        const double limit = with_rounding(cutoff) * with_rounding(cutoff);
         const double *positions = atoms.positions, *p = positions + 3 * size_t(i);
         const double x0 = p[0], y0 = p[1], z0 = p[2];
         int count = 0;
@@ -75,6 +86,17 @@ struct System {
                 throw Error(DPAOT_BAD_INPUT, "atoms ", name_of(i), " and ", name_of(neighbors[k]),
                             " are coincident (closer than ", coincident_below, " A); remove or move one of them");
         return nearest;
+    }
+
+    // Such atoms would fill the memory with edges before a program came to look at them.
+    void refuse_crowded(int i, double cutoff) const {
+        if (list.counts[i] <= 2000 || atoms.types[i] < 0) return;  // any real matter has fewer, and pays nothing
+        std::vector<int32_t> found(size_t(list.counts[i]) + 1);
+        const int count = neighbors_within(i, cutoff, found.data());
+        refuse_coincident(i, found.data(), count);
+        if (count > max_neighbors)
+            throw Error(DPAOT_BAD_INPUT, "atom ", name_of(i), " has over ", max_neighbors,
+                        " neighbours; check that positions and cell are in Angstrom");
     }
 
     [[noreturn, gnu::noinline]] void refuse_index(int32_t j) const {

@@ -8,6 +8,13 @@
 
 namespace dpaot {
 
+// A warning of `prepare` without its figures.
+inline std::string kind_of(std::string warning) {
+    const auto is_figure = [](char c) { return c >= '0' && c <= '9'; };
+    warning.erase(std::remove_if(warning.begin(), warning.end(), is_figure), warning.end());
+    return warning;
+}
+
 // The program numbers the atoms in use, centres first.
 class TorchDriver : public Program {
 public:
@@ -27,7 +34,8 @@ public:
                         " would fit: use fewer, or share these among ", (int64_t(n_centers_) + fit - 1) / fit,
                         " MPI ranks that each have this much memory");
         check(failure);
-        if (*output.warning) warnings.once(std::string(output.warning).substr(0, 32), output.warning);  // figures follow
+        std::istringstream lines(output.warning);
+        for (std::string line; std::getline(lines, line);) warnings.once(kind_of(line), line);
         store(output, results);
     }
 
@@ -147,7 +155,7 @@ public:
             revision_ = system.list.revision;
         }
         collect_parameters(system);
-        check(bridge_.find_edges(handle_, system.atoms.positions, parameters_.data(), info_.cutoff, &shortest_));
+        check(bridge_.find_edges(handle_, system.atoms.positions, parameters_.data(), with_rounding(info_.cutoff), &shortest_));
         for (size_t k = 0; shortest_ < coincident_below && k < n_centers_; ++k) {  // to name the atoms
             std::vector<int32_t> found(size_t(system.list.counts[atoms_[k]]) + 1);
             system.refuse_coincident(atoms_[k], found.data(), system.neighbors_within(atoms_[k], info_.cutoff, found.data()));
