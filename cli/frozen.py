@@ -6,22 +6,28 @@ from pathlib import Path
 
 from ..export.pipeline import export_quickly
 from ..runtime.artefact import Artefact, is_artefact
-from ..runtime.files import atomic_path, check_writable
+from ..runtime.files import atomic_path, check_writable, is_same_file
 from .options import export_options
-from .outputs import FROZEN_SUFFIXES, announce, is_same_file, refuse_replacing, sparing_deepmd_model
+from .outputs import FROZEN_SUFFIXES, announce, refuse_replacing, sparing_deepmd_model
+
+
+def frozen_names(arguments: Namespace, suffix: str) -> list[Path]:
+    """`arguments.output`, with `suffix` if the name is bare; and the link to it, if there is to be one."""
+    name = arguments.output
+    if Path(name).suffix in FROZEN_SUFFIXES | {".dpaot"}:
+        return [Path(name)]
+    if arguments.backend:
+        return [Path(name + suffix)]
+    # With no backend flag DeePMD-kit writes NAME.pb, so the next line of a script may ask for that.
+    return [Path(name + suffix), Path(f"{name}.pb")]
 
 
 def write_frozen(source: Path, arguments: Namespace, suffix: str) -> Artefact:
-    """Writes `arguments.output`, with `suffix` if the name is bare."""
-    name = arguments.output
-    if Path(name).suffix in FROZEN_SUFFIXES | {".dpaot"}:
-        return write_artefact(source, Path(name), arguments)
-    target = Path(name + suffix)
-    if arguments.backend:
+    target, *links = frozen_names(arguments, suffix)
+    if not links:
         return write_artefact(source, target, arguments)
 
-    # With no backend flag DeePMD-kit writes NAME.pb, so the next line of a script may ask for that.
-    link = Path(f"{name}.pb")
+    link = links[0]
     check_writable(link)
     if not is_same_file(link, target):
         refuse_replacing(source, link)

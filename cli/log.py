@@ -47,7 +47,7 @@ def logged(arguments: Namespace) -> Iterator[None]:
         return
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    if "DPAOT_LAUNCHER" not in os.environ:  # with --nproc, rank 0 adds to the log of its launcher
+    if not getattr(arguments, "adds_to_log", False):
         path.write_bytes(b"")
     with (
         path.open("ab", buffering=0) as log,
@@ -58,7 +58,9 @@ def logged(arguments: Namespace) -> Iterator[None]:
 
 
 def _refuse_inputs(log: Path, arguments: Namespace) -> None:
-    is_named = any(os.path.realpath(name) == os.path.realpath(log) for name in _names_given(arguments))
+    from ..runtime.files import is_same_file  # late, so that `dp --help` does without numpy
+
+    is_named = not log.is_char_device() and any(is_same_file(name, log) for name in _names_given(arguments))
     if is_named or (log.is_file() and (log.suffix in INPUT_SUFFIXES or _is_binary(log))):
         raise ValueError(f"the log would replace {log}, which is not a log; give another name with -l")
 

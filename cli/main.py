@@ -64,6 +64,10 @@ def _run(program: str, command: str, words: list[str], context: Namespace) -> No
     with short_warnings(program), ExitStack() as log:  # the log stays open for the message of an error
         try:
             arguments = _parse(program, command, words, context)
+            if hasattr(arguments, "files"):
+                from .overwrites import check_files  # late, so that `dp --help` does without numpy
+
+                check_files(arguments)
             log.enter_context(logged(arguments))
             status = arguments.run(arguments)
         except KeyboardInterrupt:

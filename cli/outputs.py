@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..model.formats.checkpoint import FORMAT
 from ..runtime.artefact import Artefact, is_artefact
-from ..runtime.files import check_writable
+from ..runtime.files import check_writable, is_same_file
 from ..runtime.selection import obstacle
 from .backends import BACKENDS
 
@@ -51,7 +51,7 @@ def wrote(path: Path) -> str:
 
 
 def refuse_replacing(source: Path, target: Path) -> None:
-    if is_same_file(source, target):
+    if source.exists() and is_same_file(source, target):
         raise ValueError(f"the output would replace {source}; give the output another name")
 
 
@@ -71,10 +71,6 @@ def sparing_deepmd_model(target: Path) -> Iterator[None]:
         aside.replace(target)
         print(f"{target} is back in its place")
         raise
-
-
-def is_same_file(first: Path, second: Path) -> bool:
-    return first.exists() and second.exists() and first.samefile(second)
 
 
 def _is_ours(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import errno
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,10 +17,32 @@ def check_writable(path: PathLike) -> None:
     target = Path(path)
     if target.is_dir():
         raise IsADirectoryError(f"cannot write {target}: it is a folder; give a file name")
+    if target.exists() and not target.is_file():  # an atomic write would put a file in its place
+        raise OSError(f"cannot write {target}: it is a device or a pipe; give a file name")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {target}: the folder {target.parent} does not exist; create it first")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"cannot write {target}: the folder {target.parent} is read-only")
+
+
+def is_same_file(first: PathLike, second: PathLike) -> bool:
+    """Through links of both kinds. The file need not exist yet."""
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def refuse_overwriting(inputs: Iterable[PathLike], outputs: Iterable[PathLike], role: str = "output") -> None:
+    """`inputs` may be slow to list: that happens only if one of `outputs` exists."""
+    existing = {_identity(path): path for path in outputs if os.path.isfile(path)}
+    for source in inputs if existing else ():
+        if os.path.isfile(source) and (target := existing.get(_identity(source))):
+            raise ValueError(f"the {role} {target} would replace {source}, which is an input; give it another name")
+
+
+def _identity(path: PathLike) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def test_full_disk_in_training_leaves_a_checkpoint_that_restarts(here, monkeypat
 def test_new_run_keeps_a_checkpoint_that_has_no_other_name(here, capsys):
     Path("model.ckpt.pt").write_bytes(OLD)
     assert train(training_input(str(write_tree(here / "data", tree_of(system_frames()))))) == 0
-    assert Path("model.ckpt.old-1.pt").read_bytes() == OLD
+    assert Path("old-run-1/model.ckpt.pt").read_bytes() == OLD
     assert command("dp-export", "model.ckpt-0.pt", *EXPORT[2:]) == 0
     assert "from step 0 of its run" in capsys.readouterr().err
 

@@ -9,7 +9,8 @@ from ...model.training.bias import refit_bias, set_bias
 from ...runtime.files import check_writable
 from ..inputs import data_paths, model_named
 from ..options import DATA_HELP, DATAFILE_HELP, HEAD_HELP, MODEL_HELP, at_least
-from ..outputs import refuse_replacing, sparing_deepmd_model
+from ..outputs import sparing_deepmd_model
+from ..overwrites import Files, attempt, data_listed
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,15 +24,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-n", "--numb-batch", type=at_least(0), default=0, metavar="N", help="frames of each system (default: all)")
     add("-o", "--output", help="the new checkpoint (default: MODEL_updated.pt, or .pb for a graph)")
     add("--model-branch", "--head", metavar="HEAD", help=HEAD_HELP)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=_files)
+
+
+def _files(arguments: Namespace) -> Files:
+    source = attempt(model_named, arguments.model, arguments.backend)
+    data = [] if arguments.bias_value else data_listed(data_paths, arguments, arguments.datafile)
+    return Files([source, arguments.datafile], data, [source and _target(source, arguments)])
+
+
+def _target(source: Path, arguments: Namespace) -> Path:
+    suffix = ".pb" if source.suffix == ".pb" else ".pt"  # the name that a script expects next
+    return Path(arguments.output or source.with_name(f"{source.stem}_updated{suffix}"))
 
 
 def run(arguments: Namespace) -> None:
     source = model_named(arguments.model, arguments.backend)
-    suffix = ".pb" if source.suffix == ".pb" else ".pt"  # the name that a script expects next
-    target = Path(arguments.output or source.with_name(f"{source.stem}_updated{suffix}"))
+    target = _target(source, arguments)
     check_writable(target)
-    refuse_replacing(source, target)
     model = load(source, arguments.model_branch)
     before = model.head.out_bias.clone()
     if arguments.bias_value:

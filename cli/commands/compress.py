@@ -4,9 +4,10 @@ import warnings
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from ..backends import PYTORCH
-from ..frozen import write_frozen
+from ..frozen import frozen_names, write_frozen
 from ..inputs import model_named
 from ..options import MODEL_HELP, NO_EFFECT, add_export_options
+from ..overwrites import Files, attempt
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,7 +21,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-c", "--checkpoint-folder", help=NO_EFFECT)
     add("-t", "--training-script", help=NO_EFFECT)
     add("-m", "--mpi-log", help=SUPPRESS)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=_files)
+
+
+def _files(arguments: Namespace) -> Files:
+    source = attempt(model_named, arguments.input, arguments.backend, (".pth",))
+    outputs = frozen_names(arguments, (arguments.backend or PYTORCH).suffixes[0])
+    return Files(data=[arguments.data], outputs=outputs, others=[source])
 
 
 def run(arguments: Namespace) -> None:

@@ -10,6 +10,7 @@ from ..frozen import write_artefact
 from ..inputs import model_named
 from ..options import MODEL_HELP, NO_EFFECT, add_export_options, export_options
 from ..outputs import DEEPMD_SUFFIXES, refuse_replacing, sparing_deepmd_model, wrote
+from ..overwrites import Files, attempt
 
 OUTPUT_HELP = "a checkpoint if the name ends in .pt, and otherwise an artefact"
 # Who asks for any other of DeePMD-kit's formats wants to read the file with another program.
@@ -23,7 +24,7 @@ def add_backend_arguments(parser: ArgumentParser) -> None:
     add("output", help=OUTPUT_HELP)
     add_export_options(parser)
     add("--atomic-virial", action="store_true", help=f"{NO_EFFECT}: every artefact gives it")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=_files)
 
 
 def add_from_arguments(parser: ArgumentParser) -> None:
@@ -32,7 +33,12 @@ def add_from_arguments(parser: ArgumentParser) -> None:
     add("-i", "--input-model", dest="input", default="frozen_model.pb", help="default: frozen_model.pb")
     add("-o", "--output-model", dest="output", default="convert_out.pb", help=f"{OUTPUT_HELP} (convert_out.pb)")
     add_export_options(parser)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=_files)
+
+
+def _files(arguments: Namespace) -> Files:
+    source = attempt(model_named, arguments.input, arguments.backend)
+    return Files(data=[arguments.data], outputs=[arguments.output], others=[source])
 
 
 def run(arguments: Namespace) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...export import export
 from ...model.formats import find_model
 from ...runtime.artefact import is_artefact
+from ..command_files import files_of_export
 from ..inputs import refuse_tensorflow_checkpoint
 from ..options import MODEL_HELP, add_export_options, export_options
 from ..outputs import announce, refuse_replacing, sparing_deepmd_model
@@ -17,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", help="default: the model's name, ending in .dpaot")
     add_export_options(parser)
     parser.epilog = "By default it builds every program but onnx."
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=files_of_export)
 
 
 def run(arguments: Namespace) -> None:

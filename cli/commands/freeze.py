@@ -5,9 +5,10 @@ from pathlib import Path
 
 from ...model import load
 from ..backends import EXPORTABLE, PYTORCH
-from ..frozen import write_frozen
+from ..frozen import frozen_names, write_frozen
 from ..inputs import newest_checkpoint
 from ..options import NO_EFFECT, add_export_options
+from ..overwrites import Files, attempt
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +20,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--lower-kind", choices=("nlist", "graph"), help="with --pt-expt, graph gives a bare name .pt2")
     add("-w", "--nvnmd-weight", help="refused")
     add("--hessian", action="store_true", help="refused")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=_files)
+
+
+def _files(arguments: Namespace) -> Files:
+    source = attempt(newest_checkpoint, arguments.checkpoint)
+    suffixes = (arguments.backend or PYTORCH).suffixes  # which of them may depend on the model
+    outputs = [name for suffix in suffixes for name in frozen_names(arguments, suffix)]
+    return Files([Path(arguments.checkpoint, "checkpoint")], [arguments.data], outputs, others=[source])
 
 
 def run(arguments: Namespace) -> None:

@@ -1,7 +1,7 @@
 """`dp model-devi`."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from dataclasses import replace
 
 from ...model import load
 from ...model.data import Request, open_systems
@@ -10,9 +10,12 @@ from ...runtime import Committee
 from ...runtime.artefact import is_artefact
 from ...runtime.committee import deviation_table, deviation_text
 from ...runtime.files import append_text, check_writable
+from ..data_options import add_data_options, label_keys, type_names
 from ..inputs import model_named
 from ..options import DATA_HELP, NO_EFFECT, at_least
-from ..outputs import refuse_replacing
+from ..overwrites import Files, attempt
+
+USUAL_SUFFIXES = (".pth", ".pt")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,18 +30,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--relative", type=float, metavar="L", help="divide force deviations by the mean force plus L")
     add("--relative_v", "--relative-v", type=float, metavar="L", help="the same for the virial")
     add("-S", "--set-prefix", help=NO_EFFECT)
-    parser.set_defaults(run=run)
+    add_data_options(parser)
+    parser.set_defaults(run=run, files=_files)
+
+
+def _files(arguments: Namespace) -> Files:
+    models = [attempt(model_named, name, arguments.backend, USUAL_SUFFIXES) for name in arguments.models]
+    return Files(models, [arguments.system], [arguments.output])
 
 
 def run(arguments: Namespace) -> None:
     check_writable(arguments.output)
-    paths = [model_named(name, arguments.backend, (".pth", ".pt")) for name in arguments.models]
-    for path in (*paths, Path(arguments.system)):
-        refuse_replacing(path, Path(arguments.output))
+    paths = [model_named(name, arguments.backend, USUAL_SUFFIXES) for name in arguments.models]
     committee = Committee([path if is_artefact(path) else load(path) for path in paths])
     wanted = ("energy", "force", "virial") if arguments.real_error else ()
     text = ""
-    for system in open_systems([arguments.system], Request.of(load(paths[0]).config, wanted)):
+    request = Request.of(load(paths[0]).config, wanted)
+    request = replace(request, label_keys=label_keys(arguments), type_names=type_names(arguments))
+    for system in open_systems([arguments.system], request):
         if arguments.atomic and len(set(system.sizes.tolist())) > 1:
             raise ValueError(f"{system.name}: --atomic needs frames of one size, so that the rows are equally long")
         deviations = []

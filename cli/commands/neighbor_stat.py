@@ -6,7 +6,9 @@ from argparse import ArgumentParser, Namespace
 from ...model.data import Request, open_systems
 from ...model.data.sources import elements_in
 from ...model.data.survey import every_sample, most_neighbors, shortest_distance
+from ..data_options import type_names
 from ..options import DATA_HELP
+from ..overwrites import Files
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,15 +17,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-r", "--rcut", type=float, required=True, help="in Angstrom")
     add("-t", "--type-map", nargs="+", metavar="NAME", help="default: the elements in the data")
     add("--mixed-type", "--one-type", action="store_true", help="count all types together")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=_files)
+
+
+def _files(arguments: Namespace) -> Files:
+    return Files(data=[arguments.system])
 
 
 def run(arguments: Namespace) -> None:
     cutoff = arguments.rcut
     if not 0 < cutoff < math.inf:
         raise ValueError(f"--rcut must be a positive distance in Angstrom, not {cutoff}")
-    type_map = arguments.type_map or elements_in(arguments.system)
-    systems = open_systems([arguments.system], Request(type_map, cutoff))
+    type_map = type_names(arguments) or elements_in(arguments.system)
+    systems = open_systems([arguments.system], Request(type_map, cutoff, type_names=type_map))
     shortest = shortest_distance(every_sample(systems), cutoff)
     by_type, total = most_neighbors(every_sample(systems), cutoff, len(type_map))
     print(f"type_map: {' '.join(type_map)}")

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from ...model.training.curve import read_curve
 from ...runtime.files import atomic_path
+from ..overwrites import Files
 
 FORMATS = ("png", "pdf", "svg")
 CURVE_TITLES = {"e": "energy (eV/atom)", "f": "force (eV/Å)", "v": "virial (eV/atom)", "ae": "atomic energy (eV)"}
@@ -28,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", default="lcurve.out", help="lcurve.out, or a detail file or its PREFIX")
     add("-o", "--output", help="a .png, .pdf or .svg file (default: FILE.png)")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=_files)
 
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
@@ -80,14 +81,26 @@ def parity(files: dict[Path, str]) -> Figure:
     return figure
 
 
+def _files(arguments: Namespace) -> Files:
+    return Files([arguments.file, *_detail_files(Path(arguments.file))], outputs=[_target(arguments)])
+
+
+def _detail_files(prefix: Path) -> dict[Path, str]:
+    return {file: title for end, title in DETAIL_TITLES.items() if (file := Path(f"{prefix}{end}")).is_file()}
+
+
+def _target(arguments: Namespace) -> Path:
+    return Path(arguments.output or f"{str(Path(arguments.file)).removesuffix('.out')}.png")
+
+
 def run(arguments: Namespace) -> None:
     path = Path(arguments.file)
-    target = Path(arguments.output or f"{str(path).removesuffix('.out')}.png")
+    target = _target(arguments)
     kind = target.suffix[1:].lower()
     if kind not in FORMATS:
         raise ValueError(f"cannot tell the format of {target}; end its name in one of {', '.join(FORMATS)}")
     if not path.is_file():
-        files = {file: title for end, title in DETAIL_TITLES.items() if (file := Path(f"{path}{end}")).is_file()}
+        files = _detail_files(path)
         if not files:
             raise FileNotFoundError(f"{path} is neither a file nor the prefix of detail files from dp test -d")
         figure = parity(files)

@@ -13,6 +13,7 @@ from ...runtime.artefact import Artefact, is_artefact
 from ..inputs import model_named
 from ..options import HEAD_HELP, MODEL_HELP
 from ..outputs import program_lines
+from ..overwrites import Files, attempt
 
 ATTRIBUTES = (
     "type-map",
@@ -34,7 +35,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("model", help=MODEL_HELP)
     add("attributes", nargs="*", help=f"print only these: {', '.join(ATTRIBUTES)}")
     add("--head", "--model-branch", help=HEAD_HELP)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, files=_files)
+
+
+def _files(arguments: Namespace) -> Files:
+    return Files([attempt(model_named, arguments.model, arguments.backend)])
 
 
 def _observed_types(model: Model) -> str:

@@ -1,9 +1,11 @@
 """`dp test`."""
 
 import os
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TextIO
 
 import numpy as np
@@ -12,9 +14,12 @@ from ...model import load, scoring
 from ...model.data import Request, open_systems
 from ...model.schema import parse
 from ...model.training.config import DataConfig, read_input
+from ...model.training.plain_data import section_at
 from ...runtime import Runtime
 from ...runtime.artefact import is_artefact
 from ...runtime.files import atomic_path, check_writable
+from ..command_files import files_of_test
+from ..data_options import add_data_options, label_keys, type_names
 from ..inputs import data_paths, model_named
 from ..options import DATA_HELP, DATAFILE_HELP, HEAD_HELP, MODEL_HELP, NO_EFFECT, at_least
 
@@ -34,7 +39,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-a", "--atomic", action="store_true", help="score atomic labels")
     add("--head", "--model-branch", help=HEAD_HELP)
     add("-S", "--set-prefix", help=NO_EFFECT)
-    parser.set_defaults(run=run)
+    add_data_options(parser)
+    parser.set_defaults(run=run, files=lambda arguments: files_of_test(_paths_to_test, arguments))
 
 
 def _paths_to_test(arguments: Namespace) -> list[str]:
@@ -43,13 +49,30 @@ def _paths_to_test(arguments: Namespace) -> list[str]:
         return data_paths(arguments)
     if arguments.system != ".":
         raise ValueError(f"both -s and {path} name the data; leave one out")
-    key = "training_data" if arguments.train_data else "validation_data"
-    training = read_input(path).get("training")
-    if not isinstance(training, dict) or not training.get(key):
-        raise ValueError(f"{path} has no training.{key}; name the data with -s")
-    section = parse(DataConfig, training[key], path, f"training.{key}")
+    section, _ = _from_input(path, arguments)
     # From the input's folder, as in DeePMD-kit, though training goes from the current one.
     return [os.path.join(os.path.dirname(path), system) for system in section.systems]
+
+
+def _from_input(path: str, arguments: Namespace) -> tuple[DataConfig, list[str]]:
+    """The section of the data, and the type_map if there is one."""
+    key = "training_data" if arguments.train_data else "validation_data"
+    given = read_input(path)
+    training = given.get("training")
+    if not isinstance(training, dict) or not training.get(key):
+        raise ValueError(f"{path} has no training.{key}; name the data with -s")
+    return parse(DataConfig, training[key], path, f"training.{key}"), section_at(given, "model").get("type_map") or []
+
+
+def _as_chosen(request: Request, arguments: Namespace) -> Request:
+    """With the keys and the names of types that the options give, or else the input."""
+    keys, names = label_keys(arguments), type_names(arguments)
+    if path := arguments.train_data or arguments.valid_data:
+        section, type_map = _from_input(path, arguments)
+        if arguments.virial_key or arguments.stress_key:
+            section.virial_key = section.stress_key = None
+        keys, names = section.label_keys() | keys, names or type_map
+    return replace(request, label_keys=keys, type_names=names)
 
 
 class Details(ExitStack):
@@ -77,10 +100,13 @@ def run(arguments: Namespace) -> None:
     model = load(path, arguments.head)
     runtime, output = Runtime(path if is_artefact(path) else model), model.info.output
     labels = scoring.labels_to_score(output, arguments.atomic)
-    systems = open_systems(_paths_to_test(arguments), Request.of(model.config, labels))
+    systems = open_systems(_paths_to_test(arguments), _as_chosen(Request.of(model.config, labels), arguments))
     found = set().union(*(system.labels for system in systems))
     if not found and not arguments.detail_file:
-        raise ValueError(f"the data have none of the labels {', '.join(labels)}; -d writes predictions without them")
+        raise ValueError(
+            f"the data are unlabelled: they have none of the labels {', '.join(labels)}; "
+            "-d writes predictions without them"
+        )
 
     atomic_details = arguments.atomic or found == {labels[-1]}
     random = np.random.default_rng(arguments.rand_seed)
@@ -93,6 +119,8 @@ def run(arguments: Namespace) -> None:
         for system in systems:
             order = random.permutation(system.n_frames) if arguments.shuffle_test else np.arange(system.n_frames)
             frames = order[: arguments.numb_test or None].tolist()
+            if note := scoring.note_on_labels(system, frames):
+                warnings.warn(f"{system.name}: {note}", RuntimeWarning, stacklevel=1)
             errors: dict[str, scoring.Errors] = defaultdict(scoring.Errors)
             for columns in scoring.compare(runtime, system, frames, arguments.atomic):
                 for key, pair in columns.items():
@@ -102,5 +130,7 @@ def run(arguments: Namespace) -> None:
                     details.add(system.name, columns)
             print(f"# testing system : {system.name}\n# number of test data : {len(frames)}")
             print(*scoring.report_lines(errors, output), "", sep="\n")
+    if not arguments.detail_file and not any(errors.count for errors in pooled.values()):
+        raise ValueError("nothing was scored, as the frames that were tested are unlabelled")
     print(f"# weighted average of errors ({runtime.backend})\n# number of systems : {len(systems)}")
     print(*scoring.report_lines(pooled, output), sep="\n")

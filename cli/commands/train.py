@@ -10,15 +10,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from ...model.formats import find_model
 from ...model.training.curve import Figures
 from ...model.training.distributed import end_with_launcher, launch
 from ...model.training.reporting import Observer
+from ...model.training.run_files import RunFiles, options_in
 from ...model.training.start import Start
 from ...model.training.trainer import Stopped, train
 from ..backends import TENSORFLOW
 from ..inputs import refuse_tensorflow_checkpoint
 from ..options import HEAD_HELP, NO_EFFECT, at_least
-from ..outputs import refuse_replacing
+from ..overwrites import Files, attempt
+from ..streams import printing_at_no_risk
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     start("-i", "--init-model", metavar="MODEL", help="start a new run from the weights of any model file")
     start("-f", "--init-frz-model", metavar="MODEL", help="the same")
     start("-t", "--finetune", metavar="MODEL", help="start from these weights, and refit the energy offset")
+    add("--resume", action="store_true", help="go on with the run in this folder, or else start it")
     add("--model-branch", "--head", metavar="HEAD", help=f"{HEAD_HELP}, or RANDOM for a new one")
     add("--use-pretrain-script", action="store_true", help="take the descriptor and fitting net from MODEL")
     add("-o", "--output", default="out.json", help="gets the input with its defaults filled in (default: out.json)")
@@ -36,7 +40,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--nproc", type=at_least(1), default=1, metavar="N", help="train on N processes of this machine")
     add("--force-load", action="store_true", help=f"{NO_EFFECT}; for a new fitting net, see --model-branch")
     add("-m", "--mpi-log", help=SUPPRESS)
-    parser.set_defaults(run=run)
+    parser.epilog = "A new run first moves the one that is in the folder to old-run-N."
+    parser.set_defaults(run=run, files=_files, adds_to_log=True)  # the log of an earlier run stays
+
+
+def _files(arguments: Namespace) -> Files:
+    """The trainer compares its own files with each other. Here they are listed for the log's sake."""
+    name = arguments.restart or arguments.finetune or arguments.init_model or arguments.init_frz_model
+    model = name and attempt(find_model, name)
+    options = options_in(arguments.input) if arguments.log_path else None
+    if options is None:
+        return Files([model], outputs=[arguments.output])
+    run = RunFiles(options, arguments.output)
+    if run.series.step_of(Path(arguments.log_path)) is not None:
+        raise ValueError(f"the log {arguments.log_path} has the name of a checkpoint; give another with -l")
+    written = [*run.by_purpose().values(), *run.checkpoints(), *run.folders()]
+    return Files([model], run.data_paths(), [arguments.output], others=written)
 
 
 class Terminal(Observer):
@@ -109,11 +128,15 @@ def _start(arguments: Namespace) -> Start:
     else:
         return Start()
     refuse_tensorflow_checkpoint(str(start.path))
-    refuse_replacing(Path(str(start.path)), Path(arguments.output))
     return start
 
 
 def run(arguments: Namespace) -> int:
+    with printing_at_no_risk():  # a closed terminal must not cost the last checkpoint
+        return _train(arguments)
+
+
+def _train(arguments: Namespace) -> int:
     if not arguments.backend_flag or arguments.backend == TENSORFLOW:
         _refuse_tensorflow_workflow()
     if arguments.nproc > 1 and "DPAOT_LAUNCHER" not in os.environ:
@@ -125,7 +148,7 @@ def run(arguments: Namespace) -> int:
 
     start = _start(arguments)
     try:
-        train(arguments.input, start, arguments.skip_neighbor_stat, Terminal(), output=arguments.output)
+        train(arguments.input, start, arguments.skip_neighbor_stat, Terminal(), arguments.output, arguments.resume)
     except Stopped as stop:
         if os.environ.get("RANK", "0") == "0":
             print(f"dp train: {stop}", file=sys.stderr)

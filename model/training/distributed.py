@@ -15,6 +15,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .stopping import stop_signals
+
 CONNECT_SECONDS = 60  # DPAOT_CONNECT_TIMEOUT
 WAIT_SECONDS = 600  # DPAOT_STEP_TIMEOUT
 SETUP_SECONDS = 4 * 3600  # ranks read data and compile at their own pace, and one that dies hangs up
@@ -123,9 +125,9 @@ def launch(command: Sequence[str], size: int) -> int:
 
     def forward(number: int, frame: object) -> None:
         for rank in ranks:
-            rank.send_signal(signal.SIGTERM)
+            rank.send_signal(signal.SIGTERM if number == signal.SIGINT else number)  # a second Ctrl-C saves nothing
 
-    previous = {number: signal.signal(number, forward) for number in (signal.SIGTERM, signal.SIGINT)}
+    previous = {number: signal.signal(number, forward) for number in stop_signals()}
     try:
         while None in (codes := [rank.poll() for rank in ranks]) and not any(codes):
             time.sleep(0.05)

@@ -6,17 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from ...runtime.files import PathLike, write_text
+from .run_files import TRANSLATED_INPUT
 from .setup import Setup
 
-TRANSLATED_INPUT = "input_v2_compat.json"
+
+def resolved_input(setup: Setup) -> dict[str, Any]:
+    """The input with every default and `sel` filled in."""
+    resolved = setup.input.model_dump(mode="json")
+    resolved["model"] = setup.model.config.model_dump(mode="json")
+    return resolved
 
 
 def write_records(setup: Setup, source: PathLike, output: PathLike, say: Callable[[str], None]) -> None:
-    """Writes the input in today's layout, and to `output` the input with every default and `sel` filled in."""
-    resolved = setup.input.model_dump(mode="json")
-    resolved["model"] = setup.model.config.model_dump(mode="json")
+    """Writes the input in today's layout, and to `output` the resolved input."""
     _write(Path(TRANSLATED_INPUT), setup.translated, source, say)
-    _write(Path(output), resolved, source, say)
+    _write(Path(output), resolved_input(setup), source, say)
 
 
 def _write(path: Path, document: dict[str, Any], source: PathLike, say: Callable[[str], None]) -> None:

@@ -1,8 +1,9 @@
 """The training loop."""
 
+import json
 import math
-import signal
-import threading
+import os
+import secrets
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,20 +11,25 @@ from typing import Any
 
 import torch
 
-from ...runtime.files import PathLike, check_writable
+from ...runtime.files import PathLike
 from ...runtime.host import default_threads
 from ...runtime.torch_settings import torch_threads
 from .curve import CurveFile, Evaluator, Figures, Mean, figures_of
 from .distributed import World
+from .folder import RunFolder
+from .job import Job, plan_job
 from .objective import Objective
-from .records import write_records
+from .records import resolved_input, write_records
 from .reporting import Board, Observer
+from .run_files import RunFiles
 from .sampler import Sampler
 from .saving import Series, averaged_prefix
 from .setup import Setup, set_up
 from .start import Start
 from .statistics import Statistics
 from .stepper import Stepper
+from .stopping import catching_signals
+from .watch import Watch
 
 TABLE_CHECK_STEPS = 200
 
@@ -42,26 +48,28 @@ def train(
     skip_neighbor_stat: bool = False,
     observer: Observer | None = None,
     output: PathLike | None = None,
+    resume: bool = False,
 ) -> None:
     """Runs the input at `path`, in the current folder, as one of the ranks that the environment describes.
 
     With `output`, the run first records its input there and in input_v2_compat.json.
+    An earlier run in the folder is moved to old-run-N. With `resume` it goes on, and `start` is for its first start.
     """
     world = World()
     observer = observer if observer and world.rank == 0 else Observer()
     with world.connected(), torch_threads(min(default_threads(), torch.get_num_threads())):
-        setup = set_up(path, start or Start(), world, skip_neighbor_stat, observer.note)
-        if output is not None and world.rank == 0:
-            check_writable(setup.input.training.disp_file)  # a run that cannot start leaves no files
-            write_records(setup, path, output, observer.note)
+        job = plan_job(path, start or Start(), output, resume, observer.note) if world.rank == 0 else None
+        job = world.from_first(job)
+        setup = set_up(path, job.start, world, skip_neighbor_stat, observer.note)
         tf32 = setup.input.model.enable_tf32 or setup.input.training.enable_tf32
         with _tf32(tf32 and world.device.type == "cuda"):
-            Trainer(setup, world, observer).run()
+            Trainer(setup, world, observer, job).run()
 
 
 class Trainer:
-    def __init__(self, setup: Setup, world: World, observer: Observer) -> None:
+    def __init__(self, setup: Setup, world: World, observer: Observer, job: Job | None = None) -> None:
         self.setup, self.world, self.observer = setup, world, observer
+        self.job = job or Job()
         self.model, self.options = model, options = setup.model, setup.input.training
         self.steps = options.steps(setup.training_data.batches_per_epoch / world.size)
         self.weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -73,6 +81,10 @@ class Trainer:
 
         state = setup.resumed or {}
         self.step: int = state.get("step", 0)  # how many are done
+        self.run_id: str = state.get("run") or secrets.token_hex(8)  # the same in all checkpoints of a run
+        self.origins = self.job.origins(state.get("origins", []))
+        self.folder = RunFolder(RunFiles(options, self.job.output), self.job.source, self.job.model, setup.resumed)
+        self.watch: Watch | None = None  # on rank 0, once the run has begun
         if state:
             self._restore(state)
         keep, keep_averaged = options.checkpoints_kept(self.steps)
@@ -122,27 +134,30 @@ class Trainer:
             "tabulated": self.stepper.tables is not None,
             "saved": self.series.after(self.step),
             "saved_ema": self.averaged_series.after(self.step),
+            "run": self.run_id,
+            "origins": self.origins,
+            "input": json.dumps(resolved_input(self.setup)),
+            "output": self.job.output and os.fspath(self.job.output),
+            "watch": self.watch and self.watch.state_dict(),
         }
 
     def run(self) -> None:
         options, first = self.options, self.world.rank == 0
         if self.step >= self.steps and self.setup.resumed:
-            self.observer.note(f"the run is at step {self.step} of {self.steps}; raise numb_steps to go on")
+            if first:
+                self.folder.mend_links()
+            self.observer.note(f"the run is finished, at step {self.step} of {self.steps}; raise numb_steps to go on")
             return
         self._announce()
         if first and (warmup := self.setup.input.learning_rate.warmup_steps) >= self.steps > 0:
             message = f"warmup_steps ({warmup}) covers the whole run, so the rate never reaches start_lr"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         with ExitStack() as stack:
-            board = (
-                stack.enter_context(Board(options.tensorboard_log_dir, self.step))
-                if first and options.tensorboard
-                else None
-            )
-            curve = self._open_files() if first else None
+            self.world.wait_for_all()  # the file that the ranks start from may now be moved
+            curve, board = self._open_files(stack) if first else (None, None)
             self._tune_stepper(compile_now=True)
             self.world.wait_for_all()
-            received = stack.enter_context(_catching_signals())
+            received = stack.enter_context(catching_signals())
             stack.enter_context(self.observer.running(self.step, self.steps))
             while self.step < self.steps:
                 rate = self.setup.input.learning_rate.rate(self.step, self.steps)
@@ -150,7 +165,7 @@ class Trainer:
                 if board and self.step % options.tensorboard_freq == 0:
                     board.add(self.step, "train", {**figures, "lr": rate})
                 if self.step == 1 or self.step % options.disp_freq == 0:
-                    if curve:
+                    if first and options.disp_training:
                         self._display(figures, rate, curve, board)
                     self.recent = Mean()
                 if self.step % TABLE_CHECK_STEPS == 0:
@@ -160,7 +175,8 @@ class Trainer:
                 self.observer.advance(self.step)
                 if stop and self.step < self.steps:
                     self.world.wait_for_all()
-                    raise Stopped(f"stopped at step {self.step}; continue with --restart {self.series.link}", stop)
+                    remedy = f"continue with --resume, or --restart {self.series.link}"
+                    raise Stopped(f"stopped at step {self.step}; {remedy}", stop)
             self._finish()
 
     def _announce(self) -> None:
@@ -174,24 +190,24 @@ class Trainer:
             f"{torch.get_num_threads()} thread(s), neighbours by {self.setup.graphs.method}"
         )
 
-    def _open_files(self) -> CurveFile | None:
-        options = self.options
-        check_writable(options.disp_file)
-        self.series.prepare()
-        self.averaged_series.prepare()
-        if not self.setup.resumed:
-            if self.series.link.exists():
-                self.observer.note(
-                    f"a new run replaces {self.series.link} and {options.disp_file}; --restart continues"
-                )
-            for series in (self.series, self.averaged_series) if self.averaged else (self.series,):
-                if kept := series.set_aside():
-                    self.observer.note(f"the earlier {series.link} is now {kept}")
-            self._save()  # from here on, a kill leaves something to restart from
-        if not options.disp_training:
-            return None
+    def _open_files(self, stack: ExitStack) -> tuple[CurveFile | None, Board | None]:
+        """Whatever can refuse the run comes before an earlier one is moved."""
+        folder, files, job = self.folder, self.folder.files, self.job
+        self.watch = Watch(self.setup, self.score_training)
+        stack.enter_context(folder.claimed())
+        earlier = folder.earlier_run()
+        board = stack.enter_context(Board(str(files.board), self.step)) if files.board else None
+        with folder.replacing(earlier, self.observer.note):
+            if folder.has_own_start():
+                folder.point_to_start()
+            else:
+                self._save()  # from here on, a kill leaves something to restart from
+            if job.source is not None and job.output is not None:
+                write_records(self.setup, job.source, job.output, self.observer.note)
+        if files.curve is None:
+            return None, board
         resume_after = self.step if self.setup.resumed else None
-        return CurveFile(options.disp_file, self.setup.terms, self.score_validation is not None, resume_after)
+        return CurveFile(str(files.curve), self.setup.terms, self.score_validation is not None, resume_after), board
 
     def _tune_stepper(self, compile_now: bool) -> None:
         """Where the tables have to go, the step that replaces them is compiled in turn."""
@@ -247,13 +263,14 @@ class Trainer:
         kept = self.series.link if self.series.steps else "the one that this run started from"
         return RuntimeError(f"{what}. The last good checkpoint is {kept}. Lower start_lr or set gradient_max_norm")
 
-    def _display(self, figures: Figures, rate: float, curve: CurveFile, board: Board | None) -> None:
+    def _display(self, figures: Figures, rate: float, curve: CurveFile | None, board: Board | None) -> None:
         progress = rate / self.setup.input.learning_rate.start_lr
         known = self.recent.figures() | ({} if self.options.disp_avg else figures)
         training, validation = self.score_training(self.step, progress, 0, known), {}
         if self.score_validation and self.options.validation_data:
             validation = self.score_validation(self.step, progress, self.options.validation_data.numb_btch)
-        curve.add(self.step, training, validation, rate)
+        if curve:
+            curve.add(self.step, training, validation, rate)
         self.observer.row(self.step, training, validation, rate)
         if board:
             board.add(self.step, "validation", validation)
@@ -277,25 +294,8 @@ class Trainer:
                 ).fit_bias(True)
         self._save()
         self.observer.note(f"saved {self.series.link}")
-
-
-@contextmanager
-def _catching_signals() -> Iterator[list[int]]:
-    """Lets the current step finish, and a checkpoint be saved. A second Ctrl-C acts at once."""
-    received: list[int] = []
-
-    def note(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        if self.watch:
+            self.watch.check_end()
 
 
 @contextmanager

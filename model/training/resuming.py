@@ -1,0 +1,88 @@
+"""`--resume`: whether the folder holds the run, and which of its checkpoints to go on from."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ...runtime.files import is_same_file
+from ..formats import find_model
+from .earlier_run import state_in
+from .saving import Series
+from .start import Start
+
+State = dict[str, Any]
+
+
+def origin_of(start: Start) -> dict[str, Any]:
+    """What checkpoints remember of the file that their run started from."""
+    try:
+        with find_model(str(start.path)).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    except (ValueError, OSError):  # a resumed run no longer needs the file
+        digest = None
+    return {
+        "mode": start.mode,
+        "branch": start.branch,
+        "name": os.path.normpath(str(start.path)).removesuffix(".pt"),
+        "digest": digest,
+        "use_pretrain_script": start.use_pretrain_script,
+    }
+
+
+def resumed_start(series: Series, first_start: Start, say: Callable[[str], None]) -> Start | None:
+    """The restart that goes on with the folder's run. None if the run is yet to start."""
+    if (newest := _newest(series)) is None:
+        say(f"there is no run in {series.link} yet, so it starts")
+        return None
+    path, state = newest
+    if first_start.path is not None and not _began_with(first_start, state, series):
+        say(f"the run in {series.link} did not start from {first_start.path}, so this one starts")
+        return None
+    say(f"resuming from {path}, at step {state['step']}")
+    described_by_file = any(origin["use_pretrain_script"] for origin in state.get("origins", []))
+    return Start("restart", path, use_pretrain_script=first_start.use_pretrain_script or described_by_file)
+
+
+def _newest(series: Series) -> tuple[Path, State] | None:
+    numbered = series.numbered()
+    last = series.linked_step()
+    candidates = [path for step, path in numbered.items() if last is None or step < last]
+    if os.path.lexists(series.link):
+        candidates.insert(0, series.link)
+    for path in candidates:
+        try:
+            state = state_in(path)
+        except (ValueError, FileNotFoundError) as error:
+            warnings.warn(f"passing over a checkpoint: {error}", RuntimeWarning, stacklevel=2)
+        else:
+            return _or_unlinked(path, state, numbered) if state else None
+    if candidates:
+        raise ValueError(f"no checkpoint of {series.link} can be read; leave --resume out to start anew")
+    return None
+
+
+def _or_unlinked(path: Path, state: State, numbered: dict[int, Path]) -> tuple[Path, State]:
+    """A kill may fall after a checkpoint is written and before the link points to it."""
+    step = max(numbered, default=0)
+    if step <= state["step"] or "run" not in state:
+        return path, state
+    try:
+        later = state_in(numbered[step]) or {}
+    except (ValueError, FileNotFoundError):
+        return path, state
+    return (numbered[step], later) if later.get("run") == state["run"] else (path, state)
+
+
+def _began_with(start: Start, state: State, series: Series) -> bool:
+    if "origins" not in state:  # such a run may have begun with any file but its own
+        names = [str(start.path), f"{start.path}.pt"]
+        return not any(is_same_file(name, own) for name in names for own in series.existing())
+    wanted = origin_of(start)
+    for origin in state["origins"]:
+        is_used_alike = (origin["mode"], origin["branch"]) == (wanted["mode"], wanted["branch"])
+        if is_used_alike and (origin["name"] == wanted["name"] or origin["digest"] == wanted["digest"]):
+            return True
+    return False
