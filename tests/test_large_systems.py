@@ -85,14 +85,15 @@ rt = Runtime({source}, "cpu")
 def run(side):
     coords = 2.3 * np.indices((side,) * 3).reshape(3, -1).T
     return rt.evaluate(coords, [0] * side**3, 2.3 * side * np.eye(3)).energy / side**3
-before, limits = run(3), resource.getrlimit(resource.RLIMIT_DATA)
-memory.free_memory = lambda: 300_000_000
+before, start = run(3), {PEAK}
+memory.free_memory = lambda: 400_000_000
+resource.setrlimit = None  # a limit would reach other threads, and children
 try:
     run(20)
 except MemoryError as error:
     print(error)
     assert abs(run(int(np.cbrt(int(re.findall(r"About (\\d+)", str(error))[0]) / 2))) - before) < 1e-9
-assert resource.getrlimit(resource.RLIMIT_DATA) == limits
+assert 100 < {PEAK} - start < 450  # MB
 """
     done = spawn(sys.executable, "-c", script)
     assert done.returncode == 0, done.stdout
@@ -123,3 +124,23 @@ print({PEAK} - before)
     done = spawn(sys.executable, "-c", script, timeout=120)
     assert done.returncode == 0, done.stdout
     assert float(done.stdout) < 300  # MB
+
+
+@pytest.mark.full
+def test_python_tells_how_many_atoms_would_fit_under_ulimit():
+    """A part is measured without the limit in view, so it is an allocation that fails."""
+    script = f"""
+import resource, numpy as np
+from dpaot.model import load
+from dpaot.runtime import Runtime, memory
+rt = Runtime(load({str(model_file("dpa4_mini"))!r}), "cpu")
+def run(side):
+    rt.evaluate(2.3 * np.indices((side,) * 3).reshape(3, -1).T, [0] * side**3, 2.3 * side * np.eye(3))
+run(3)
+used = 1024 * int(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmData")))
+resource.setrlimit(resource.RLIMIT_DATA, (used + 500_000_000, resource.RLIM_INFINITY))
+memory.free_memory = lambda: 10**15
+run(12)
+"""
+    output = spawn(sys.executable, "-c", script).stdout
+    assert re.search(r"MemoryError: out of memory with 1728 atoms. About \d{2,3} would fit", output), output
