@@ -147,6 +147,36 @@ class Artefact:
                 raise ValueError(f"{self.path} is damaged: {cause}. Copy or export it again") from None
 
 
+class PinnedArtefact:
+    """Finds an artefact again, from any folder or process, and never another in its place."""
+
+    def __init__(self, artefact: Artefact) -> None:
+        self._path = artefact.path.resolve()
+        self._source = artefact.source
+        self._fingerprint = _fingerprint(artefact)
+
+    def open(self) -> Artefact:
+        try:
+            artefact = Artefact(self._path, self._source)
+        except FileNotFoundError:
+            change = "has been removed"
+        except ValueError:
+            change = "has been replaced or damaged"
+        else:
+            if _fingerprint(artefact) == self._fingerprint:
+                return artefact
+            change = "has been replaced"
+        raise ValueError(
+            f"the model must be read again from {self._path}, which {change} since it was opened; "
+            "put that file back, or open the model anew"
+        )
+
+
+def _fingerprint(artefact: Artefact) -> bytes:
+    """The manifest has a checksum of each member."""
+    return hashlib.sha256(json.dumps(artefact.manifest).encode()).digest()
+
+
 def write_artefact(
     path: PathLike, info: ModelInfo, programs: list[ProgramEntry], members: dict[str, bytes], versions: dict[str, str]
 ) -> None:

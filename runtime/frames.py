@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .forks import fork_safe
 from .info import HOW_TO_NAME, ModelInfo, is_unnamed
 
 Floats = NDArray[np.float64]
@@ -126,7 +127,7 @@ def is_tensor(value: Any) -> bool:
 def _array(value: Any, name: str) -> NDArray[Any]:
     if is_tensor(value):
         value = value.detach().cpu()
-        value = value.double() if value.is_floating_point() else value
+        value = fork_safe(value.double)() if value.is_floating_point() else value
         return value.numpy()
     try:
         return np.asarray(value)

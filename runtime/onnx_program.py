@@ -1,12 +1,16 @@
 """The `onnx` program in ONNX Runtime."""
 
+import os
 import re
+import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import onnxruntime
 import torch
 from torch import Tensor
 
+from .forks import abandon
 from .host import Unloadable
 from .torch_backend import Inputs, Program
 
@@ -14,6 +18,31 @@ CUDA = "CUDAExecutionProvider"
 
 
 def load_onnx(graph: bytes, device: torch.device, threads: int) -> Program:
+    # By process: a session's threads do not survive a fork.
+    sessions = {os.getpid(): _start_session(graph, device, threads)}
+    names = [argument.name for argument in sessions[os.getpid()].get_inputs()]
+
+    def run(inputs: Inputs) -> Sequence[Tensor]:
+        process = os.getpid()
+        if process not in sessions:
+            sessions[process] = _start_session(graph, device, threads)
+        arrays = {name: inputs[name].contiguous().cpu().numpy() for name in names}
+        try:
+            return [torch.from_numpy(output).to(device) for output in sessions[process].run(None, arrays)]
+        except Exception as error:  # its exceptions have no common base
+            raise RuntimeError(f"the onnx program failed: {error}") from None
+
+    weakref.finalize(run, _abandon_inherited, sessions)
+    return run
+
+
+def _abandon_inherited(sessions: dict[int, Any]) -> None:
+    for process, session in sessions.items():
+        if process != os.getpid():
+            abandon(session)
+
+
+def _start_session(graph: bytes, device: torch.device, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch's threads run in between
@@ -37,13 +66,4 @@ def load_onnx(graph: bytes, device: torch.device, threads: int) -> Program:
         raise Unloadable(
             "ONNX Runtime's CUDA provider did not start; it needs the CUDA and cuDNN that it was built for"
         )
-    names = [argument.name for argument in session.get_inputs()]
-
-    def run(inputs: Inputs) -> Sequence[Tensor]:
-        arrays = {name: inputs[name].contiguous().cpu().numpy() for name in names}
-        try:
-            return [torch.from_numpy(output).to(device) for output in session.run(None, arrays)]
-        except Exception as error:  # its exceptions have no common base
-            raise RuntimeError(f"the onnx program failed: {error}") from None
-
-    return run
+    return session

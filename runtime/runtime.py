@@ -4,20 +4,22 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
 from . import gpu
-from .artefact import KINDS, Artefact, ProgramEntry
+from .artefact import KINDS, Artefact, PinnedArtefact, ProgramEntry
 from .conversion import artefact_for
 from .files import PathLike
+from .forks import USE_SPAWN, abandon, fork_safe
 from .frames import Frame, is_tensor, to_frames
 from .fused import FusedBackend
 from .host import Unloadable, default_threads
+from .own_model import OwnModel
 from .result import Result, combine
 from .selection import Candidate, candidates, check_device, fallback_notice, refusals, remedy
 
@@ -41,7 +43,7 @@ class Runtime:
     `backend` is "auto" (the fastest program that can run here), "fused", "aoti", "torchscript" or "onnx".
     `device` is "auto", "cpu", "cuda" or "cuda:N".
     `threads` defaults to DP_INTRA_OP_PARALLELISM_THREADS, OMP_NUM_THREADS, or else all cores.
-    Calls from several threads take turns.
+    Calls from several threads take turns. A copy or a pickle opens the same model again.
     """
 
     def __init__(
@@ -51,27 +53,72 @@ class Runtime:
             raise ValueError(f"the backend {backend!r} is unknown; choose auto, {', '.join(KINDS)} or eager")
         if threads is not None and (not isinstance(threads, int | np.integer) or not 0 < threads <= 4096):
             raise ValueError(f"threads must be an integer from 1 to 4096, or None, not {threads!r}")
-        device, threads = str(device), int(threads or default_threads())
+        device = str(device)
         check_device(device)
         if device.startswith("cuda") and (reason := gpu.why_absent(index := gpu.index_of(device))):
             raise ValueError(f"the device cuda:{index} cannot be used: {reason}; use the device cpu, or see dp doctor")
-        self._lock = threading.Lock()
-        self._backend: Backend
+        self._origin: PinnedArtefact | OwnModel
         if isinstance(model, str | os.PathLike):
             if backend == "eager":
                 raise ValueError(f"to run {model} eagerly, use Runtime(dpaot.model.load({os.fspath(model)!r}))")
             artefact = Artefact(artefact_for(model, backend, device), model)
-            chosen, self._backend = open_fastest(artefact, device, backend, threads)
-            self._info, self._kind = artefact.info, chosen.program.kind
+            self._info, self._origin = artefact.info, PinnedArtefact(artefact)
         elif not hasattr(model, "prepare"):
             raise ValueError(f"expected the path of a model file or a model from load(), not {type(model).__name__}")
         elif backend not in ("auto", "eager"):
             raise ValueError(f"a loaded model runs eagerly; for the {backend} backend, export it with dp-export")
         else:
-            from .torch_programs import open_eager
+            self._info, self._origin = model.info, OwnModel(model)
+        self._options = device, backend, threads
+        self._locks: dict[int, threading.Lock] = {}  # by process
+        self._opened: Backend | None = self._open()
 
-            self._info, self._kind = model.info, "eager"
-            self._backend = open_eager(model, device, threads)
+    def _open(self) -> Backend:
+        device, backend, given_threads = self._options
+        threads = int(given_threads or default_threads())
+        opened: Backend
+        if isinstance(self._origin, PinnedArtefact):
+            chosen, opened = open_fastest(self._origin.open(), device, backend, threads)
+            self._kind = chosen.program.kind
+        else:
+            from .torch_programs import take_over
+
+            opened = fork_safe(take_over)(self._origin.model(), device, threads)
+            self._kind = "eager"
+        self._device, self._opened_in = str(opened.device), os.getpid()
+        return opened
+
+    @property
+    def _backend(self) -> Backend:
+        if self._opened is None:
+            self._opened = self._open()
+        return self._opened
+
+    def _artefact(self) -> Artefact:
+        assert isinstance(self._origin, PinnedArtefact)
+        return self._origin.open()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_locks": {}, "_opened": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        # The first call tries again, and raises. A pool whose worker fails to unpickle a task waits forever.
+        with suppress(ValueError, RuntimeError, OSError):
+            self._opened = self._open()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """One call at a time. In a forked child, no thread would release the parent's lock or finish its call."""
+        process = os.getpid()
+        if self._opened is not None and self._opened_in != process and self._device.startswith("cuda"):
+            raise RuntimeError(f"a forked process cannot use its parent's GPU; {USE_SPAWN}")
+        with self._locks.setdefault(process, threading.Lock()):
+            for parent in self._locks.keys() - {process}:
+                if self._locks.pop(parent).locked():
+                    abandon(self._opened)
+                    self._opened = None
+            yield
 
     @property
     def backend(self) -> str:
@@ -80,7 +127,7 @@ class Runtime:
     @property
     def device(self) -> str:
         """Such as "cpu" or "cuda:0"."""
-        return str(self._backend.device)
+        return self._device
 
     @property
     def type_map(self) -> list[str]:
@@ -159,14 +206,15 @@ class Runtime:
 def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool) -> list[list[Result]]:
     """[runtime][frame], for distinct runtimes of the same elements."""
     groups: dict[tuple[type[Backend], float, str], list[Runtime]] = {}
-    for runtime in runtimes:
-        groups.setdefault((type(runtime._backend), runtime.cutoff, runtime.device), []).append(runtime)
     found: dict[Runtime, list[Result]] = {}
     with ExitStack() as locks:
         for runtime in sorted(runtimes, key=id):  # one order for all callers, or two could wait for each other
-            locks.enter_context(runtime._lock)
+            locks.enter_context(runtime._turn())
+        for runtime in runtimes:
+            groups.setdefault((type(runtime._backend), runtime.cutoff, runtime.device), []).append(runtime)
         for (kind, _, _), group in groups.items():
-            found |= zip(group, kind.compute([runtime._backend for runtime in group], frames, atomic), strict=True)
+            compute = kind.compute if kind is FusedBackend else fork_safe(kind.compute)
+            found |= zip(group, compute([runtime._backend for runtime in group], frames, atomic), strict=True)
     return [list(map(_with_stress, found[runtime], frames)) for runtime in runtimes]
 
 
@@ -180,7 +228,7 @@ def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads
         return FusedBackend(artefact.path, threads)
     from .torch_programs import open_in_torch  # torch takes seconds to import, and `fused` does without
 
-    return open_in_torch(artefact, program, device, threads)
+    return fork_safe(open_in_torch)(artefact, program, device, threads)
 
 
 def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) -> tuple[Candidate, Backend]:
@@ -194,7 +242,7 @@ def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) ->
                 each = replace(each, obstacle=str(error))
             else:
                 if notice := fallback_notice(artefact, passed, each, backend):
-                    warnings.warn(notice, RuntimeWarning, stacklevel=3)
+                    warnings.warn(notice, RuntimeWarning, stacklevel=4)
                 return each, opened
         passed.append(each)
     if not passed:

@@ -25,8 +25,13 @@ def backend_on(
 
 
 def open_eager(model: EagerModel, name: str, threads: int) -> TorchBackend:
+    """The caller's model stays where and as it is."""
+    return take_over(copy.deepcopy(model), name, threads)
+
+
+def take_over(model: EagerModel, name: str, threads: int) -> TorchBackend:
     device = torch.device(gpu.usable_device(name, "running on the CPU"))
-    model = copy.deepcopy(model).to(device)  # the caller's model stays where and as it is
+    model = model.to(device)
     return backend_on(device, model.info, model.prepare, model.program, threads, None)
 
 

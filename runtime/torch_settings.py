@@ -1,5 +1,6 @@
 """Settings of torch that the calling program may have changed, and that a result must not depend on."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,14 +43,14 @@ class _WholeFloat32:
                 products.fp32_precision = before
 
 
-_whole_float32 = _WholeFloat32()
+_whole_float32: dict[int, _WholeFloat32] = {}  # by process, as a fork may come while another thread has the lock
 
 
 @contextmanager
 def own_settings(device: torch.device, threads: int) -> Iterator[None]:
     with (
         torch_threads(threads),
-        _whole_float32,
+        _whole_float32.setdefault(os.getpid(), _WholeFloat32()),
         torch.inference_mode(False),
         torch.autocast(device.type, enabled=False),
     ):

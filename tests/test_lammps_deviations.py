@@ -129,7 +129,9 @@ def test_each_committee_of_a_hybrid_style_has_its_rows(committee, here):
 
 def test_a_killed_run_keeps_its_rows_and_a_restart_goes_on_from_them(committee, here):
     lines = [*style(committee, "devi"), dump("devi"), NVE, "fix 2 all langevin 300 300 0.1 1"]
-    (here / "first").write_text("\n".join([*SETUP, *lines, "restart 5 saved", "run 10", "label wait", "jump SELF wait", ""]))
+    (here / "first").write_text(
+        "\n".join([*SETUP, *lines, "restart 5 saved", "run 10", "label wait", "jump SELF wait", ""])
+    )
     command = ["dp", "lmp", "-in", "first", "-screen", "none", "-log", "none"]
     with subprocess.Popen(command, env=environment(), stdin=subprocess.DEVNULL) as process:
         while process.poll() is None and not (here / "saved.10").exists():

@@ -1,7 +1,6 @@
 """DeePMD-kit's `DeepEval` and its subclasses."""
 
 import json
-from functools import cached_property
 from importlib import metadata
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -10,7 +9,8 @@ import numpy as np
 from ..artefact import CONFIG, Artefact
 from ..conversion import artefact_for, convert
 from ..files import PathLike
-from ..frames import Floats
+from ..forks import fork_safe
+from ..frames import Floats, Frame
 from ..info import OUTPUT_SIZES, is_unnamed
 from ..result import Result
 from ..runtime import Runtime
@@ -49,8 +49,7 @@ class DeepEval:
 
     def __init__(self, model_file: PathLike, *args: Any, head: str | None = None, **kwargs: Any) -> None:
         refuse_unknown(kwargs)
-        self._path = artefact_for(model_file, head=head).absolute()  # it may be read again after a chdir
-        self._runtime = Runtime(self._path)
+        self._runtime = Runtime(artefact_for(model_file, head=head))
         self._info = self._runtime._info
         if (output := self._info.output) not in self.OUTPUTS:
             raise ValueError(
@@ -105,7 +104,7 @@ class DeepEval:
 
     def get_model_def_script(self) -> dict[str, Any]:
         """The `model` section of an input, with the defaults filled in."""
-        return json.loads(Artefact(self._path).read(CONFIG))["config"]
+        return json.loads(self._runtime._artefact().read(CONFIG))["config"]
 
     def eval_descriptor(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _lacking("eval_descriptor")
@@ -167,6 +166,8 @@ class DeepTensor(DeepEval):
 
     OUTPUTS: ClassVar[tuple[str, ...]] = ("dipole", "polar")
 
+    _derivatives: Any = None  # made on first use
+
     def eval(
         self,
         coords: Any,
@@ -201,7 +202,7 @@ class DeepTensor(DeepEval):
         """
         refuse_unknown(kwargs)
         frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type)
-        atom_tensor, forces, atom_virial = self._derivatives.compute(frames)
+        atom_tensor, forces, atom_virial = fork_safe(self._with_derivatives)(frames)
         totals = atom_tensor.sum(1), forces, atom_virial.sum(2)
         return (*totals, atom_tensor, atom_virial) if atomic else totals
 
@@ -210,13 +211,17 @@ class DeepTensor(DeepEval):
         excluded = self.get_model_def_script()["atom_exclude_types"]
         return [t for t in range(self.get_ntypes()) if t not in excluded]
 
-    @cached_property
-    def _derivatives(self) -> Any:
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_derivatives": None}
+
+    def _with_derivatives(self, frames: list[Frame]) -> tuple[Floats, Floats, Floats]:
         """The exported programs of a tensor model have no derivatives, so these come from its weights."""
         from .tensor_derivatives import TensorDerivatives  # torch takes seconds to import
 
-        load = metadata.entry_points(group="dpaot.loaders")["checkpoint"].load()
-        return TensorDerivatives(load(self._path), self._runtime.device)
+        if self._derivatives is None:
+            load = metadata.entry_points(group="dpaot.loaders")["checkpoint"].load()
+            self._derivatives = TensorDerivatives(load(self._runtime._artefact().path), self._runtime.device)
+        return self._derivatives.compute(frames)
 
 
 class DeepDipole(DeepTensor):

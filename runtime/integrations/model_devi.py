@@ -1,5 +1,6 @@
 """DeePMD-kit's functions for the deviation between M models, over F frames of N atoms."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -52,7 +53,7 @@ def _committee(potentials: list[DeepPot]) -> Committee:
     runtimes: list[Runtime] = []
     for potential in potentials:
         repeated = potential._runtime in runtimes
-        runtimes.append(Runtime(potential._path) if repeated else potential._runtime)
+        runtimes.append(copy.copy(potential._runtime) if repeated else potential._runtime)
     return Committee(runtimes)
 
 

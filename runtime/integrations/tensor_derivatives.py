@@ -45,7 +45,7 @@ class TensorDerivatives:
         pairs = find_pairs(frame, self._info.cutoff, VesinSearch())
         inputs, warning = self._model.prepare(*join_frames([frame], [pairs], self._device).inputs)
         if warning:
-            warnings.warn(warning, RuntimeWarning, stacklevel=4)
+            warnings.warn(warning, RuntimeWarning, stacklevel=5)
         vec = inputs["vec"].requires_grad_()
         (tensors,) = self._model.program(inputs, for_training=True)  # which keeps the graph
 
