@@ -34,6 +34,19 @@ def labels_to_score(output: str, atomic: bool) -> list[str]:
     return [TOTAL_LABEL[output], f"atomic_{TOTAL_LABEL[output]}"]
 
 
+def note_on_labels(system: System, frames: list[int]) -> str:
+    """Says which of the frames the figures leave out, if any."""
+    has = {label: present[frames] for label, present in system.has.items()}
+    n_unlabelled = int((~np.any(list(has.values()), axis=0)).sum())
+    if n_unlabelled == len(frames):
+        return f"the {len(frames)} frame(s) tested are unlabelled, with no {' or '.join(has)}, so nothing is scored"
+    notes = [f"{n_unlabelled} of {len(frames)} frames are unlabelled, and are not scored"] if n_unlabelled else []
+    for label, present in has.items():
+        if 0 < present.sum() < len(frames) - n_unlabelled:
+            notes.append(f"only {present.sum()} of {len(frames)} frames have the label {label}")
+    return "; ".join(notes)
+
+
 @dataclass
 class Errors:
     """Sums over scalar entries, which pool systems by their number of entries."""

@@ -1,7 +1,8 @@
 """From the paths in an input to systems."""
 
 import os
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -9,9 +10,14 @@ import h5py
 
 from ...runtime.files import PathLike
 from .deepmd_system import DeepmdSystem, agreed_names
+from .dpdata_outputs import ABACUS_LOGS
 from .extxyz import is_extxyz
-from .stores import Folder, Group, OpenFiles, Store
-from .structure_system import Spool, StructureSystem, read_structures
+from .label_keys import CHOOSABLE
+from .numbered_types import is_number, unnamed_types_error
+from .plausibility import implausible_labels
+from .stores import Folder, Group, OpenFiles, Store, is_hidden
+from .structure_files import symbols_in
+from .structure_system import Spool, StructureSystem
 from .system import NAME_THE_TYPES, Request, System
 
 
@@ -24,14 +30,27 @@ def find_sources(path: PathLike, files: OpenFiles) -> Iterator[Store | Path]:
     if os.path.isdir(file) and not group:
         found: list[Store | Path] = list(Folder(Path(file), files).systems())
         if not found:
-            found += sorted(p for p in Path(file).rglob("*") if is_extxyz(p) and p.is_file())
+            found += _structure_files(Path(file))
     elif group or h5py.is_hdf5(file):
         found = list(Group(file, group, files).systems())
     else:
         found = [Path(file)]
     if not found:
-        raise ValueError(f"{name} holds no data: no type.raw, and no .xyz or .extxyz file, lies at or below it")
+        raise ValueError(
+            f"{name} holds no data: no type.raw, and no .xyz or .extxyz file, OUTCAR or log of ABACUS, "
+            "lies at or below it"
+        )
     yield from found
+
+
+def _structure_files(folder: Path) -> list[Path]:
+    """Extended XYZ; or failing that, the outputs of calculations, from which it is often made."""
+    paths = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        paths += [Path(parent, name) for name in names if not is_hidden(name)]
+    found = list(filter(is_extxyz, paths)) or [path for path in paths if path.name in ("OUTCAR", *ABACUS_LOGS)]
+    return sorted(path for path in found if path.is_file())
 
 
 def open_systems(paths: Iterable[PathLike], request: Request) -> list[System]:
@@ -44,7 +63,27 @@ def open_systems(paths: Iterable[PathLike], request: Request) -> list[System]:
     if empty := [system.name for system in systems if not system.n_frames]:
         raise ValueError(f"{empty[0]} holds no frames; remove it from the data")
     check_numbering(systems)
+    _check_chosen_keys(systems, request)
+    _warn_of_doubts(systems)
     return systems
+
+
+def _check_chosen_keys(systems: Sequence[System], request: Request) -> None:
+    for label in request.labels:
+        chosen = [request.label_keys[name] for name in CHOOSABLE.get(label, ()) if name in request.label_keys]
+        if chosen and not any(label in system.labels for system in systems):
+            raise ValueError(f"no frame of the data gives the {label} under the key '{chosen[0]}'; check its spelling")
+
+
+def _warn_of_doubts(systems: Sequence[System]) -> None:
+    """Once for each doubt, however many systems raise it."""
+    places: dict[str, list[str]] = {}
+    for system in systems:
+        for doubt, where in (system.doubts() | implausible_labels(system)).items():
+            places.setdefault(doubt, []).append(where)
+    for doubt, (first, *others) in places.items():
+        more = f", and likewise {len(others)} more system(s)" if others else ""
+        warnings.warn(f"{first}{more}: {doubt}", RuntimeWarning, stacklevel=3)
 
 
 def check_numbering(systems: Iterable[System]) -> None:
@@ -57,9 +96,17 @@ def elements_in(path: PathLike) -> list[str]:
     names: list[str] = []
     for source in find_sources(path, OpenFiles()):
         if isinstance(source, Path):
-            names += {symbol: 0 for _, structure in read_structures(source) for symbol in structure.symbols}
+            names += elements_of_file(source)
         elif "type_map.raw" in source.entries():
             names += source.words("type_map.raw")
         else:
             raise ValueError(f"{source} has no type_map.raw; name its types with --type-map")
     return list(dict.fromkeys(names))
+
+
+def elements_of_file(path: Path) -> list[str]:
+    """Of a structure file, in the order of their first mention."""
+    symbols = symbols_in(path)
+    if numbers := list(filter(is_number, symbols)):
+        raise unnamed_types_error(path, numbers)
+    return symbols

@@ -18,6 +18,12 @@ from ...runtime.files import read_text
 
 IN_MEMORY_BYTES = 16_384  # smaller arrays cost less to hold than to open again
 OPEN_FILES = 32  # of each kind
+_MADE_BY_FILE_MANAGERS = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a search passes over it. Editors and archivers keep stale copies of the data under such names."""
+    return name.startswith(".") or name in _MADE_BY_FILE_MANAGERS
 
 
 def _map(path: str) -> NDArray[Any]:
@@ -109,6 +115,7 @@ class Folder:
         seen = set()
         for parent, folders, files in os.walk(self.path, followlinks=True):
             real = os.path.realpath(parent)
+            folders[:] = [name for name in folders if not is_hidden(name)]
             if "type.raw" not in files and any(name.startswith("set.") for name in folders):
                 warnings.warn(
                     f"{parent} has set.* folders but no type.raw, and is left out", RuntimeWarning, stacklevel=2
@@ -153,5 +160,5 @@ class Group:
         if "type.raw" in entries:
             yield self
         for name in sorted(entries):
-            if not name.startswith("set.") and not name.endswith(".raw") and depth < 32:
+            if not (name.startswith("set.") or name.endswith(".raw") or is_hidden(name)) and depth < 32:
                 yield from self.child(name).systems(depth + 1)

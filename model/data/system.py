@@ -1,7 +1,7 @@
 """What all data formats have in common."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,11 @@ class Request:
     numb_aparam: int = 0
     default_fparam: list[float] | None = None
     unlabelled_types: Collection[int] = ()  # old atomic labels have no rows for them
+    # For structure files. energy, force, virial or stress -> the key that holds it, if the user has chosen one
+    label_keys: Mapping[str, str] = field(default_factory=dict)
+    # The names of the types 1, 2, ... in files that number them. If empty, such a file is refused;
+    # if None, it gets the names of type_map, with a warning.
+    type_names: Sequence[str] | None = None
 
     @classmethod
     def of(cls, config: ModelConfig, labels: Collection[str] = ()) -> "Request":
@@ -68,7 +73,7 @@ class Request:
         return {name: LABELS[name] for name in self.labels} | {k: v for k, v in parameters.items() if v.width}
 
     def type_indices(self, names: Sequence[str], where: str) -> NDArray[np.int32]:
-        if unknown := sorted(set(names) - set(self.type_map)):
+        if unknown := sorted(name[:20] for name in set(names) - set(self.type_map))[:20]:
             if is_unnamed(self.type_map):
                 raise ValueError(f"{where} has the element {', '.join(unknown)}, but {NAME_THE_TYPES}")
             raise ValueError(
@@ -101,6 +106,10 @@ class System:
     @property
     def labels(self) -> set[str]:
         return {name for name, frames in self.has.items() if frames.any()}
+
+    def doubts(self) -> dict[str, str]:
+        """What may have been misread, for warnings: each doubt, and where it first arose."""
+        return {}
 
     def compositions(self) -> list[NDArray[np.int64]]:
         """The frames, grouped by chemical formula."""

@@ -30,12 +30,18 @@ from .old_inputs import translate
 from .optimizers import OPTIMIZERS, OptimizerConfig
 from .schedules import SCHEDULES, Schedule
 
+MAX_BATCH_FRAMES = 100_000
+MAX_BATCH_ATOMS = 10_000_000
+MAX_VALIDATION_BATCHES = 100_000
+
 
 class DataConfig(Section):
     ALIASES: ClassVar[Mapping[str, str]] = {
         "auto_prob_style": "auto_prob",
         "sys_weights": "sys_probs",
         "numb_batch": "numb_btch",
+        "forces_key": "force_key",
+        "virials_key": "virial_key",
     }
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         "rglob_patterns": (None,),
@@ -50,16 +56,47 @@ class DataConfig(Section):
     )
     auto_prob: str = Field("prob_sys_size", description="prob_uniform, prob_sys_size, or prob_sys_size;a:b:w;...")
     sys_probs: list[float] | None = Field(None, description="A weight for each system; negative ones share the rest")
-    numb_btch: PositiveInt = Field(1, description="Validation batches for each row of the learning curve")
+    numb_btch: PositiveInt = Field(
+        1, le=MAX_VALIDATION_BATCHES, description="Validation batches for each row of the learning curve"
+    )
+    energy_key: str | None = Field(None, description="The key of the energy in structure files, such as REF_energy")
+    force_key: str | None = Field(None, description="The same for the forces")
+    virial_key: str | None = Field(None, description="The same for the virial")
+    stress_key: str | None = Field(None, description="The same for the stress, which gives the virial")
+
+    def label_keys(self) -> dict[str, str]:
+        """Those that are chosen, for `Request.label_keys`."""
+        keys = {
+            "energy": self.energy_key,
+            "force": self.force_key,
+            "virial": self.virial_key,
+            "stress": self.stress_key,
+        }
+        return {quantity: key for quantity, key in keys.items() if key}
 
     @field_validator("batch_size", mode="before")
     @classmethod
     def _known_rule(cls, rule: Any) -> Any:
+        if isinstance(rule, str) and len(rule) > 100:
+            raise ValueError(f"'{rule[:20]}...' is too large; a batch has at most {MAX_BATCH_FRAMES} frames")
         if isinstance(rule, str) and rule.isdecimal():
             return int(rule)
         if isinstance(rule, str) and not re.fullmatch(r"auto|(auto|max|filter|mixed):[1-9]\d*", rule):
             raise ValueError(f"'{rule}' is not a rule; use a number, auto, auto:K, max:K, filter:K or mixed:K")
         return rule
+
+    @field_validator("batch_size")
+    @classmethod
+    def _within_limit(cls, size: int | list[int] | str) -> int | list[int] | str:
+        if isinstance(size, str):
+            rule, _, number = size.partition(":")
+            largest, counts_frames = int(number or 0), rule == "mixed"
+        else:
+            largest, counts_frames = max(size, default=0) if isinstance(size, list) else size, True
+        limit, unit = (MAX_BATCH_FRAMES, "frames") if counts_frames else (MAX_BATCH_ATOMS, "atoms")
+        if largest > limit:
+            raise ValueError(f"{str(largest)[:20]} {unit} in a batch are past the limit of {limit}; lower it")
+        return size
 
 
 class TrainingConfig(Section):

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from ...runtime.info import is_unnamed, placeholder_names
 from ..data.deepmd_system import agreed_names, count_types
-from ..data.sources import find_sources
+from ..data.sources import elements_of_file, find_sources
 from ..data.stores import OpenFiles, Store
-from ..data.structure_system import read_structures
 from .plain_data import Keys, section_at
 
 
@@ -83,10 +82,7 @@ def _key_by_type(model: Keys) -> str | None:
 
 
 def _elements(files: Sequence[Path], known: Sequence[str]) -> set[str]:
-    symbols: set[str] = set()
-    for file in files:
-        for _, structure in read_structures(file):
-            symbols.update(structure.symbols)
+    symbols = {symbol for file in files for symbol in elements_of_file(file)}
     if not symbols:
         raise ValueError(f"{files[0]} holds no frames")
     return {symbol if symbol in known else symbol.capitalize() for symbol in symbols}
