@@ -13,6 +13,7 @@ from ..runtime.artefact import KINDS, Artefact, is_artefact
 from ..runtime.files import PathLike, atomic_path, check_writable
 from ..runtime.info import is_unnamed, placeholder_names
 from ..runtime.selection import check_device, obstacle
+from .check import check_same_function
 from .fused.build import why_too_large
 from .fused.form import why_not_fused
 from .lower import CannotBuild
@@ -45,13 +46,17 @@ def export(
     original, run = (model, None) if isinstance(model, Model) else load_with_training(model, head)
     if run and run["step"] == 0:
         warnings.warn(f"{source} is from step 0 of its run, which has taught it nothing", RuntimeWarning, stacklevel=2)
-    model = _adapted(_named(original, type_map, source), precision, elements)
+    named = _named(original, type_map, source)
+    model = _adapted(named, precision, elements)
 
     built = _inherited(source) if source and is_artefact(source) and model is original else {}
     usable = "cpu" if device.startswith("cpu") else gpu.usable_device(device, "exporting for the CPU")
-    plan, builder = _plan(_kinds(model, programs), usable), Builder(model, tolerance, data)
+    plan, builder = _plan(_kinds(model, programs), usable), Builder(model, tolerance, data, named)
     if programs is None:  # what runs here stays: fused may have been tuned with options that are not repeated
         plan = [step for step in plan if not _has(built, *step) or (step[0] == "fused" and (tolerance or data))]
+
+    if model is not named:
+        check_same_function(model, named)
 
     lost: set[str] = set()
     for kind, place in plan:

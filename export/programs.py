@@ -21,14 +21,14 @@ from ..runtime.host import Unloadable
 from ..runtime.runtime import Backend, open_program
 from ..runtime.torch_backend import TorchBackend
 from . import aoti, onnx, probes, torchscript
-from .check import Errors, Reference
+from .check import ROUNDING_ALLOWANCE, Errors, Reference
 from .fused.build import FusedBuilder, OutOfReach
+from .fused.frames import FusedFrames, fused_frames
 from .fused.smoothing import smoothed
 from .lower import CannotBuild, Lowered, edges_of, frozen
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
-ROUNDING_ALLOWANCE = 10  # how far an exact program may stray, in rounding errors of the eager model
-FUSED_ROUNDING_ALLOWANCE = 3  # the same for fused, where rounding alone is beyond the tolerance
+FUSED_ROUNDING_ALLOWANCE = 3  # rounding errors of the eager model, where those alone are beyond the tolerance
 MAX_TABLE_NOISE = 1e-3  # eV per atom. Rounding moves energies far less, however much it shakes the forces
 FAST_TF32 = (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
 
@@ -46,8 +46,11 @@ def write(path: Path, model: Model, programs: list[Built]) -> None:
 class Builder:
     """The programs of one model, which share its trace and its test frames."""
 
-    def __init__(self, model: Model, tolerance: float | None, data: PathLike | None) -> None:
-        self._model, self._tolerance, self._data = model, tolerance, data
+    def __init__(
+        self, model: Model, tolerance: float | None, data: PathLike | None, source: Model | None = None
+    ) -> None:
+        """`source`, which programs must agree with, is the model before it was cut or cast."""
+        self._model, self._tolerance, self._data, self._source = model, tolerance, data, source or model
         self._reach = probes.reach_of(model)
 
     def build(self, kind: str, device: str) -> Built:
@@ -109,7 +112,8 @@ class Builder:
 
     @cached_property
     def _exact(self) -> tuple[Reference, Errors]:
-        reference = Reference(self._model, self._dense[1:4] + probes.small_frames(self._model, self._reach))
+        frames = self._dense[1:4] + probes.small_frames(self._model, self._reach)
+        reference = Reference(self._model, frames, self._source)
         return reference, reference.rounding()
 
     def _checked(self, program: Built, device: str) -> Built:
@@ -128,29 +132,35 @@ class Builder:
         return smoothed(self._model)
 
     @cached_property
-    def _fused_frames(self) -> tuple[list[Frame], Reference, float]:
-        """Frames to tune on, the reference on those and on others, and the reach of the tables."""
-        model, reach = self._smooth, self._reach
-        if self._data is None:
-            tuning, unseen = self._dense, probes.dense_frames(model, reach, 1)
-        else:
-            frames, reach = probes.data_frames(model, self._data)
-            tuning, unseen = frames[::2], frames[1::2]
-        extras = probes.small_frames(model, reach)
-        return tuning + extras, Reference(model, tuning + unseen + extras), reach
+    def _fused_frames(self) -> FusedFrames:
+        return fused_frames(self._model, self._data)
+
+    @cached_property
+    def _fused_reference(self) -> Reference:
+        """On the frames for tuning, and then on the others."""
+        frames = self._fused_frames
+        source = self._smooth if self._source is self._model else smoothed(self._source)
+        return Reference(self._smooth, frames.tuning + frames.unseen, source)
+
+    def _tuning_reference(self) -> Reference:
+        """Of the weights that the tables are made of: no finer table makes up for their rounding in a cut or cast."""
+        tuning = self._fused_frames.tuning
+        if self._source is self._model:
+            return self._fused_reference.first(len(tuning))
+        return Reference(self._smooth, tuning)
 
     @cached_property
     def _excused(self) -> float:
         """Where float32 itself misses the default, a program about as good as the eager model is worth having."""
         by_default = self._model.info.precision == "float32" and self._tolerance is None
-        return self._fused_frames[1].rounding()["forces"] if by_default else 0.0
+        return self._fused_reference.rounding()["forces"] if by_default else 0.0
 
     @cached_property
     def _fused(self) -> Built:
-        model, (tuning, reference, reach) = self._smooth, self._fused_frames
-        builder = FusedBuilder(model, reach, Reference(model, tuning))
+        model, frames, reference = self._smooth, self._fused_frames, self._fused_reference
+        builder = FusedBuilder(model, frames.reach, self._tuning_reference())
         aim = self._tolerance or TOLERANCES[model.info.precision]
-        for margin in (1, 4, 16):
+        for margin in (1, 2, 4, 16):
             entry, members = builder.build(aim / margin)
             errors = reference.errors(self._reloaded((entry, members)))
             if max(errors.values()) <= aim or max(errors.values()) <= self._excused:
@@ -167,13 +177,14 @@ class Builder:
             )
         if model is not self._model:
             errors = self._errors_with_noise((entry, members), reference.frames, max(aim, *errors.values()))
-        measured_on = "generated frames" if self._data is None else "data"
-        details = {**entry.details, "tolerance": aim, "measured_on": measured_on}
+        kinds = {"data": self._data is not None, "training frames": model.frames, "generated frames": True}
+        measured_on = " and ".join(kind for kind, used in kinds.items() if used)
+        details = {**entry.details, "tolerance": aim, "measured_on": measured_on, "up_to_density": frames.density}
         return replace(entry, error=errors, details=details), members
 
     def _errors_with_noise(self, program: Built, frames: list[Frame], aim: float) -> Errors:
         """Against the model's own tables, not the smoothed ones."""
-        errors = Reference(self._model, frames).errors(self._reloaded(program))
+        errors = Reference(self._model, frames, self._source).errors(self._reloaded(program))
         noise = (
             f"its tables were compressed in float32, which puts noise of {errors['forces']:.1e} eV/A into its forces"
         )
@@ -185,7 +196,7 @@ class Builder:
         return errors
 
     def _fused_on(self, device: torch.device) -> Built:
-        (on_cpu, _), (_, reference, reach) = self._fused, self._fused_frames
+        (on_cpu, _), reference, reach = self._fused, self._fused_reference, self._fused_frames.reach
         program = self.fused_with_kernels(gpu.capabilities()[device.index])
         entry, members = aoti.build_package("fused", *program, on_cpu.precision, device)
         backend = self._reloaded((entry, members), str(device))
@@ -196,7 +207,7 @@ class Builder:
             raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A on the GPU, above {aim:.2g}")
         if self._smooth is not self._model:
             errors, aim = on_cpu.error, aim + on_cpu.error["forces"]
-        close = Reference(self._model, [probes.close_frame(self._model, reach)])
+        close = Reference(self._model, [probes.close_frame(self._model, reach)], self._source)
         if not (error := close.errors(backend)["forces"]) <= aim + ROUNDING_ALLOWANCE * close.rounding()["forces"]:
             raise _wrong(entry, error, "the forces of a close pair")
         return replace(entry, error=errors, details=on_cpu.details), members

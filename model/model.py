@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..runtime.frames import Frame
 from ..runtime.info import ModelInfo
+from . import kept_frames
 from .config import ModelConfig
 from .descriptors import DESCRIPTORS
 from .descriptors.base import renumber_pairs
@@ -27,6 +29,7 @@ class Model(nn.Module):
         """capped: drop neighbours beyond `sel` as DeePMD-kit does. min_distance: the least seen in training."""
         super().__init__()
         self.config, self.capped, self.min_distance = config, capped, min_distance
+        self.frames: list[Frame] = []  # a few of those that it was trained on; an imported model has none
         n_types = len(config.type_map)
         self.descriptor = DESCRIPTORS[config.descriptor.type](config.descriptor, config.type_map)
         self.head = HEADS[config.fitting_net.type](config.fitting_net, n_types, self.descriptor)
@@ -90,11 +93,17 @@ class Model(nn.Module):
 
     def description(self) -> dict[str, Any]:
         """With the weights, all that is needed to build this model again; plain JSON."""
-        return {"config": self.config.model_dump(mode="json"), "capped": self.capped, "min_distance": self.min_distance}
+        return {
+            "config": self.config.model_dump(mode="json"),
+            "capped": self.capped,
+            "min_distance": self.min_distance,
+            "frames": [kept_frames.to_plain(frame) for frame in self.frames],
+        }
 
     def rebuilt(self, config: ModelConfig, weights: dict[str, Tensor] | None = None) -> "Model":
         model = Model(config, self.capped, self.min_distance)
         model.load_state_dict(self.state_dict() if weights is None else weights)
+        model.frames = list(self.frames)
         return model
 
     def in_precision(self, precision: str) -> "Model":
@@ -120,11 +129,23 @@ class Model(nn.Module):
         changes = {
             "type_map": list(names),
             "descriptor": descriptor,
-            "fitting_net": old.fitting_net.select_types(kept),
+            "fitting_net": self.head.config_for(kept),
             "pair_exclude_types": renumber_pairs(old.pair_exclude_types, kept),
             "atom_exclude_types": [kept.index(t) for t in old.atom_exclude_types if t in kept],
             "preset_out_bias": presets,
         }
         weights = {f"descriptor.{key}": value for key, value in descriptor_weights.items()}
         weights |= {f"head.{key}": value for key, value in self.head.select_types(kept).items()}
-        return self.rebuilt(old.model_copy(update=changes), weights)
+        model = self.rebuilt(old.model_copy(update=changes), weights)
+        model.frames = kept_frames.select_types(self.frames, kept)
+        return model
+
+    def keep_frames(self, frames: Sequence[Frame], source: "Model | None") -> None:
+        """After `frames` come those of the model that this one started from, which may have had more types."""
+        inherited: list[Frame] = []
+        if source is not None:
+            # A source that names no elements has lent its types in their order.
+            position = {name: t for t, name in enumerate(source.type_map)}
+            kept = [position.get(name, t) for t, name in enumerate(self.type_map)]
+            inherited = kept_frames.select_types(source.frames, kept)
+        self.frames = kept_frames.merged(frames, inherited)

@@ -65,7 +65,7 @@ class FusedBuilder:
         while not self._grid_error <= allowed:
             before = self._grid_error
             # Short of the aim, so that the last step is a small one and the tables no larger than they must be.
-            grew = self._grids.refine(max(before / allowed / 8, 4))
+            grew = self._grids.refine(max(before / allowed / 8, min(2 * before / allowed, 4)))
             if grew:
                 self._try_grid()
             # A kinked activation, or the limit of float64. Coarse tables of a sharp net gain as little, for a while.

@@ -93,10 +93,11 @@ class Grids:
     def refine(self, factor: float) -> bool:
         """Aims at an error that is smaller by `factor`. False if the tables may not grow any more."""
         target, grew = max(self._errors) / factor, False
+        least_growth = 1.5 if factor >= 4 else 1.2  # near the aim, a small step keeps the tables small
         for zone, error in enumerate(self._errors):
             if not error > target:
                 continue
-            growth = min(max((error / target) ** (1 / 5), 1.5), 4)  # a slope's error goes with the fifth power
+            growth = min(max((error / target) ** (1 / 5), least_growth), 4)  # a slope's error goes with the fifth power
             pieces = min(int(growth * self._pieces[zone]), self._most - self._pieces[1 - zone])
             if pieces > self._pieces[zone]:
                 self._pieces[zone], grew = pieces, True

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...runtime import artefact
 from ...runtime.files import PathLike, atomic_path
+from .. import kept_frames
 from ..config import ModelConfig
 from ..model import Model
 from ..schema import parse
@@ -45,4 +46,5 @@ def from_parts(description: dict[str, Any], weights: dict[str, Tensor]) -> Model
     config = parse(ModelConfig, description["config"], "its config", "model")
     model = Model(config, description["capped"], description["min_distance"])
     model.load_state_dict(weights)
+    model.frames = kept_frames.from_plain(description.get("frames", []), len(model.type_map), model.cutoff)
     return model
