@@ -9,13 +9,13 @@ from ..model.tracing import compile_package, export_graph
 from ..runtime import gpu
 from ..runtime.artefact import ProgramEntry
 from ..runtime.host import native_requirements, torch_release, torch_version
-from ..runtime.native import find_compiler
+from ..runtime.native import CompileError, find_compiler
 from ..runtime.script import scripted
 from .lower import CannotBuild, Lowered
 from .passes import inline_small_products, place_on, repeat_expansions, use_onednn
 
-NEEDS = {
-    "cpu": "It needs g++ 10 or newer with OpenMP",
+REMEDIES = {
+    "cpu": "dp doctor checks the compiler and the version of torch",
     "cuda": "It needs g++, triton, and the CUDA toolkit's headers (set CUDA_HOME); see dp doctor",
 }
 
@@ -44,8 +44,10 @@ def build_package(
     try:
         # A buffer that is kept for reuse stays allocated in between, which adds to the peak.
         package = compile_package(exported_for(lowered, device), allow_buffer_reuse=False)
+    except CompileError as error:
+        raise CannotBuild(f"{error}. {REMEDIES[device.type]}") from error
     except Exception as error:
-        raise CannotBuild.after(error, "compiling", NEEDS[device.type]) from error
+        raise CannotBuild.after(error, "compiling", REMEDIES[device.type]) from error
 
     needs, isa = native_requirements(), torch.backends.cpu.get_cpu_capability().lower()
     if device.type == "cuda":

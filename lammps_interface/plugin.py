@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..runtime.fused import HEADERS, LIBRARY
-from ..runtime.native import build_library
+from ..runtime.native import build_library, cache_folder
 from . import headers
 from .headers import installed
 
@@ -20,6 +20,8 @@ DEEPMD_NAME = "libdeepmd_lmp.so"  # what scripts give to `plugin load`
 
 def build_plugin(include: Sequence[str] = ()) -> Path:
     """The folder to put in LAMMPS_PLUGIN_PATH. `include` names the headers of another LAMMPS than the extra's."""
+    if os.pathsep in str(cache_folder()):  # it separates the folders of LAMMPS_PLUGIN_PATH
+        raise RuntimeError(f"LAMMPS finds no plugin in {cache_folder()}, whose name has a colon; set DPAOT_CACHE")
     lammps = headers.of_own_lammps(include) if include else headers.of_extra()
     constants = {"PYTHON": sys.executable, "LAMMPS_RELEASE": lammps.release}
     main, parts = HERE / "plugin.cpp", [path for path in sorted(HERE.glob("*.cpp")) if path.name != "plugin.cpp"]

@@ -12,6 +12,7 @@ from unittest import mock
 import torch
 from torch import Tensor, fx
 
+from .compiler import running_the_compiler
 from .simplify import simplify
 
 SETTINGS = {
@@ -103,6 +104,6 @@ def compile_package(program: torch.export.ExportedProgram, **more_settings: Any)
     settings["aot_inductor.metadata"] = {}  # torch would fill in its global one
     # For GPUs, Inductor takes 32-bit offsets if they serve the example, and larger systems would overflow them.
     wide_offsets = mock.patch.object(SIMDScheduling, "can_use_32bit_indexing", return_value=False)
-    with undisturbed(), wide_offsets:
+    with undisturbed(), wide_offsets, running_the_compiler():
         aoti_compile_and_package(program, package_path=package, inductor_configs=settings)
     return package.getvalue()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from .files import atomic_path
+
+_ERROR_LINE = re.compile(
+    r"error:|undefined reference|multiple definition|cannot (find|open)|No such file", re.IGNORECASE
+)
+
+
+class CompileError(RuntimeError):
+    """Its message is one line, which quotes the compiler."""
 
 
 def cache_folder() -> Path:
@@ -62,5 +71,17 @@ def build_library(
 def _run(purpose: str, command: list[str], log: Path) -> None:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        log.write_text(f"{shlex.join(command)}\n{done.stdout}{done.stderr}", errors="replace")
-        raise RuntimeError(f"{purpose} did not compile with '{command[0]}'; the compiler's output is in {log}")
+        raise compile_error(purpose, command, done.stdout + done.stderr, log)
+
+
+def compile_error(purpose: str, command: Sequence[str], output: str, log: Path) -> CompileError:
+    """Quotes the first error of the compiler or the linker, and keeps the command and all its output in `log`."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["it printed nothing"]
+    first = next((line for line in lines if _ERROR_LINE.search(line)), lines[0])
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text(f"{shlex.join(command)}\n{output}", errors="replace")
+        where = f"the compiler's output is in {log}"
+    except OSError as error:  # a full disk may be the very cause
+        where = f"the compiler's output could not be kept ({error})"
+    return CompileError(f"{purpose} did not compile with '{command[0]}': {first[:600]}; {where}")
