@@ -159,7 +159,18 @@ def test_a_calculator_gives_its_free_energy(here, name):
     atoms = Atoms("Al", cell=[3, 3, 3], pbc=True)
     atoms.calc = SinglePointCalculator(atoms, energy=-7.1, free_energy=-7.2)
     ase.io.write(name, atoms)
-    assert energies(read_quietly(name)) == [-7.2]
+    samples, (message,) = read_and_warn(name)
+    assert energies(samples) == [-7.2]
+    assert "'free_energy' is used" in message
+    assert energies(read_quietly(name, label_keys={"energy": "energy"})) == [-7.1]
+
+
+def test_a_calculator_does_not_hide_another_energy(here):
+    atoms = Atoms("Al", info={"energy": -7.5})
+    atoms.calc = SinglePointCalculator(atoms, energy=-7.1)
+    ase.io.write("a.traj", atoms)
+    assert "'energy' and 'stored_energy' differ" in read_and_warn("a.traj")[1][0]
+    assert energies(read_quietly("a.traj", label_keys={"energy": "stored_energy"})) == [-7.5]
 
 
 def data_file(masses=""):
@@ -224,6 +235,8 @@ def test_a_dump_has_forces_in_its_units_and_no_energy(here):
         samples = read_quietly(saved("a.dump", start + text + text), type_names=NAMES)
         assert [list(sample.labels) for sample in samples] == [["force"]] * 2
         assert_close(samples[1].labels["force"][0], [2 * factor, 0, 0], rtol=1e-5)
+    with pytest.raises(ValueError, match="must end in the boundaries"):
+        read_quietly(saved("a.dump", text.replace(" pp pp pp", "")), type_names=NAMES)
     with pytest.raises(ValueError, match="frame 1: the dump ends after 1 atoms"):
         read_quietly(saved("a.dump", text + text[: text.rindex("2 2 2 2")]), type_names=NAMES)
 

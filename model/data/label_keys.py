@@ -58,6 +58,7 @@ class FrameLabels:
         entries = self._structure.per_atom if layout.per_atom else self._structure.per_frame
         quantities = CHOOSABLE.get(label, (label,))
         usual = [(quantity, key) for quantity in quantities for key in _usual_keys(quantity)]
+        usual.sort(key=lambda source: source[1] != self._structure.preferred_key)
         chosen = [(quantity, self._chosen[quantity].lower()) for quantity in quantities if quantity in self._chosen]
         present = [source for source in chosen or usual if entries.get(source[1]) is not None]
         if not self._volume:
@@ -105,7 +106,7 @@ class FrameLabels:
             is_rival = rival in usual or np.linalg.norm(other - value) < np.linalg.norm(value) / 2
             if is_rival and np.abs(other - value).max() > tolerance:
                 first, second = self._structure.spelt(used[1]), self._structure.spelt(rival[1])
-                hint = " (forces are the gradient of the free energy)" * rival[1].endswith("free_energy")
+                hint = " (forces are the gradient of the free energy)" * ("free_energy" in used[1] + rival[1])
                 self.doubts.append(
                     f"the keys '{first}' and '{second}' differ, and '{first}' is used{hint}. "
                     f"Choose with {_how_to_choose(used, rival)}"

@@ -27,6 +27,8 @@ def read_dump(path: Path) -> Iterator[Structure]:
             raise ValueError(f"the dump is in the units {units}; only metal and real are read")
         if not (header := re.search(r"ITEM: ATOMS(.*)", text)):
             raise ValueError("the dump ends before its atoms")
+        if not re.search(r"ITEM: BOX BOUNDS.*( +[pfsm]{2}){3} *\n", text):  # ASE would take the box for an open one
+            raise ValueError("the line ITEM: BOX BOUNDS must end in the boundaries, such as pp pp pp")
         columns = header[1].split()
         if "type" in columns:  # under this name ASE passes the masses on, and guesses nothing from them
             text = text.replace(header[0], re.sub(r"\bmass\b", "d_mass", header[0]))

@@ -29,6 +29,7 @@ class Structure:
     per_frame: dict[str, Any]  # by key, in lower case
     per_atom: dict[str, Any]
     spellings: Mapping[str, str] | None = None  # key -> as the file has it; None where the format fixes the keys
+    preferred_key: str | None = None  # it wins over the usual keys of its label
 
     def spelt(self, key: str) -> str:
         return (self.spellings or {}).get(key, key)[:60]
@@ -42,10 +43,11 @@ def from_atoms(atoms: Any) -> Structure:
 
     # The results themselves: get_forces() would zero the forces on constrained atoms.
     results = {key: value for key, value in getattr(atoms.calc, "results", {}).items() if value is not None}
-    results["energy"] = results.get("free_energy", results.get("energy"))
     for key, value in results.items():
-        if value is not None:
-            (per_atom if key in _PER_ATOM_RESULTS else per_frame)[key] = value
+        entries = per_atom if key in _PER_ATOM_RESULTS else per_frame
+        if key in entries:
+            entries[f"stored_{key}"] = entries[key]
+        entries[key] = value
 
     return Structure(
         atoms.get_chemical_symbols(),
@@ -55,6 +57,7 @@ def from_atoms(atoms: Any) -> Structure:
         {key.lower(): value for key, value in per_frame.items()},
         {key.lower(): value for key, value in per_atom.items()},
         spellings,
+        "free_energy" if "free_energy" in results else None,
     )
 
 
