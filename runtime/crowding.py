@@ -43,7 +43,8 @@ def check_before_search(
     order = torch.argsort(x @ x.new_tensor(OBLIQUE), stable=True)
     close = (torch.linalg.vector_norm(x[order].diff(dim=0), dim=1) < COINCIDENT_BELOW).nonzero()[:, 0]
     if len(close):
-        raise coincident(int(names[order[close[0]]]), int(names[order[close[0] + 1]]))
+        first = int(close[0])
+        raise coincident(*names[order[first : first + 2].tolist()].tolist())
 
     if len(x) * copies <= MAX_NEIGHBORS:
         return
@@ -55,7 +56,7 @@ def check_before_search(
         counts.append((torch.linalg.vector_norm(vec, dim=1) <= cutoff).sum())
     most, which = torch.stack(counts).max(0)
     if copies * int(most) - 1 > MAX_NEIGHBORS:
-        raise crowded(int(names[suspects[which]]))
+        raise crowded(int(names[int(suspects[which])]))
 
 
 def _suspects(x: Tensor, cutoff: float) -> Tensor:

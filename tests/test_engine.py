@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from filelock import FileLock
 from mutations import members_of, mutated_artefact, rounds
-from support import ROOT, environment, model_file, new_model, spawn
+from support import DEVICE, ROOT, environment, model_file, new_model, spawn
 
 from dpaot.export import export
 from dpaot.model import load
@@ -54,6 +54,19 @@ def check(request, tmp_path_factory):
 )
 def test_interface(check, artefact, case, isa):
     done = spawn(check, artefact(case, "fused"), DPAOT_ISA=isa)
+    assert done.returncode == 0, done.stdout
+
+
+def test_calls_leave_no_trace(check, committee):
+    done = spawn(check, committee[0], committee[2], "cpu")
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("check", ["installed"], indirect=True)
+@pytest.mark.parametrize("device", ["cpu", DEVICE])
+def test_calls_leave_no_trace_in_libtorch(check, artefact, device):
+    done = spawn(check, artefact("tf_se_e2_a", "torchscript"), artefact("se_e2_a", "torchscript"), device)
     assert done.returncode == 0, done.stdout
 
 

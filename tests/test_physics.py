@@ -96,8 +96,9 @@ def test_permutation(evaluate, frame):
         close(after.forces, before.forces[order])
 
 
-@pytest.mark.parametrize(("case", "backend"), rows(lambda case: case.smooth))  # a cap breaks ties between images
+@all_rows
 def test_small_cell_against_its_supercell(evaluate):
+    """Where a cap binds, it must choose alike among equally distant images."""
     coords, types, box = random_frame(4, n=3, n_types=evaluate.n_types, side=3.7)
     shifts = np.array([[i, j, 0] for i in range(3) for j in range(2)]) @ box
     small = evaluate(coords, types, box)
@@ -108,16 +109,37 @@ def test_small_cell_against_its_supercell(evaluate):
         close(large.virial, 6 * small.virial)
 
 
-@pytest.mark.parametrize(("case", "backend"), rows(lambda case: not case.jumps_at_cutoff))
-def test_continuity_at_the_cutoff(evaluate):
-    cutoff = evaluate.runtime.cutoff
+def third_atom_at(evaluate, distance, last):
+    return evaluate([[0, 0, 0], [-1.1, 0.4, 0], [distance, 0, 0]], [0, 1, last], None)
+
+
+@all_rows
+def test_continuity_at_the_cutoff(evaluate, case):
+    """A pair at the cutoff counts. So a model that jumps there does so just beyond it, and any other not at all."""
+    gaps = (-1e-10, -1e-14, 1e-14) if case.jumps_at_cutoff else (-1e-7, 1e-7)
     for last in range(evaluate.n_types):
-        inside, outside = (
-            evaluate([[0, 0, 0], [-1.1, 0.4, 0], [cutoff + gap, 0, 0]], [0, 1, last], None) for gap in (-1e-7, 1e-7)
-        )
-        close(rows_of(inside), rows_of(outside), atol=1e-9)
-        if inside.forces is not None:
-            close(inside.forces, outside.forces, atol=1e-9)
+        at = third_atom_at(evaluate, evaluate.runtime.cutoff, last)
+        first = third_atom_at(evaluate, evaluate.runtime.cutoff + gaps[0], last)
+        for found in [at] + [third_atom_at(evaluate, evaluate.runtime.cutoff + gap, last) for gap in gaps[1:]]:
+            close(rows_of(found), rows_of(first), atol=1e-9)
+            if found.forces is not None:
+                close(found.forces, first.forces, atol=1e-9)
+
+
+@all_rows
+def test_lattice_with_pairs_at_the_cutoff(evaluate, runtime, case, backend):
+    """Moved by any vector, or wrapped, its distances round otherwise. Where a cap binds, it falls within a shell."""
+    spacing = evaluate.runtime.cutoff / 2
+    coords, box = np.indices((3, 2, 2)).reshape(3, -1).T * spacing, np.diag([3, 2, 2]) * spacing
+    types = np.arange(12) * 7 % 5 % evaluate.n_types
+    eager = runtime(case.name, "eager")
+    expected = quietly(eager.evaluate, coords, types, box, atomic=True, **parameters_for(eager, types))
+    random = np.random.default_rng(5)
+    for moved in (coords, coords + random.normal(0, 30, 3), coords + 0.1 + random.integers(-9, 9, (12, 3)) @ box):
+        found = evaluate(moved, types, box)
+        close(rows_of(found), rows_of(expected), atol=cases.TOLERANCE[backend])
+        if found.forces is not None:
+            close(found.forces, expected.forces, atol=cases.TOLERANCE[backend])
 
 
 @all_rows

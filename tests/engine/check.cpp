@@ -1,7 +1,9 @@
 // The engine's tests in C++, so that they can run under sanitizers.
 //
-//   check MODEL    tests the interface on a fused artefact
-//   check          opens and runs each file named on standard input, and prints the status and message
+//   check MODEL                tests the interface on a fused artefact
+//   check SHORT LONG DEVICE    holds two used models, the second of a longer cutoff, to new ones
+//   check                      opens and runs each file named on standard input, and prints the status and message
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
@@ -141,6 +143,82 @@ void test_bad_input_is_refused(const std::string& path) {
     CHECK(dpaot_compute(nullptr, nullptr, nullptr) == DPAOT_BAD_INPUT);
 }
 
+bool error_says(const std::string& words) { return std::string(dpaot_last_error()).find(words) != std::string::npos; }
+
+void test_heap_of_atoms_is_refused(const std::string& path) {
+    const Model model = open(path, 1);
+    Case heap(*dpaot_model_info(model.get()), 15000, 1e-6, 0);
+    CHECK(heap.run(model) == DPAOT_BAD_INPUT && error_says("coincident"));
+}
+
+// Atom 0 is the only centre of the caller's list. All others lie within its cutoff.
+void test_limit_on_neighbours(const std::string& path) {
+    const Model model = open(path, 1);
+    for (const int32_t count : {20000, 20001}) {
+        Case system(*dpaot_model_info(model.get()), count + 1, 1, 0);
+        std::fill(system.types.begin(), system.types.end(), 0);
+        system.x[0] = -2;
+        std::vector<int32_t> others(static_cast<size_t>(count));
+        std::iota(others.begin(), others.end(), 1);
+        const int32_t center = 0, *row = others.data();
+        const dpaot_neighbors list{1, &center, &count, &row, 0, nullptr, 0};
+        system.atoms.list = &list;
+        if (count == 20000) CHECK(system.run(model) == DPAOT_OK);
+        else CHECK(system.run(model) == DPAOT_BAD_INPUT && error_says("atom 0 has over 20000 neighbours"));
+    }
+}
+
+Model open_on(const std::string& path, const char* device) {
+    const dpaot_options options{nullptr, 1, nullptr, device, 0};
+    dpaot_model* model = nullptr;
+    CHECK(dpaot_open(path.c_str(), &options, &model) == DPAOT_OK);
+    return {model, dpaot_close};
+}
+
+// One of the things that a caller does between two calls.
+void change_at_random(Case& system, int32_t* periodic, std::mt19937& random) {
+    const auto noise = [&](double size) { return std::uniform_real_distribution<double>(-size, size)(random); };
+    const size_t atom = random() % size_t(system.atoms.count);
+    switch (random() % 8) {
+        case 0: for (double& value : system.x) value += noise(0.2); break;
+        case 1: system.cell[4 * (random() % 3)] *= 1 + noise(0.05); break;
+        case 2: for (size_t a = 0; a < 3; ++a) system.x[3 * atom + a] += 9 * system.cell[a]; break;
+        case 3: system.types[atom] = int32_t(random() % 3) - 1; break;
+        case 4: periodic[1 + random() % 2] ^= 1; break;
+        case 5: system.atoms.count = int32_t(system.types.size() - random() % 3); break;
+        default: break;  // nothing, so that another model or committee meets a list that is kept
+    }
+}
+
+void test_calls_leave_no_trace(const std::string& short_path, const std::string& long_path, const char* device) {
+    const std::string paths[] = {short_path, long_path};
+    const Model used[] = {open_on(short_path, device), open_on(long_path, device)};
+    const dpaot_info& info = *dpaot_model_info(used[0].get());
+    CHECK(info.cutoff < dpaot_model_info(used[1].get())->cutoff);
+    Case system(info, 10, 7, 0), second(info, 10, 7, 0);
+    int32_t periodic[3] = {1, 1, 1};
+    system.atoms.cell = system.cell;
+    system.atoms.periodic = periodic;
+    std::mt19937 random(1);
+    for (int call = 0; call < (std::string(info.backend) == "fused" ? 200 : 24); ++call) {
+        change_at_random(system, periodic, random);
+        const size_t first = random() % 2, count = 1 + random() % 2;
+        dpaot_model* const models[] = {used[first].get(), used[1 - first].get()};
+        dpaot_results results[] = {system.results, second.results};
+        if (call % 7 == 6) {
+            Case faulty(info, 10, 1e-6, 0);
+            CHECK(dpaot_compute_committee(models, int32_t(count), &faulty.atoms, results) == DPAOT_BAD_INPUT);
+        }
+        CHECK(dpaot_compute_committee(models, int32_t(count), &system.atoms, results) == DPAOT_OK);
+        const std::vector<double> found[] = {system.forces, second.forces};
+        for (size_t k = 0; k < count; ++k) {
+            CHECK(system.run(open_on(paths[(first + k) % 2], device)) == DPAOT_OK);
+            CHECK(close({found[k].begin(), found[k].begin() + 3 * system.atoms.count}, system.forces));
+            CHECK(close({results[k].energy}, {system.results.energy}));
+        }
+    }
+}
+
 dpaot_status try_file(const std::string& path) {
     dpaot_status status;
     const Model model = open(path, 1, &status);
@@ -152,7 +230,13 @@ dpaot_status try_file(const std::string& path) {
 }  // namespace
 
 int main(int count, char** words) {
+    if (count == 4) {
+        test_calls_leave_no_trace(words[1], words[2], words[3]);
+        return 0;
+    }
     if (count > 1) {
+        test_heap_of_atoms_is_refused(words[1]);
+        test_limit_on_neighbours(words[1]);
         test_lists_and_threads_agree(words[1]);
         test_committee_in_changing_cells(words[1]);
         test_bad_input_is_refused(words[1]);
