@@ -213,7 +213,9 @@ def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool)
         for runtime in runtimes:
             groups.setdefault((type(runtime._backend), runtime.cutoff, runtime.device), []).append(runtime)
         for (kind, _, _), group in groups.items():
-            compute = kind.compute if kind is FusedBackend else fork_safe(kind.compute)
+            compute = kind.compute
+            if kind is not FusedBackend:
+                compute = fork_safe(compute)
             found |= zip(group, compute([runtime._backend for runtime in group], frames, atomic), strict=True)
     return [list(map(_with_stress, found[runtime], frames)) for runtime in runtimes]
 

@@ -17,6 +17,7 @@ from dpaot.model.environment import Environment
 from dpaot.model.formats import checkpoint
 from dpaot.model.schema import parse
 from dpaot.model.training.distributed import World
+from dpaot.model.training.records import resolved_input
 from dpaot.model.training.setup import set_up
 from dpaot.model.training.slots import sel_of, with_sel_values
 from dpaot.model.training.start import Start
@@ -132,6 +133,13 @@ def test_the_cap_is_lifted_under_use_pretrain_script():
     for section, capped in (({}, True), ({"repflow": {"a_sel": 40}}, False)):
         model, _ = prepared(input_for(section), "finetune", "capped.pt", use_pretrain_script=True)
         assert model.capped == capped
+
+
+def test_the_recorded_input_lifts_the_cap_again():
+    saved_with_cap(SE_E2_A, {"sel": [1, 1]})
+    Path("input.json").write_text(json.dumps(input_for(SE_E2_A | {"sel": [20, 20]})))
+    setup = quietly(set_up, "input.json", Start("finetune", "capped.pt"), World(), False, print)
+    assert not prepared(resolved_input(setup), "finetune", "capped.pt")[0].capped
 
 
 @pytest.mark.parametrize("case", ["se_e2_a_overflow", "tf_type_embedding", "tf_se_atten_v2_compressed"])

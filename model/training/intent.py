@@ -68,7 +68,7 @@ def _lone_atom_energies(model: Model) -> list[float]:
     no_atoms, no_vectors = types[:0], mean.new_zeros(0, 3)
     inputs, _ = model.prepare(types, no_atoms, no_atoms, no_vectors, parameters)
     with torch.no_grad():
-        return model(Graph(inputs))[:, 0].tolist()  # type: ignore[no-any-return]
+        return model(Graph(inputs))[:, 0].tolist()
 
 
 def warn_of_jumps(config: ModelConfig) -> None:
