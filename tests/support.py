@@ -30,7 +30,7 @@ needs_gpu = pytest.mark.skipif(DEVICE != "cuda:0", reason="needs an NVIDIA GPU a
 
 def assert_close(found, expected, *, atol=0.0, rtol=0.0, err_msg=""):
     """Allows the tolerances that are given and no others. A NaN, or an empty array, matches nothing."""
-    assert np.size(found) > 0, f"nothing to compare {err_msg}"
+    assert np.asarray(found).size > 0, f"nothing to compare {err_msg}"
     np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol, equal_nan=False, err_msg=err_msg)  # noqa: TID251
 
 

@@ -11,7 +11,7 @@ import dpdata
 import numpy as np
 import pytest
 from ase import Atoms
-from support import DEVICE, assert_close, model_file, new_model, quietly, random_frame, spawn
+from support import DEVICE, ROOT, assert_close, model_file, new_model, quietly, random_frame, spawn
 
 from dpaot.model import load
 from dpaot.runtime import Committee, Runtime
@@ -178,6 +178,9 @@ def opened(source):
 def imported_after_the_fork():
     opened(sys.argv[-1]).evaluate(*frame)
 
+def loaded_in_the_child():
+    opened(sys.argv[1])
+
 def check(runtime):
     assert abs(runtime.evaluate(*frame).forces - expected).max() < 1e-12
 
@@ -211,7 +214,8 @@ def fork_in_a_call_of_another_thread():
     forked.set()
 
 in_child(imported_after_the_fork)
-for source in sys.argv[1:]:
+in_child(loaded_in_the_child)
+for source in sys.argv[2:]:
     runtime = opened(source)
     expected = runtime.evaluate(*frame).forces
     for work in (inherited, unpickled, freed, with_large_tensors):
@@ -229,5 +233,6 @@ for source in sys.argv[1:]:
 )
 def test_a_child_forked_after_calls_on_several_threads(artefact, kinds):
     paths = [artefact("se_e2_a", kind) for kind in kinds]
-    done = spawn(sys.executable, "-c", FORKING, model_file("se_e2_a"), *paths, OMP_NUM_THREADS="2")
+    models = ROOT / "bench/models/water_trained.pt", model_file("se_e2_a")  # a narrow one loads on one thread
+    done = spawn(sys.executable, "-c", FORKING, *models, *paths, OMP_NUM_THREADS="2")
     assert done.returncode == 0, done.stdout

@@ -201,8 +201,11 @@ def test_graph_builders_agree(method, excluded):
     large = [Sample(to_frames(info, *random_frame(1, n=1100, side=24), None, None, None)[0][0], {}, "")]
     for chosen in (samples, samples[-1:], samples[-2:-1], samples + large):
         found, expected = (graphs.GraphBuilder(m, 4.0, torch.device("cpu"))(chosen) for m in (method, "vesin"))
-        assert_close(edges_of(found, prepare), edges_of(expected, prepare), atol=1e-10)
-    assert len(edges_of(expected, prepare)) > 10_000
+        found, expected = edges_of(found, prepare), edges_of(expected, prepare)
+        assert found.shape == expected.shape
+        if len(expected):
+            assert_close(found, expected, atol=1e-10)
+    assert len(expected) > 10_000
 
     samples[0].frame.coords[3] = samples[0].frame.coords[5]
     with pytest.raises(ValueError, match="atoms 3 and 5 are coincident"):

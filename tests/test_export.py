@@ -89,7 +89,7 @@ def test_half_precision_is_widened(here):
 def test_tolerance_is_measured_on_data(here):
     (here / "frames.xyz").write_text("2\n\nO 0 0 0\nH 0 0 1.5\n3\n\nO 0 0 0\nH 0 0 2\nH 0 2 0\n")
     (program,) = Artefact(export(model_file("se_e2_a"), "model", programs=["fused"], data="frames.xyz")).programs
-    assert program.details["measured_on"] == "data"
+    assert program.details["measured_on"] == "data and generated frames"
     assert program.details["reach"] == pytest.approx(0.9 * 1.5)
 
 

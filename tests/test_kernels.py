@@ -70,10 +70,11 @@ def assert_matches_eager(model, run, edges, tolerance):
     inputs, warning, (energy, gradient, force, virial, *_) = run(edges)
     own = model.prepare(*edges)[0]
     assert torch.equal(own["vec"], inputs["vec"])
-    for found, expected in zip((energy, gradient), model.program(own), strict=True):
-        assert_close(found, expected, atol=tolerance)
-    assert_close(force, forces.forces(gradient, own["center"], own["neighbor"], len(edges[0])), atol=1e-10)
-    assert_close(virial, forces.atom_virials(gradient, own["vec"], own["center"], len(energy)), atol=1e-10)
+    own_force = forces.forces(gradient, own["center"], own["neighbor"], len(edges[0]))
+    own_virial = forces.atom_virials(gradient, own["vec"], own["center"], len(energy))
+    # torch's comparison, as some of the arrays are meant to be empty.
+    torch.testing.assert_close((energy, gradient), model.program(own), rtol=0, atol=tolerance, check_dtype=False)
+    torch.testing.assert_close((force, virial), (own_force, own_virial), rtol=0, atol=1e-10, check_dtype=False)
     return warning
 
 

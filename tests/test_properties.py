@@ -53,8 +53,10 @@ def test_searches_find_every_pair(seed):
     near = np.nonzero((np.linalg.norm(vec, axis=3) < 5) & vec.any(axis=3))
     expected = in_order(*near[:2], vec[near])
     frame = Frame(x, np.zeros(len(x), np.int32), box, pbc, np.zeros(0), np.zeros((len(x), 0)))
-    assert_close(in_order(*find_pairs(frame, 5.0, VesinSearch(1.0))), expected, atol=1e-10)
-    assert_close(in_order(*TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)[:3]), expected, atol=1e-10)
+    for pairs in (find_pairs(frame, 5.0, VesinSearch(1.0)), TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)[:3]):
+        assert len(pairs[0]) == len(expected)
+        if len(expected):
+            assert_close(in_order(*pairs), expected, atol=1e-10)
 
 
 def assert_alike(found, expected, tolerance, note=""):
@@ -64,9 +66,7 @@ def assert_alike(found, expected, tolerance, note=""):
     assert compared
     for name in compared:
         scale = max(1, np.abs(getattr(expected, name)).max()) * (5 if name == "atom_virial" else 1)  # the cutoff
-        assert_close(
-            getattr(found, name), getattr(expected, name), 0, tolerance * scale, err_msg=f"{name} {note}", rtol=1e-7
-        )
+        assert_close(getattr(found, name), getattr(expected, name), atol=tolerance * scale, err_msg=f"{name} {note}")
 
 
 @pytest.mark.parametrize(("case", "backend"), rows(lambda case: case.compiled_in_ci, ("aoti", "torchscript", "onnx")))

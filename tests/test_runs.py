@@ -213,6 +213,33 @@ def test_resume_knows_its_start_file_by_name_or_content(document):
         assert contents() == before
 
 
+def test_resume_starts_anew_from_another_model_of_the_same_name(document):
+    for seed in (1, 2):
+        apart = {"model.descriptor.seed": seed, "training.save_ckpt": "base", "training.disp_file": "base.out"}
+        assert train(with_changes(document, apart | OTHER)) == 0
+        assert train(with_changes(document, OTHER), "--init-model", "base.pt", "--resume") == 0
+        assert np.array_equal(weights("model.ckpt-0.pt"), weights("base.pt"))
+
+
+def test_resume_does_not_take_another_stage_for_its_own(document, capsys):
+    other_data = {"training.training_data.systems": write_tree("data2", tree_of(system_frames(4, seed=9)))}
+    tune = "--finetune", "model.ckpt.pt", "--resume"
+    assert train(document) == 0
+    assert train(with_changes(document, other_data), "--resume") == 1
+    assert "a run with other training data" in capsys.readouterr().err
+
+    assert train(with_changes(document, OTHER), *tune) == 0
+    before = contents()
+    for changes, flags, message in (
+        ({}, ["--resume"], "learning_rate.start_lr 0.02"),
+        (OTHER | {"loss.start_pref_f": 3}, tune, "loss.start_pref_f"),
+        (OTHER | other_data | LONGER, tune, "other training data"),
+    ):
+        assert train(with_changes(document, changes), *flags) == 1
+        assert message in capsys.readouterr().err
+        assert contents() == before
+
+
 def test_resume_passes_over_a_damaged_checkpoint(document, capsys):
     assert train(document) == 0
     expected = weights()
@@ -328,7 +355,7 @@ def test_closed_terminal_saves_and_frees_the_folder(document, capsys, nproc):
 
 
 def test_log_of_an_earlier_run_stays(document):
-    assert train(with_changes(document, OTHER), "-l", "train.log") == 0
+    assert train(with_changes(document, {"training.numb_steps": 2}), "-l", "train.log") == 0
     first = Path("train.log").read_text()
     assert train(document, "--resume", "-l", "train.log") == 0
     assert Path("train.log").read_text().startswith(first + "resuming from model.ckpt.pt, at step 2")

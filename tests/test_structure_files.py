@@ -1,5 +1,6 @@
 """Keys, units and types of structure files give the right numbers, or a message."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -58,6 +59,11 @@ def test_pbc_without_quotes(here):
         ('cell="4 0 0 0 4 0 0 0 4"', "cell under 'cell'.*Lattice="),
         ("box=[4, 4, 4]", "cell under 'box'"),
         ('lattice_vectors="4 0 0 0 4 0 0 0 4"', "cell under 'lattice_vectors'"),
+        ('Latice="4 0 0 0 4 0 0 0 4"', "cell under 'latice'"),
+        ("a=4 b=4 c=4 alpha=90", "cell under a, b, c"),
+        ("4 0 0 0 4.5 0 0 -1e-3 4 energy=-1", "cell as nine bare numbers"),
+        ("energy=-1 Eh", "leaves the unit of the force open"),
+        ("energy=-1 e_unit=Ha", "leaves the unit of the force open"),
         ("Lattice: 4 0 0 0 4 0 0 0 4", "cell under 'Lattice'"),
         ("# CELL(abcABC):  4.0 4.0 4.0 90 90 90 Step: 0", "cell under 'CELL"),
         (f'note="open energy=-1 {LATTICE}', "note has no closing quote"),
@@ -154,6 +160,45 @@ def test_a_label_under_an_unknown_key_is_pointed_out_once(here):
     assert energies(read_quietly(here, label_keys={"energy": "TotEnergy"})) == [-3] * 3
 
 
+@pytest.mark.parametrize(
+    ("header", "columns", "message"),
+    [
+        ("E=-3", "forces:R:3", "no energy is read, though there is the key 'E'"),
+        ("energy=-3", "F:R:3", "no force is read, though there is the key 'F'"),
+        ("energy=-3", "fx:R:1:fy:R:1:fz:R:1", "no force is read from 'fx'"),
+        ("energy=-3", "gradient:R:3", "no force is read from 'gradient'"),
+        (f'{LATTICE} stress_GPa="1 1 1 0 0 0"', "forces:R:3", "no virial is read from the key 'stress_GPa'"),
+    ],
+)
+def test_labels_in_other_forms_are_pointed_out(here, header, columns, message):
+    (found,) = read_and_warn(dimer(header, columns))[1]
+    assert message in found
+
+
+def test_a_unit_in_the_name_of_a_key(here):
+    path = dimer(f'{LATTICE} energy_Ha=-2 stress_GPa="1 1 1 0 0 0"', "forces_kcal_mol_A:R:3")
+    (sample,), _ = read_and_warn(path, label_keys={"energy": "energy_Ha", "force": "forces_kcal_mol_A"})
+    assert_close(sample.labels["energy"], [-2 * HARTREE], rtol=1e-6)
+    assert_close(sample.labels["force"][0, 0], 0.5 * 0.0433641, rtol=1e-6)
+    with pytest.raises(ValueError, match="'stress_gpa' is not a unit that is converted"):
+        read_and_warn(path, label_keys={"stress": "stress_GPa"})
+
+
+def test_a_search_reads_compressed_outputs_and_tells_what_it_leaves(here):
+    text = (FILES / "OUTCAR_smearing").read_text()
+    for run in ("1", "2"):
+        saved(f"{run}/OUTCAR", text)
+        Path(run, "OUTCAR.gz").write_bytes(gzip.compress(text.encode()))
+    Path("2/OUTCAR").unlink()
+    assert energies(read_quietly(here)) == [-7.2] * 2
+    saved("1/OUTCAR.1", text)
+    assert "1 output(s) are passed over" in read_and_warn(here)[1][0]
+    dimer("energy=-1")
+    samples, (message,) = read_and_warn(here)
+    assert energies(samples) == [-1]
+    assert "output(s) are passed over" in message
+
+
 @pytest.mark.parametrize("name", ["a.traj", "a.db"])
 def test_a_calculator_gives_its_free_energy(here, name):
     atoms = Atoms("Al", cell=[3, 3, 3], pbc=True)
@@ -237,6 +282,8 @@ def test_a_dump_has_forces_in_its_units_and_no_energy(here):
         assert_close(samples[1].labels["force"][0], [2 * factor, 0, 0], rtol=1e-5)
     with pytest.raises(ValueError, match="must end in the boundaries"):
         read_quietly(saved("a.dump", text.replace(" pp pp pp", "")), type_names=NAMES)
+    with pytest.raises(ValueError, match="frame 1: the dump is cut short"):
+        read_quietly(saved("a.dump", text + text.rstrip()[:-3]), type_names=NAMES)
     with pytest.raises(ValueError, match="frame 1: the dump ends after 1 atoms"):
         read_quietly(saved("a.dump", text + text[: text.rindex("2 2 2 2")]), type_names=NAMES)
 

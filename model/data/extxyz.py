@@ -6,6 +6,7 @@ for an open one. Either would train on the wrong data.
 
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,7 +15,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from ...runtime.frames import Floats
-from .structure import OPENERS, Structure, numbers, open_text, words_of
+from .structure import Structure, numbers, open_text, uncompressed, words_of
 from .xyz_comment import parse_comment
 
 MAX_LINE = 10_000_000  # characters
@@ -26,10 +27,11 @@ _CELL_IN_TEXT = re.compile(
     r"(?:[\s=:,;\"'\\\[\]{}()]{1,40}+[-+.]*+\d[\d.e+-]{0,40}+){3}",
     re.IGNORECASE,
 )
+_NINE_NUMBERS = re.compile(r"[\s#]*+(?:[-+.]*+\d[\d.eE+-]{0,40}+(?:[\s,]++|$)){9}(?![-+.\d])")
 
 
 def is_extxyz(path: Path) -> bool:
-    return (path.with_suffix("") if path.suffix in OPENERS else path).suffix.lower() in (".xyz", ".extxyz")
+    return uncompressed(path).suffix.lower() in (".xyz", ".extxyz")
 
 
 def read_extxyz(path: Path) -> Iterator[Structure]:
@@ -94,12 +96,24 @@ def _cell(entries: dict[str, str], comment: str) -> tuple[Floats, list[bool]]:
     pbc = [_TRUTH[flag] for flag in flags] * (3 // len(flags))
 
     said_to_be_open = "pbc" in entries and not any(pbc)
-    if "lattice" not in entries and not said_to_be_open and (hint := _CELL_IN_TEXT.search(comment)):
+    if "lattice" not in entries and not said_to_be_open and (hint := _hint_of_cell(entries, comment)):
         raise ValueError(
-            f"the comment line seems to give a cell under '{hint[1]}', which is not read. "
+            f"the comment line seems to give a cell {hint}, which is not read. "
             'Write it as Lattice="ax ay az bx by bz cx cy cz", or add pbc="F F F" for an open system'
         )
     return cell.reshape(3, 3), pbc
+
+
+def _hint_of_cell(entries: dict[str, str], comment: str) -> str | None:
+    if match := _CELL_IN_TEXT.search(comment):
+        return f"under '{match[1]}'"
+    of_nine = [key for key, value in entries.items() if len(words_of(value)) == 9]
+    if misspelt := get_close_matches("lattice", of_nine, n=1):
+        return f"under '{misspelt[0]}'"
+    for lengths in (("a", "b", "c"), ("lx", "ly", "lz")):
+        if all(entries.get(key, "")[:1].isdecimal() for key in lengths):
+            return f"under {', '.join(lengths)}"
+    return "as nine bare numbers" if _NINE_NUMBERS.match(comment) else None
 
 
 def _columns(properties: str | None, rows: list[str]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from ...runtime.frames import Floats
 from .structure import Structure, numbers
 from .system import Layout, Request
-from .units import Units
+from .units import UnitError, Units
 
 # The names that each quantity goes by, the preferred one first.
 _NAMES = {
@@ -21,6 +21,12 @@ _NAMES = {
     "atomic_dipole": ("atomic_dipole", "atom_dipole", "dipoles", "dipole"),
     "atomic_polarizability": ("atomic_polarizability", "atom_polarizability", "polarizabilities", "polarizability"),
 }
+# Short names, which could also mean something else. They are pointed out, but not read.
+_SHORT_NAMES = {
+    "energy": ("e", "etot", "e_tot", "epot", "e_pot", "toten", "pe", "ener", "e0", "e_dft"),
+    "force": ("f", "frc", "f_dft"),
+}
+_NOT_FORCES = ("fx", "grad", "gradient", "gradients")  # columns that no choice of a key would read rightly
 _PREFIXES = ("", "ref_", "dft_")
 _VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]  # from xx yy zz yz xz xy
 _ROUNDING = 1e-4  # in eV, eV/Angstrom or eV/Angstrom^3: two keys that are this close say the same
@@ -72,7 +78,8 @@ class FrameLabels:
         if present and not chosen:
             self._compare(present[0], present[1:], others, label, layout)
         elif not present:
-            self._note_absence(label, chosen, others, layout)
+            short = [(label, key) for key in _SHORT_NAMES.get(label, ()) if key in entries]
+            self._note_absence(label, chosen, others + short, layout)
 
     def _value(self, source: Source, layout: Layout) -> Floats:
         quantity, key = source
@@ -115,8 +122,15 @@ class FrameLabels:
     def _note_absence(self, label: str, chosen: list[Source], others: list[Source], layout: Layout) -> None:
         if label == "virial" and not self._volume:
             return
-        for source, _ in self._readable(others, layout):
+        for source in others:
             name = self._structure.spelt(source[1])
+            try:
+                self._value(source, layout)
+            except UnitError as error:
+                self.near_misses[label] = f"no {label} is read from the key '{name}': {error}"
+                continue
+            except ValueError:  # a key that is not used may hold anything
+                continue
             if chosen and source[1] in _usual_keys(source[0]):
                 wanted = self._chosen[chosen[0][0]]
                 self.doubts.append(f"there is '{name}' but not the chosen key '{wanted}', so no {label} is read")
@@ -124,6 +138,10 @@ class FrameLabels:
                 self.near_misses[label] = (
                     f"no {label} is read, though there is the key '{name}'. To use it, give {_how_to_choose(source)}"
                 )
+        if label == "force" and not chosen:
+            for key in filter(self._structure.per_atom.__contains__, _NOT_FORCES):
+                name = self._structure.spelt(key)
+                self.near_misses[label] = f"no force is read from '{name}'; give the forces in one column, forces:R:3"
         if label == "virial" and not chosen:
             for key in self._structure.per_atom.keys() & {*_usual_keys("virial"), *_usual_keys("stress")}:
                 name = self._structure.spelt(key)

@@ -30,6 +30,8 @@ def read_dump(path: Path) -> Iterator[Structure]:
         if not re.search(r"ITEM: BOX BOUNDS.*( +[pfsm]{2}){3} *\n", text):  # ASE would take the box for an open one
             raise ValueError("the line ITEM: BOX BOUNDS must end in the boundaries, such as pp pp pp")
         columns = header[1].split()
+        if len(text.rstrip().rpartition("\n")[2].split()) < len(columns):
+            raise ValueError("the dump is cut short in a line of this frame; remove the frame")
         if "type" in columns:  # under this name ASE passes the masses on, and guesses nothing from them
             text = text.replace(header[0], re.sub(r"\bmass\b", "d_mass", header[0]))
         atoms = read_lammps_dump_text(io.StringIO(text), units=units)

@@ -16,6 +16,7 @@ from .label_keys import CHOOSABLE
 from .numbered_types import is_number, unnamed_types_error
 from .plausibility import implausible_labels
 from .stores import Folder, Group, OpenFiles, Store, is_hidden
+from .structure import OPENERS, uncompressed
 from .structure_files import symbols_in
 from .structure_system import Spool, StructureSystem
 from .system import NAME_THE_TYPES, Request, System
@@ -49,8 +50,21 @@ def _structure_files(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not is_hidden(name)]
         paths += [Path(parent, name) for name in names if not is_hidden(name)]
-    found = list(filter(is_extxyz, paths)) or [path for path in paths if path.name in ("OUTCAR", *ABACUS_LOGS)]
-    return sorted(path for path in found if path.is_file())
+    paths = sorted(path for path in paths if path.is_file())
+    outputs = [path for path in paths if uncompressed(path).name == "OUTCAR" or path.name in ABACUS_LOGS]
+    present = set(outputs)
+    outputs = [path for path in outputs if path.suffix not in OPENERS or uncompressed(path) not in present]
+    found = list(filter(is_extxyz, paths)) or outputs
+
+    taken = set(map(uncompressed, found))
+    candidates = [path for path in paths if "OUTCAR" in path.name or path.name in ABACUS_LOGS]
+    if found and (passed := [path for path in candidates if uncompressed(path) not in taken]):
+        message = (
+            f"{folder}: {len(found)} file(s) are read, such as {found[0]}, and {len(passed)} output(s) are passed "
+            f"over, such as {passed[0]}; list the files in the input to choose others"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return found
 
 
 def open_systems(paths: Iterable[PathLike], request: Request) -> list[System]:

@@ -61,6 +61,11 @@ def from_atoms(atoms: Any) -> Structure:
     )
 
 
+def uncompressed(path: Path) -> Path:
+    """The name without .gz or the like."""
+    return path.with_suffix("") if path.suffix in OPENERS else path
+
+
 def open_text(path: Path) -> TextIO:
     opener = OPENERS.get(path.suffix, open)
     with opener(path, "rb") as file:

@@ -37,8 +37,8 @@ _FOREIGN = {*_PRESSURES, *(unit for table in _FACTORS.values() for unit in table
 _FOREIGN_SYSTEMS = ("real", "lj", "si", "cgs", "electron", "kcal", "kj")
 
 _QUANTITIES = {
-    **dict.fromkeys(("energy", "energies"), "energy"),
-    **dict.fromkeys(("force", "forces"), "force"),
+    **dict.fromkeys(("energy", "energies", "e"), "energy"),
+    **dict.fromkeys(("force", "forces", "f"), "force"),
     **dict.fromkeys(("stress", "stresses"), "stress"),
     **dict.fromkeys(("virial", "virials"), "virial"),
     **dict.fromkeys(("length", "lengths", "distance", "distances"), "length"),
@@ -53,13 +53,17 @@ _CONVENTIONS = {
 }
 
 
+class UnitError(ValueError):
+    """Of a label whose numbers are sound."""
+
+
 def _plain(unit: str) -> str:
     return re.sub(r"[\s^*()\[\]]", "", unit.lower().replace("³", "3").replace("_per_", "/"))
 
 
 def is_unit(word: str) -> bool:
     """Whether a word of free text surely names a unit that is not ours. Au is gold, and Pa protactinium."""
-    return _plain(word) in _FOREIGN and _plain(word) not in ("au", "atomic", "pa", "a0", "eh")
+    return _plain(word) in _FOREIGN and word not in ("Au", "Pa") and _plain(word) not in ("atomic", "a0")
 
 
 class Units:
@@ -86,17 +90,26 @@ class Units:
 
     def of_label(self, quantity: str, key: str) -> float:
         """`quantity` is energy, force, stress or virial, and `key` is where its numbers are."""
+        self._note_unit_in_name(key)
         for subject in (key, quantity, *["pressure"] * (quantity == "stress")):
             if subject in self._stated:
                 return self._factor(subject, quantity)
         self._refuse_unstated(quantity, ("energy", "force", "length", "pos"))
         return 1.0
 
+    def _note_unit_in_name(self, key: str) -> None:
+        """As in stress_GPa, or forces(Ha/Bohr)."""
+        words = [word for word in re.split(r"[_/()\[\]]", key) if word not in ("", "per")]
+        first = next((k for k, word in enumerate(words) if k and (is_unit(word) or word in ("ev", "kcal", "kj"))), 0)
+        unit = _plain("/".join(words[first:]))
+        if first and any(is_unit(word) or word in ("kcal", "kj") for word in words[first:]):
+            self._stated.setdefault(key, (f"the unit in the name '{key[:60]}'", unit))
+
     def _factor(self, subject: str, quantity: str) -> float:
         entry, unit = self._stated[subject]
         if unit not in _FACTORS[quantity]:
             wanted = _OURS.get(quantity, "Angstrom") + _CONVENTIONS.get(quantity, "")
-            raise ValueError(f"{entry} is not a unit that is converted; give the {quantity} in {wanted}")
+            raise UnitError(f"{entry} is not a unit that is converted; give the {quantity} in {wanted}")
         return _FACTORS[quantity][unit]
 
     def _refuse_unstated(self, quantity: str, related: tuple[str, ...]) -> None:
@@ -104,8 +117,7 @@ class Units:
         for subject, (entry, unit) in self._stated.items():
             kind = _QUANTITIES.get(subject.rpartition("_")[2], subject)  # REF_energy is an energy
             if kind in related and _FACTORS[kind].get(unit) != 1:
-                ours = _OURS.get(quantity, "Angstrom")
-                raise ValueError(f"{entry} leaves the unit of the {quantity} open; state it, as {quantity}_unit={ours}")
+                raise UnitError(f"{entry} leaves the unit of the {quantity} open; state it under {quantity}_unit")
 
 
 def _refuse_foreign_system(entry: str, value: str) -> None:

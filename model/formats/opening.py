@@ -14,6 +14,7 @@ import torch
 
 from ...runtime import artefact
 from ...runtime.files import PathLike, read_text
+from ...runtime.forks import fork_safe
 from ..model import Model
 from . import checkpoint, portable, pytorch, strangers, tensorflow
 from .torchscript import read_frozen
@@ -32,7 +33,7 @@ def load(path: PathLike, head: str | None = None) -> Model:
 
     `head` chooses among the heads of a multi-task checkpoint.
     """
-    return load_with_training(path, head)[0]
+    return fork_safe(load_with_training)(path, head)[0]
 
 
 def load_with_training(path: PathLike, head: str | None = None) -> tuple[Model, dict[str, Any] | None]:

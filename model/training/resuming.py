@@ -1,6 +1,7 @@
 """`--resume`: whether the folder holds the run, and which of its checkpoints to go on from."""
 
 import hashlib
+import json
 import os
 import warnings
 from collections.abc import Callable
@@ -8,28 +9,53 @@ from pathlib import Path
 from typing import Any
 
 from ...runtime.files import is_same_file
-from ..formats import find_model
 from .earlier_run import state_in
 from .saving import Series
-from .start import Start
+from .start import Pretrained, Start
 
 State = dict[str, Any]
+
+RECIPE = ("loss", "learning_rate", "optimizer")  # sections of an input that tell one run from another
 
 
 def origin_of(start: Start) -> dict[str, Any]:
     """What checkpoints remember of the file that their run started from."""
-    try:
-        with find_model(str(start.path)).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-    except (ValueError, OSError):  # a resumed run no longer needs the file
-        digest = None
     return {
         "mode": start.mode,
         "branch": start.branch,
         "name": os.path.normpath(str(start.path)).removesuffix(".pt"),
-        "digest": digest,
+        "digest": _digest_of_weights(start),
         "use_pretrain_script": start.use_pretrain_script,
     }
+
+
+def _digest_of_weights(start: Start) -> str | None:
+    """Not of the file, which a requeued job may have frozen again."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            weights = Pretrained(start).model.state_dict()
+    except (ValueError, OSError):  # a resumed run no longer needs the file
+        return None
+    digest = hashlib.sha256()
+    for value in weights.values():
+        digest.update(value.double().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def another_run(difference: str) -> ValueError:
+    return ValueError(
+        f"--resume found a run with {difference}, so it may be another stage of your work. Give each stage its own "
+        "folder or save_ckpt. To start anew, leave --resume out; to go on with this input, use --restart in its place"
+    )
+
+
+def check_same_recipe(resolved: dict[str, Any], state: State) -> None:
+    """Otherwise the first line of a requeued script would train on the model of its second."""
+    before = json.loads(state.get("input", "{}"))
+    for section in RECIPE:
+        for key, value in before.get(section, {}).items():
+            if (now := resolved[section].get(key, value)) != value:
+                raise another_run(f"{section}.{key} {value}, not {now}")
 
 
 def resumed_start(series: Series, first_start: Start, say: Callable[[str], None]) -> Start | None:
@@ -39,7 +65,7 @@ def resumed_start(series: Series, first_start: Start, say: Callable[[str], None]
         return None
     path, state = newest
     if first_start.path is not None and not _began_with(first_start, state, series):
-        say(f"the run in {series.link} did not start from {first_start.path}, so this one starts")
+        say(f"the run in {series.link} did not begin with the model that {first_start.path} holds now")
         return None
     say(f"resuming from {path}, at step {state['step']}")
     described_by_file = any(origin["use_pretrain_script"] for origin in state.get("origins", []))
@@ -77,12 +103,15 @@ def _or_unlinked(path: Path, state: State, numbered: dict[int, Path]) -> tuple[P
 
 
 def _began_with(start: Start, state: State, series: Series) -> bool:
+    names = [str(start.path), f"{start.path}.pt"]
+    is_own = any(is_same_file(name, own) for name in names for own in series.existing())
     if "origins" not in state:  # such a run may have begun with any file but its own
-        names = [str(start.path), f"{start.path}.pt"]
-        return not any(is_same_file(name, own) for name in names for own in series.existing())
+        return not is_own
     wanted = origin_of(start)
+    name_suffices = is_own or wanted["digest"] is None  # the run has replaced the file, or it is gone
     for origin in state["origins"]:
         is_used_alike = (origin["mode"], origin["branch"]) == (wanted["mode"], wanted["branch"])
-        if is_used_alike and (origin["name"] == wanted["name"] or origin["digest"] == wanted["digest"]):
+        is_same_model = origin["digest"] == wanted["digest"] or (name_suffices and origin["name"] == wanted["name"])
+        if is_used_alike and is_same_model:
             return True
     return False

@@ -105,10 +105,11 @@ class Pretrained:
         if self.start.mode == "finetune":
             config.atom_exclude_types, config.pair_exclude_types = wanted.atom_exclude_types, wanted.pair_exclude_types
         if found := differences(_with_stored_sel(wanted, source), config):
+            anew = ". For a new run, leave out --restart and --resume" if self.start.mode == "restart" else ""
             raise ValueError(
                 f"the input describes another model than {self.start.path}: in the input, {'; '.join(found[:4])}"
                 f"{f'; and {len(found) - 4} more' * (len(found) > 4)}. "
-                "Change the input, or add --use-pretrain-script to take the model from the file"
+                f"Change the input, or add --use-pretrain-script to take the model from the file{anew}"
             )
         rules = getattr(config.descriptor, "tensorflow", None)
         if rules and rules.table_rows and wanted.descriptor.trainable:

@@ -21,6 +21,7 @@ from .job import Job, plan_job
 from .objective import Objective
 from .records import resolved_input, write_records
 from .reporting import Board, Observer
+from .resuming import check_same_recipe
 from .run_files import RunFiles
 from .sampler import Sampler
 from .saving import Series, averaged_prefix
@@ -85,6 +86,8 @@ class Trainer:
         self.origins = self.job.origins(state.get("origins", []))
         self.folder = RunFolder(RunFiles(options, self.job.output), self.job.source, self.job.model, setup.resumed)
         self.watch: Watch | None = None  # on rank 0, once the run has begun
+        if self.job.is_resumed:
+            check_same_recipe(resolved_input(setup), state)
         if state:
             self._restore(state)
         keep, keep_averaged = options.checkpoints_kept(self.steps)
@@ -143,7 +146,12 @@ class Trainer:
 
     def run(self) -> None:
         options, first = self.options, self.world.rank == 0
-        if self.step >= self.steps and self.setup.resumed:
+        is_finished = self.step >= self.steps and self.setup.resumed is not None
+        if first:
+            # Stages that share a folder, as in active learning, may differ in nothing but their data.
+            is_stage = is_finished or any(origin["mode"] != "restart" for origin in self.origins)
+            self.watch = Watch(self.setup, self.score_training, needs_same_data=self.job.is_resumed and is_stage)
+        if is_finished:
             if first:
                 self.folder.mend_links()
             self.observer.note(f"the run is finished, at step {self.step} of {self.steps}; raise numb_steps to go on")
@@ -181,9 +189,11 @@ class Trainer:
 
     def _announce(self) -> None:
         config, size = self.model.config, sum(weight.numel() for weight in self.weights)
+        role = "a cap" if self.model.capped else "no cap"
         self.observer.note(
-            f"model: {config.descriptor.type} with sel {self.model.descriptor.cap}, {size:,} trainable weights, "
-            f"{self.model.info.precision}; shortest distance {self.setup.shortest_distance:.3f} A"
+            f"model: {config.descriptor.type} with sel {self.model.descriptor.cap} ({role}), "
+            f"{size:,} trainable weights, {self.model.info.precision}; "
+            f"shortest distance {self.setup.shortest_distance:.3f} A"
         )
         self.observer.note(
             f"steps {self.step + 1} to {self.steps} on {self.world.device.type}: {self.world.size} rank(s) of "
@@ -193,7 +203,6 @@ class Trainer:
     def _open_files(self, stack: ExitStack) -> tuple[CurveFile | None, Board | None]:
         """Whatever can refuse the run comes before an earlier one is moved."""
         folder, files, job = self.folder, self.folder.files, self.job
-        self.watch = Watch(self.setup, self.score_training)
         stack.enter_context(folder.claimed())
         earlier = folder.earlier_run()
         board = stack.enter_context(Board(str(files.board), self.step)) if files.board else None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .curve import Evaluator, Figures
+from .resuming import another_run
 from .sampler import Dataset
 from .setup import Setup
 
@@ -18,7 +19,7 @@ Digests = dict[str, str]  # of the structures, and of each label
 
 
 class Watch:
-    def __init__(self, setup: Setup, score: Evaluator) -> None:
+    def __init__(self, setup: Setup, score: Evaluator, needs_same_data: bool) -> None:
         """To be made before the first step. `score` is for the training data."""
         self._score = score
         before = (setup.resumed or {}).get("watch", {})
@@ -28,6 +29,8 @@ class Watch:
         sampler = (setup.resumed or {}).get("sampler")
         if not before and sampler and len(sampler["taken"]) != len(setup.training_data.systems):
             changes = {"training_data": "number of systems"}  # all that a checkpoint without digests can tell
+        if needs_same_data and "training_data" in changes:
+            raise another_run(f"other training data ({changes['training_data']})")
         for key, what in changes.items():
             _warn(
                 f"this restart is on other data: training.{key} has changed ({what}) since the checkpoint. The step "
