@@ -2,6 +2,7 @@
 
 import gc
 import io
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,11 +32,13 @@ SETTINGS = {
 def undisturbed() -> Iterator[None]:
     """Without torch's notes to its own developers, and without collections, which search millions of objects."""
     was_collecting = gc.isenabled()
+    recursion_limit = sys.getrecursionlimit()  # Inductor raises it
     gc.disable()
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
+        sys.setrecursionlimit(recursion_limit)
         if was_collecting:
             gc.enable()
 

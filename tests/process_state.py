@@ -18,7 +18,15 @@ from importlib import import_module
 import numpy as np
 import torch
 
-OTHERS = ("ase.io", "ase.calculators.calculator", "dpdata.driver", "onnxruntime", "torch._dynamo", "vesin")
+OTHERS = (
+    "ase.io",
+    "ase.calculators.calculator",
+    "dpdata.driver",
+    "onnxruntime",
+    "torch._dynamo",
+    "torch.utils.cpp_extension",
+    "vesin",
+)
 OURS = ("runtime", "runtime.ase", "runtime.compat", "model", "export", "model.training.trainer", "lammps_interface")
 FRAME = 2.3 * np.indices((6, 6, 6)).reshape(3, -1).T, np.arange(216) % 2, 13.8 * np.eye(3)
 
