@@ -11,6 +11,7 @@ from ..model.formats import find_model, load_with_training
 from ..runtime import gpu
 from ..runtime.artefact import KINDS, Artefact, is_artefact
 from ..runtime.files import PathLike, atomic_path, check_writable
+from ..runtime.forks import fork_safe
 from ..runtime.info import is_unnamed, placeholder_names
 from ..runtime.selection import check_device, obstacle
 from .check import check_same_function
@@ -20,6 +21,7 @@ from .lower import CannotBuild
 from .programs import TOLERANCES, Builder, Built, write
 
 
+@fork_safe
 def export(
     model: PathLike | Model,
     output: PathLike | None = None,
@@ -45,7 +47,7 @@ def export(
     target = _target(source, output, changes_model=bool(precision or elements or type_map))
     original, run = (model, None) if isinstance(model, Model) else load_with_training(model, head)
     if run and run["step"] == 0:
-        warnings.warn(f"{source} is from step 0 of its run, which has taught it nothing", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"{source} is from step 0 of its run, which has taught it nothing", RuntimeWarning, stacklevel=3)
     named = _named(original, type_map, source)
     model = _adapted(named, precision, elements)
 
@@ -72,7 +74,7 @@ def export(
         except CannotBuild as reason:
             if programs is not None or (place != "cpu" and device != "auto" and kind == "aoti"):
                 raise ValueError(f"{name} cannot be built: {reason}") from reason
-            warnings.warn(f"{name} is left out, so a slower one will run: {reason}", RuntimeWarning, stacklevel=2)
+            warnings.warn(f"{name} is left out, so a slower one will run: {reason}", RuntimeWarning, stacklevel=3)
             lost.add(kind)
 
     with atomic_path(target) as scratch:
@@ -112,7 +114,7 @@ def _target(source: Path | None, output: PathLike | None, changes_model: bool) -
 def _named(model: Model, names: Sequence[str] | None, source: Path | None) -> Model:
     if names is None and source and is_unnamed(model.type_map):
         message = f"{source} names no elements, so its types go by number alone; name them with --type-map"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
     if names is None or list(names) == model.type_map:
         return model
     if isinstance(names, str):
@@ -126,7 +128,7 @@ def _named(model: Model, names: Sequence[str] | None, source: Path | None) -> Mo
 def _adapted(model: Model, precision: str | None, elements: Sequence[str] | None) -> Model:
     if precision is None and model.precisions - set(TOLERANCES):
         precision = "float32"
-        warnings.warn("programs have no half precision; exporting in float32", RuntimeWarning, stacklevel=3)
+        warnings.warn("programs have no half precision; exporting in float32", RuntimeWarning, stacklevel=4)
     if precision is not None and model.precisions != {precision}:
         model = model.in_precision(precision)
     return model if elements is None else model.with_elements(elements)
@@ -135,7 +137,7 @@ def _adapted(model: Model, precision: str | None, elements: Sequence[str] | None
 def _kinds(model: Model, programs: Sequence[str] | None) -> list[str]:
     why_not = why_not_fused(model)
     if not why_not and (why_not := why_too_large(model)) and programs is None:
-        warnings.warn(f"the fused program, by far the fastest, is left out: {why_not}", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"the fused program, by far the fastest, is left out: {why_not}", RuntimeWarning, stacklevel=4)
     if programs is None:
         return [kind for kind in KINDS if kind != "onnx" and (kind != "fused" or not why_not)]
     if "fused" in programs and why_not:

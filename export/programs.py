@@ -173,7 +173,7 @@ class Builder:
                 f"float32 rounding alone moves this model's forces by {rounding:.1e} eV/A on the test frames. The "
                 f"fused program is within {errors['forces']:.1e}; for less, export with --precision float64",
                 RuntimeWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
         if model is not self._model:
             errors = self._errors_with_noise((entry, members), reference.frames, max(aim, *errors.values()))
@@ -192,7 +192,7 @@ class Builder:
             raise OutOfReach(noise)
         if max(errors.values()) > aim:
             message = f"{noise}. The fused program leaves that noise out, and the backend torchscript keeps it"
-            warnings.warn(message, RuntimeWarning, stacklevel=6)
+            warnings.warn(message, RuntimeWarning, stacklevel=7)
         return errors
 
     def _fused_on(self, device: torch.device) -> Built:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -24,20 +24,21 @@ def _is_forked(process: int) -> bool:
 
 
 def fork_safe(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """Use as fork_safe(function)(...) for whatever computes in torch. Only in a forked child does it change anything.
+    """Wraps whatever computes in torch. Only in a forked child does it change anything.
 
     OpenMP keeps a pool for each thread that has used it, and the child's main thread would wait for that pool
     forever. A new thread starts a new pool.
     """
-    process = os.getpid()
-    if threading.get_native_id() != process or not _is_forked(process):
-        return function
 
-    def in_new_thread(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+    @wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+        process = os.getpid()
+        if threading.get_native_id() != process or not _is_forked(process):
+            return function(*arguments, **keywords)
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(function, *arguments, **keywords).result()
 
-    return in_new_thread
+    return call
 
 
 def abandon(inherited: object) -> None:

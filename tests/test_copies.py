@@ -155,7 +155,7 @@ def test_a_pool_of_spawned_workers(committee, runtime, here):
 
 # A child that hangs is ended by its alarm.
 FORKING = """
-import gc, os, pickle, signal, sys, threading, warnings
+import gc, os, pickle, signal, sys, tempfile, threading, warnings
 import numpy as np, torch
 warnings.simplefilter("ignore")
 torch.set_num_threads(2)
@@ -180,6 +180,11 @@ def imported_after_the_fork():
 
 def loaded_in_the_child():
     opened(sys.argv[1])
+
+def exported_in_the_child():
+    from dpaot.export import export
+    with tempfile.TemporaryDirectory() as folder:
+        export(sys.argv[1], f"{folder}/child.dpaot", programs=["torchscript"])
 
 def check(runtime):
     assert abs(runtime.evaluate(*frame).forces - expected).max() < 1e-12
@@ -215,6 +220,7 @@ def fork_in_a_call_of_another_thread():
 
 in_child(imported_after_the_fork)
 in_child(loaded_in_the_child)
+in_child(exported_in_the_child)
 for source in sys.argv[2:]:
     runtime = opened(source)
     expected = runtime.evaluate(*frame).forces
