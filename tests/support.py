@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -177,3 +178,8 @@ def succeeds(*words, **keywords):
     done = spawn(*words, **keywords)
     assert done.returncode == 0, done.stdout
     return done.stdout
+
+
+def caps_named_in(text):
+    """The input key, such as `sel`, of each warning about too many neighbours."""
+    return re.findall(r"more neighbours than (\S+)", text)

@@ -1,20 +1,15 @@
 """The engine leaves its process as it was, and no warning of a model hides another."""
 
-import re
 import sys
 
 import numpy as np
 import pytest
-from support import ROOT, model_file, succeeds
+from support import ROOT, caps_named_in, model_file, succeeds
 
 from dpaot.model import load
 from dpaot.runtime import Runtime
 
 SCRIPT = ROOT / "tests" / "engine" / "process_state.py"
-
-
-def caps_named_in(text):
-    return re.findall(r"more neighbours than (\S+)", text)
 
 
 def circle(count, radius):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cases import rows
 from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
-from support import FRAMES, assert_close, quietly, random_frame, reference_frame, with_manifest
+from support import FRAMES, assert_close, caps_named_in, quietly, random_frame, reference_frame, with_manifest
 
 pytestmark = pytest.mark.slow
 FRAME = random_frame(0, n=30, side=8)
@@ -36,7 +36,10 @@ def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
     done = lammps(tmp_path, script, ranks)
     assert done.returncode == 0, done.stdout
     assert f"runs as {backend}" in done.stdout
-    assert done.stdout.count("more neighbours than") <= len(FRAMES) * (not case.smooth)  # once for each pair_style
+    for output_of_one_style in done.stdout.split(" runs as "):
+        caps = caps_named_in(output_of_one_style)
+        assert len(caps) == len(set(caps))  # DPA-3 has two caps, and each warns once
+        assert not (caps and case.smooth)
     for frame in FRAMES:
         inputs, wanted = reference_frame(case.name, frame)
         if case.message_passing:
