@@ -6,6 +6,7 @@ DEEPMD_TF_VENV ?= .venv-deepmd-tf
 DPGEN_VENV ?= .venv-dpgen
 JOBS ?= 2
 COMPILER := $(firstword $(CXX))
+ENGINE_SOURCES := $(shell find runtime -name '*.h' -o -name '*.cpp')
 BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
@@ -35,8 +36,9 @@ test-torch: | tools
 	$(PYTHON) -m venv --clear .venv-torch
 	.venv-torch/bin/pip install -q torch$(if $(TORCH),==$(TORCH)) ".[all]"
 	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full and not compiles and not slow"
-	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/test_portability.py tests/test_released.py
-	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/test_reference.py tests/test_lammps.py tests/test_train.py \
+	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/export/test_portability.py tests/project/test_released.py
+	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/model/test_reference.py tests/lammps_interface/test_lammps.py \
+	    tests/model/training/test_train.py \
 	    -k "se_e2_a-aoti or dpa4_mini-aoti or one_compilation"
 
 # Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
@@ -46,7 +48,7 @@ gpu:
 	$(PYTHON) -m pip install -q --no-index --no-deps --no-build-isolation --target build/gpu . $(wildcard wheels/*.whl)
 	@$(GPU_PYTHON) -c "import ase, pydantic, pytest_benchmark, triton, vesin, xdist" || \
 	    { echo "install it, or run 'make gpu-wheels' where there is a network and bring wheels/"; exit 1; }
-	$(GPU_PYTHON) -m pytest -q -rs -n auto --maxprocesses 8 -m gpu tests/test_kernels.py tests/test_devices.py
+	$(GPU_PYTHON) -m pytest -q -rs -n auto --maxprocesses 8 -m gpu tests/export/test_kernels.py tests/runtime/test_devices.py
 	$(GPU_PYTHON) -m pytest -q -rs --benchmark-columns=min,median,rounds bench/test_gpu.py
 
 # What images for machine learning usually lack.
@@ -79,7 +81,7 @@ tools:
 	    { echo "missing: Python's headers (Debian: python3-dev)"; exit 1; }
 	@command -v $(COMPILER) >/dev/null || { echo "missing: the C++ compiler $(COMPILER) (Debian: g++)"; exit 1; }
 
-$(VENV)/installed: pyproject.toml setup.py constraints.txt $(wildcard runtime/engine/*.* runtime/include/*) runtime/libdpaot.so | tools
+$(VENV)/installed: pyproject.toml setup.py constraints.txt $(ENGINE_SOURCES) runtime/libdpaot.so | tools
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e ".[all]"
 	touch $@

@@ -1,4 +1,4 @@
-"""Builds the C++ engine, a plain shared library. Everything else is in pyproject.toml."""
+"""Builds the C++ engine, a plain shared library, and lists the packages. Everything else is in pyproject.toml."""
 
 import os
 import platform
@@ -8,9 +8,10 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_namespace_packages, setup
 from setuptools.command.build_ext import build_ext
 
+TOP_FOLDERS = ("cli", "export", "lammps_interface", "model", "runtime")
 ENGINE = Path("runtime/engine")
 FLAGS = "-std=c++17 -O3 -fPIC -fvisibility=hidden -fno-math-errno -ffp-contract=fast -pthread -Wall -Wextra"
 INSTRUCTION_SETS = {"portable": ""}
@@ -33,12 +34,16 @@ class BuildEngine(build_ext):
         objects = Path(self.build_temp)
         objects.mkdir(parents=True, exist_ok=True)
         jobs = {
-            str(objects / f"kernels_{name}.o"): [str(ENGINE / "kernels.cpp"), f"-DDPAOT_ISA={name}", *flags.split()]
+            str(objects / f"kernels_{name}.o"): [
+                str(ENGINE / "ops" / "kernels.cpp"),
+                f"-DDPAOT_ISA={name}",
+                *flags.split(),
+            ]
             for name, flags in INSTRUCTION_SETS.items()
         }
         for source in map(Path, ext.sources):
             if source.name != "kernels.cpp":
-                jobs[str(objects / f"{source.stem}.o")] = [str(source)]
+                jobs[str(objects / f"{source.parent.name}_{source.stem}.o")] = [str(source)]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
             list(pool.map(lambda name: subprocess.check_call([*command, "-c", *jobs[name], "-o", name]), jobs))
         library = Path(self.get_ext_fullpath(ext.name))
@@ -47,5 +52,10 @@ class BuildEngine(build_ext):
 
 
 # The bridge must match the user's libtorch, so it is compiled on first use.
-sources = [str(path) for path in sorted(ENGINE.glob("*.cpp")) if path.name != "torch_bridge.cpp"]
-setup(ext_modules=[Extension("dpaot.runtime.libdpaot", sources)], cmdclass={"build_ext": BuildEngine})
+sources = [str(path) for path in sorted(ENGINE.rglob("*.cpp")) if path.parent.name != "bridge"]
+folders = find_namespace_packages(include=[f"{top}*" for top in TOP_FOLDERS], exclude=["*.__pycache__"])
+setup(
+    packages=[f"dpaot.{name}" for name in folders],
+    ext_modules=[Extension("dpaot.runtime.libdpaot", sources)],
+    cmdclass={"build_ext": BuildEngine},
+)

@@ -15,7 +15,8 @@ import torch
 from harness import water
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dpaot.model import load, products
+from dpaot.model import load
+from dpaot.model.nn import products
 from dpaot.runtime import Runtime
 from dpaot.runtime.artefact import Artefact
 

@@ -56,7 +56,7 @@ def test_step_of_dpa4(tmp_path, rounds, report):
 
 
 def test_compiled_dpa4_on_crystals_and_clusters(tmp_path, rounds, report):
-    """The full job that tests/test_dpa4.py runs narrowly."""
+    """The full job that test_dpa4.py runs narrowly."""
     document = reported_dpa4_input(crystals_and_clusters(tmp_path / "data", 1000))
     curves = {}
 

@@ -58,7 +58,7 @@ def logged(arguments: Namespace) -> Iterator[None]:
 
 
 def _refuse_inputs(log: Path, arguments: Namespace) -> None:
-    from ..runtime.files import is_same_file  # late, so that `dp --help` does without numpy
+    from ..runtime.host.files import is_same_file  # late, so that `dp --help` does without numpy
 
     is_named = not log.is_char_device() and any(is_same_file(name, log) for name in _names_given(arguments))
     if is_named or (log.is_file() and (log.suffix in INPUT_SUFFIXES or _is_binary(log))):

@@ -65,7 +65,7 @@ def _run(program: str, command: str, words: list[str], context: Namespace) -> No
         try:
             arguments = _parse(program, command, words, context)
             if hasattr(arguments, "files"):
-                from .overwrites import check_files  # late, so that `dp --help` does without numpy
+                from .files.overwrites import check_files  # late, so that `dp --help` does without numpy
 
                 check_files(arguments)
             log.enter_context(logged(arguments))

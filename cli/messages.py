@@ -21,7 +21,7 @@ def short_warnings(program: str) -> Iterator[None]:
 
 
 def describe(error: Exception) -> str:
-    from ..runtime.files import MAKE_ROOM, NO_ROOM  # late, so that `dp --help` does without numpy
+    from ..runtime.host.files import MAKE_ROOM, NO_ROOM  # late, so that `dp --help` does without numpy
 
     if isinstance(error, OSError) and error.errno in NO_ROOM and not error.filename:
         return f"{error.strerror}, while writing here or in {tempfile.gettempdir()} (TMPDIR). {MAKE_ROOM}"

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from pydantic_core import PydanticUndefined
 
-from dpaot.model.config import ModelConfig
 from dpaot.model.descriptors import DESCRIPTORS
-from dpaot.model.descriptors.type_embedding import TypeNetConfig
-from dpaot.model.heads import HEADS
+from dpaot.model.descriptors.parts.type_embedding import TypeNetConfig
+from dpaot.model.heads.base import HEADS
+from dpaot.model.potentials.fitted.config import ModelConfig
 from dpaot.model.schema import Section
-from dpaot.model.training.config import TrainingConfig
-from dpaot.model.training.loss import LOSSES
-from dpaot.model.training.optimizers import OPTIMIZERS
-from dpaot.model.training.schedules import SCHEDULES
+from dpaot.model.training.inputs.config import TrainingConfig
+from dpaot.model.training.step.loss import LOSSES
+from dpaot.model.training.step.optimizers import OPTIMIZERS
+from dpaot.model.training.step.schedules import SCHEDULES
 
 PAGE = Path(__file__).with_name("input.md")
 INTRODUCTION = """# Training input

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, fx
 
 from ..model import Model
-from ..model.tracing import trace
+from ..model.compile.tracing import trace
 from ..runtime.frames import Frame
-from ..runtime.neighbors import VesinSearch, find_pairs, join_frames
+from ..runtime.neighbors.edges import VesinSearch, find_pairs, join_frames
 from .passes import fold_constants
 
 Inputs = dict[str, Tensor]

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ..model.products import suits_onednn
-from ..model.tracing import known_size
+from ..model.compile.tracing import known_size
+from ..model.nn.products import suits_onednn
 
 aten = torch.ops.aten
 LONGEST_INLINED = 32  # of the two shorter sides of a product

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from ..model import Model
 from ..model.formats import find_model, load_with_training
-from ..runtime import gpu
 from ..runtime.artefact import KINDS, Artefact, is_artefact
-from ..runtime.files import PathLike, atomic_path, check_writable
-from ..runtime.forks import fork_safe
+from ..runtime.artefact.selection import check_device, obstacle
+from ..runtime.host import gpu
+from ..runtime.host.files import PathLike, atomic_path, check_writable
+from ..runtime.host.forks import fork_safe
 from ..runtime.info import is_unnamed, placeholder_names
-from ..runtime.selection import check_device, obstacle
-from .check import check_same_function
-from .fused.build import why_too_large
-from .fused.form import why_not_fused
 from .lower import CannotBuild
 from .programs import TOLERANCES, Builder, Built, write
+from .targets.fused.build import why_too_large
+from .targets.fused.form import why_not_fused
+from .verify.reference import check_same_function
 
 
 @fork_safe

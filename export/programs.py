@@ -13,19 +13,20 @@ from torch import Tensor
 
 from ..model import Model
 from ..model.formats import artefact_members
-from ..runtime import gpu
 from ..runtime.artefact import Artefact, ProgramEntry, write_artefact
-from ..runtime.files import PathLike
+from ..runtime.backends.torch_backend import TorchBackend
 from ..runtime.frames import Frame
-from ..runtime.host import Unloadable
+from ..runtime.host import gpu
+from ..runtime.host.files import PathLike
+from ..runtime.host.machine import Unloadable
 from ..runtime.runtime import Backend, open_program
-from ..runtime.torch_backend import TorchBackend
-from . import aoti, onnx, probes, torchscript
-from .check import ROUNDING_ALLOWANCE, Errors, Reference
-from .fused.build import FusedBuilder, OutOfReach
-from .fused.frames import FusedFrames, fused_frames
-from .fused.smoothing import smoothed
 from .lower import CannotBuild, Lowered, edges_of, frozen
+from .targets import aoti, onnx, torchscript
+from .targets.fused.build import FusedBuilder, OutOfReach
+from .targets.fused.frames import FusedFrames, fused_frames
+from .targets.fused.smoothing import smoothed
+from .verify import probes
+from .verify.reference import ROUNDING_ALLOWANCE, Errors, Reference
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
 FUSED_ROUNDING_ALLOWANCE = 3  # rounding errors of the eager model, where those alone are beyond the tolerance
@@ -89,12 +90,12 @@ class Builder:
         return Lowered(frozen(self._model).program, self._model.prepare(*self._edges)[0])
 
     def lowered_with_kernels(self) -> Lowered:
-        from .kernels import lower_with_kernels
+        from .targets.triton import lower_with_kernels
 
         return lower_with_kernels(self._model, self._edges)
 
     def fused_with_kernels(self, capability: int) -> tuple[Lowered, torch.nn.Module]:
-        from .fused.gpu import lower_fused
+        from .targets.fused.gpu import lower_fused
 
         (entry, members), model = self._fused, self._model
         edges = edges_of(model, [self._dense[0], probes.close_frame(model, entry.details["reach"])])

@@ -5,11 +5,11 @@ import sys
 import warnings
 
 from ..model import Model, load
-from ..runtime.conversion import BY_HAND
-from ..runtime.files import NO_ROOM
-from .fused.build import why_too_large
-from .fused.form import why_not_fused
+from ..runtime.artefact.conversion import BY_HAND
+from ..runtime.host.files import NO_ROOM
 from .pipeline import export
+from .targets.fused.build import why_too_large
+from .targets.fused.form import why_not_fused
 
 
 def _say(event: str, text: str = "") -> None:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ..runtime.fused import HEADERS, LIBRARY
-from ..runtime.native import build_library, cache_folder
+from ..runtime.backends.engine_backend import HEADERS, LIBRARY
+from ..runtime.host.compiler import build_library, cache_folder
 from . import headers
 from .headers import installed
 

@@ -1,6 +1,6 @@
 """Deep Potential models in plain PyTorch: their definition, their files and their training."""
 
 from .formats import load
-from .model import Model
+from .potentials.fitted.potential import Model
 
 __all__ = ["Model", "load"]

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .environment import Environment
-from .mlp import MLP
+from .descriptors.parts.environment import Environment
+from .nn.mlp import MLP
 
 # Second names of tensors, tables of compressed models, and constants that follow from the config.
 _REDUNDANT = ("._networks.", ".compress_info", ".compress_data", ".type_embd_data", "type_mask", ".econf_tebd")

@@ -8,11 +8,11 @@ from ase import Atoms
 from ase.calculators import calculator
 from ase.stress import full_3x3_to_voigt_6_stress
 
-from .files import PathLike
+from .host.files import PathLike
 from .runtime import Runtime
 
 if TYPE_CHECKING:
-    from .torch_backend import EagerModel
+    from .backends.torch_backend import EagerModel
 
 __all__ = ["Calculator"]
 

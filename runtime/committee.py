@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .files import PathLike
 from .frames import Floats, Frame, to_frames
+from .host.files import PathLike
 from .result import Deviation, Result
 from .runtime import Runtime, as_given, compute_together
 
 if TYPE_CHECKING:
-    from .torch_backend import EagerModel
+    from .backends.torch_backend import EagerModel
 
 
 class Committee:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .forks import fork_safe
+from .host.forks import fork_safe
 from .info import HOW_TO_NAME, ModelInfo, is_unnamed
 
 Floats = NDArray[np.float64]

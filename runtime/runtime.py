@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
-from . import gpu
 from .artefact import KINDS, Artefact, PinnedArtefact, ProgramEntry
-from .conversion import artefact_for
-from .files import PathLike
-from .forks import USE_SPAWN, abandon, fork_safe
+from .artefact.conversion import artefact_for
+from .artefact.selection import Candidate, candidates, check_device, fallback_notice, refusals, remedy
+from .backends.engine_backend import FusedBackend
+from .backends.own_model import OwnModel
 from .frames import Frame, is_tensor, to_frames
-from .fused import FusedBackend
-from .host import Unloadable, default_threads
-from .own_model import OwnModel
+from .host import gpu
+from .host.files import PathLike
+from .host.forks import USE_SPAWN, abandon, fork_safe
+from .host.machine import Unloadable, default_threads
 from .result import Result, combine
-from .selection import Candidate, candidates, check_device, fallback_notice, refusals, remedy
 
 if TYPE_CHECKING:
-    from .torch_backend import EagerModel
+    from .backends.torch_backend import EagerModel
 
 
 class Backend(Protocol):
@@ -81,7 +81,7 @@ class Runtime:
             chosen, opened = open_fastest(self._origin.open(), device, backend, threads)
             self._kind = chosen.program.kind
         else:
-            from .torch_programs import take_over
+            from .backends.torch_programs import take_over
 
             opened = fork_safe(take_over)(self._origin.model(), device, threads)
             self._kind = "eager"
@@ -228,7 +228,7 @@ def _with_stress(result: Result, frame: Frame) -> Result:
 def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads: int) -> Backend:
     if (program.kind, program.device) == ("fused", "cpu"):
         return FusedBackend(artefact.path, threads)
-    from .torch_programs import open_in_torch  # torch takes seconds to import, and `fused` does without
+    from .backends.torch_programs import open_in_torch  # torch takes seconds to import, and `fused` does without
 
     return fork_safe(open_in_torch)(artefact, program, device, threads)
 

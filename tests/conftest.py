@@ -8,7 +8,8 @@ from filelock import FileLock
 from support import model_file, new_model, quietly
 
 from dpaot.export import export
-from dpaot.model import load, tracing
+from dpaot.model import load
+from dpaot.model.compile import tracing
 from dpaot.runtime import Runtime
 
 if not torch.cuda.is_available():

@@ -6,11 +6,11 @@ from pathlib import Path
 from ...model import load
 from ...model.formats import save
 from ...model.training.bias import refit_bias, set_bias
-from ...runtime.files import check_writable
-from ..inputs import data_paths, model_named
+from ...runtime.host.files import check_writable
+from ..files.inputs import data_paths, model_named
+from ..files.outputs import sparing_deepmd_model
+from ..files.overwrites import Files, attempt, data_listed
 from ..options import DATA_HELP, DATAFILE_HELP, HEAD_HELP, MODEL_HELP, at_least
-from ..outputs import sparing_deepmd_model
-from ..overwrites import Files, attempt, data_listed
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -4,10 +4,10 @@ import warnings
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from ..backends import PYTORCH
-from ..frozen import frozen_names, write_frozen
-from ..inputs import model_named
+from ..files.frozen import frozen_names, write_frozen
+from ..files.inputs import model_named
+from ..files.overwrites import Files, attempt
 from ..options import MODEL_HELP, NO_EFFECT, add_export_options
-from ..overwrites import Files, attempt
 
 
 def add_arguments(parser: ArgumentParser) -> None:

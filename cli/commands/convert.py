@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ...model import load
 from ...model.formats import save
-from ...runtime.files import check_writable
-from ..frozen import write_artefact
-from ..inputs import model_named
+from ...runtime.host.files import check_writable
+from ..files.frozen import write_artefact
+from ..files.inputs import model_named
+from ..files.outputs import DEEPMD_SUFFIXES, refuse_replacing, sparing_deepmd_model, wrote
+from ..files.overwrites import Files, attempt
 from ..options import MODEL_HELP, NO_EFFECT, add_export_options, export_options
-from ..outputs import DEEPMD_SUFFIXES, refuse_replacing, sparing_deepmd_model, wrote
-from ..overwrites import Files, attempt
 
 OUTPUT_HELP = "a checkpoint if the name ends in .pt, and otherwise an artefact"
 # Who asks for any other of DeePMD-kit's formats wants to read the file with another program.

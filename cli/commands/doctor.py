@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from .. import checks
-from ..checks import Finding
+from ..doctor import checks
+from ..doctor.checks import Finding
 
 
 def add_arguments(parser: ArgumentParser) -> None:

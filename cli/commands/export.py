@@ -7,10 +7,10 @@ from pathlib import Path
 from ...export import export
 from ...model.formats import find_model
 from ...runtime.artefact import is_artefact
-from ..command_files import files_of_export
-from ..inputs import refuse_tensorflow_checkpoint
+from ..files.command_files import files_of_export
+from ..files.inputs import refuse_tensorflow_checkpoint
+from ..files.outputs import announce, refuse_replacing, sparing_deepmd_model
 from ..options import MODEL_HELP, add_export_options, export_options
-from ..outputs import announce, refuse_replacing, sparing_deepmd_model
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...runtime.fused import LIBRARY
+from ...runtime.backends.engine_backend import LIBRARY
 
 
 def add_cmake_arguments(parser: ArgumentParser) -> None:

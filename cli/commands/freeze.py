@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ...model import load
 from ..backends import EXPORTABLE, PYTORCH
-from ..frozen import frozen_names, write_frozen
-from ..inputs import newest_checkpoint
+from ..files.frozen import frozen_names, write_frozen
+from ..files.inputs import newest_checkpoint
+from ..files.overwrites import Files, attempt
 from ..options import NO_EFFECT, add_export_options
-from ..overwrites import Files, attempt
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -9,11 +9,11 @@ from ...model.scoring import FRAMES_PER_CALL
 from ...runtime import Committee
 from ...runtime.artefact import is_artefact
 from ...runtime.committee import deviation_table, deviation_text
-from ...runtime.files import append_text, check_writable
+from ...runtime.host.files import append_text, check_writable
 from ..data_options import add_data_options, label_keys, type_names
-from ..inputs import model_named
+from ..files.inputs import model_named
+from ..files.overwrites import Files, attempt
 from ..options import DATA_HELP, NO_EFFECT, at_least
-from ..overwrites import Files, attempt
 
 USUAL_SUFFIXES = (".pth", ".pt")
 

@@ -7,8 +7,8 @@ from ...model.data import Request, open_systems
 from ...model.data.sources import elements_in
 from ...model.data.survey import every_sample, most_neighbors, shortest_distance
 from ..data_options import type_names
+from ..files.overwrites import Files
 from ..options import DATA_HELP
-from ..overwrites import Files
 
 
 def add_arguments(parser: ArgumentParser) -> None:

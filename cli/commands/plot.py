@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...model.training.curve import read_curve
-from ...runtime.files import atomic_path
-from ..overwrites import Files
+from ...model.training.run.curve import read_curve
+from ...runtime.host.files import atomic_path
+from ..files.overwrites import Files
 
 FORMATS = ("png", "pdf", "svg")
 CURVE_TITLES = {"e": "energy (eV/atom)", "f": "force (eV/Å)", "v": "virial (eV/atom)", "ae": "atomic energy (eV)"}

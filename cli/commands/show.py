@@ -10,10 +10,10 @@ from torch import nn
 from ...model import Model
 from ...model.formats import list_heads, load_with_training
 from ...runtime.artefact import Artefact, is_artefact
-from ..inputs import model_named
+from ..files.inputs import model_named
+from ..files.outputs import program_lines
+from ..files.overwrites import Files, attempt
 from ..options import HEAD_HELP, MODEL_HELP
-from ..outputs import program_lines
-from ..overwrites import Files, attempt
 
 ATTRIBUTES = (
     "type-map",

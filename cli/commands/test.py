@@ -12,15 +12,15 @@ import numpy as np
 
 from ...model import load, scoring
 from ...model.data import Request, open_systems
+from ...model.plain_data import section_at
 from ...model.schema import parse
-from ...model.training.config import DataConfig, read_input
-from ...model.training.plain_data import section_at
+from ...model.training.inputs.config import DataConfig, read_input
 from ...runtime import Runtime
 from ...runtime.artefact import is_artefact
-from ...runtime.files import atomic_path, check_writable
-from ..command_files import files_of_test
+from ...runtime.host.files import atomic_path, check_writable
 from ..data_options import add_data_options, label_keys, type_names
-from ..inputs import data_paths, model_named
+from ..files.command_files import files_of_test
+from ..files.inputs import data_paths, model_named
 from ..options import DATA_HELP, DATAFILE_HELP, HEAD_HELP, MODEL_HELP, NO_EFFECT, at_least
 
 

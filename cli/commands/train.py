@@ -11,16 +11,16 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from ...model.formats import find_model
-from ...model.training.curve import Figures
 from ...model.training.distributed import end_with_launcher, launch
-from ...model.training.reporting import Observer
-from ...model.training.run_files import RunFiles, options_in
+from ...model.training.run.curve import Figures
+from ...model.training.run.reporting import Observer
+from ...model.training.run.run_files import RunFiles, options_in
 from ...model.training.start import Start
 from ...model.training.trainer import Stopped, train
 from ..backends import TENSORFLOW
-from ..inputs import refuse_tensorflow_checkpoint
+from ..files.inputs import refuse_tensorflow_checkpoint
+from ..files.overwrites import Files, attempt
 from ..options import HEAD_HELP, NO_EFFECT, at_least
-from ..overwrites import Files, attempt
 from ..streams import printing_at_no_risk
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...runtime.frames import ROUNDING, Frame
-from ...runtime.neighbors import COINCIDENT_BELOW, Batch, VesinSearch, full_cell, join_frames
+from ...runtime.neighbors.edges import COINCIDENT_BELOW, Batch, VesinSearch, full_cell, join_frames
 from .survey import pairs_of, refuse_crowded
 from .system import Sample
 

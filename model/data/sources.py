@@ -8,17 +8,17 @@ from pathlib import Path
 
 import h5py
 
-from ...runtime.files import PathLike
+from ...runtime.host.files import PathLike
 from .deepmd_system import DeepmdSystem, agreed_names
-from .dpdata_outputs import ABACUS_LOGS
-from .extxyz import is_extxyz
-from .label_keys import CHOOSABLE
-from .numbered_types import is_number, unnamed_types_error
 from .plausibility import implausible_labels
 from .stores import Folder, Group, OpenFiles, Store, is_hidden
-from .structure import OPENERS, uncompressed
-from .structure_files import symbols_in
 from .structure_system import Spool, StructureSystem
+from .structures.dpdata_outputs import ABACUS_LOGS
+from .structures.extxyz import is_extxyz
+from .structures.label_keys import CHOOSABLE
+from .structures.numbered_types import is_number, unnamed_types_error
+from .structures.structure import OPENERS, uncompressed
+from .structures.structure_files import symbols_in
 from .system import NAME_THE_TYPES, Request, System
 
 

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.files import read_text
+from ...runtime.host.files import read_text
 
 IN_MEMORY_BYTES = 16_384  # smaller arrays cost less to hold than to open again
 OPEN_FILES = 32  # of each kind

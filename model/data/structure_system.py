@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .label_keys import FrameLabels
-from .numbered_types import is_number, name_types
-from .structure import Structure
-from .structure_files import format_of, read_structures, symbols_in
+from .structures.label_keys import FrameLabels
+from .structures.numbered_types import is_number, name_types
+from .structures.structure import Structure
+from .structures.structure_files import format_of, read_structures, symbols_in
+from .structures.units import Units
 from .system import Request, Sample, System
-from .units import Units
 
 
 class Spool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
-from ...runtime.neighbors import Pairs, PairSearch, VesinSearch, check_crowding, find_pairs
+from ...runtime.neighbors.edges import Pairs, PairSearch, VesinSearch, check_crowding, find_pairs
 from .system import Sample, System
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...runtime.frames import Floats, Frame, check_cell, check_coords
 from ...runtime.info import is_unnamed
-from ..config import ModelConfig
+from ..potentials.fitted.config import ModelConfig
 
 
 class Layout(NamedTuple):

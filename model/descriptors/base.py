@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Pos
 from torch import Tensor, nn
 
 from ..foreign import ForeignState
-from ..graph import Graph
+from ..graph.graph import Graph
 from ..schema import Precision, Section
 
 TypePairs = list[tuple[NonNegativeInt, NonNegativeInt]]

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ...runtime import artefact
-from ...runtime.files import PathLike, atomic_path
+from ...runtime.host.files import PathLike, atomic_path
 from .. import kept_frames
-from ..config import ModelConfig
-from ..model import Model
+from ..potentials.fitted.config import ModelConfig
+from ..potentials.fitted.potential import Model
 from ..schema import parse
 
 FORMAT = "dpaot-checkpoint"

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..config import ModelConfig
-from ..model import Model
+from ..potentials.fitted.config import ModelConfig
+from ..potentials.fitted.potential import Model
 from ..schema import parse
 
 

@@ -13,9 +13,9 @@ import safetensors.torch
 import torch
 
 from ...runtime import artefact
-from ...runtime.files import PathLike, read_text
-from ...runtime.forks import fork_safe
-from ..model import Model
+from ...runtime.host.files import PathLike, read_text
+from ...runtime.host.forks import fork_safe
+from ..potentials.fitted.potential import Model
 from . import checkpoint, portable, pytorch, strangers, tensorflow
 from .torchscript import read_frozen
 

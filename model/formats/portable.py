@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ..descriptors import DESCRIPTORS
 from ..foreign import ForeignState
-from ..heads import HEADS
-from ..model import Model
+from ..heads.base import HEADS
+from ..potentials.fitted.potential import Model
 from ..schema import Section
 from . import names, pytorch
 

@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from ..config import ModelConfig
 from ..descriptors import DESCRIPTORS, DPA1
 from ..foreign import ForeignState
-from ..model import Model
+from ..potentials.fitted.config import ModelConfig
+from ..potentials.fitted.potential import Model
 from ..schema import parse
 from . import names
 from .found import known_distance

@@ -8,8 +8,8 @@ import torch
 
 from ..data import Request, open_systems
 from ..data.graphs import GraphBuilder
-from ..model import Model
-from .config import DataConfig
+from ..potentials.fitted.potential import Model
+from .inputs.config import DataConfig
 from .sampler import Dataset
 from .statistics import Statistics, bias_labels
 

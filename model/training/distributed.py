@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .stopping import stop_signals
+from .run.stopping import stop_signals
 
 CONNECT_SECONDS = 60  # DPAOT_CONNECT_TIMEOUT
 WAIT_SECONDS = 600  # DPAOT_STEP_TIMEOUT

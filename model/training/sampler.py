@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data import Sample, System
-from .config import DataConfig
+from .inputs.config import DataConfig
 
 MAX_COMPOSITIONS = 2000  # of one system, in the sample for statistics
 

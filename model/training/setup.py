@@ -8,27 +8,27 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-from ...runtime.files import PathLike
-from ...runtime.neighbors import CLOSEST_PLAUSIBLE
+from ...runtime.host.files import PathLike
+from ...runtime.neighbors.edges import CLOSEST_PLAUSIBLE
 from ..data import Request, Sample, open_systems
+from ..data.frame_choice import Choice, choose_frames
 from ..data.graphs import GraphBuilder
 from ..data.sources import check_numbering
-from ..frame_choice import Choice, choose_frames
-from ..heads import HEADS
-from ..mlp import MLP
-from ..model import Model
+from ..heads.base import HEADS
+from ..nn.mlp import MLP
+from ..plain_data import Keys, section_at
+from ..potentials.fitted.intent import warn_of_jumps, warn_of_lone_atoms, with_lone_atoms_pinned
+from ..potentials.fitted.potential import Model
+from ..potentials.fitted.slots import SAMPLED_FRAMES, counts_in, with_cap_settled, with_enough_slots
 from ..schema import parse
-from .config import DataConfig, Input, read_input
 from .distributed import World
-from .intent import warn_of_jumps, warn_of_lone_atoms, with_lone_atoms_pinned
-from .loss import EnergyLoss, Term
-from .plain_data import Keys, section_at
+from .inputs.config import DataConfig, Input, read_input
+from .inputs.tensorflow_keys import fold_type_embedding, preset_atom_energies, refuse_imported_form, spread_scale
+from .inputs.type_names import type_map_from_data
 from .sampler import Dataset
-from .slots import SAMPLED_FRAMES, counts_in, with_cap_settled, with_enough_slots
 from .start import Pretrained, Start, with_selection_applied
 from .statistics import Statistics, bias_labels
-from .tensorflow_keys import fold_type_embedding, preset_atom_energies, refuse_imported_form, spread_scale
-from .type_names import type_map_from_data
+from .step.loss import EnergyLoss, Term
 
 SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
 

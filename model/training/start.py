@@ -6,19 +6,19 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...runtime.files import PathLike
+from ...runtime.host.files import PathLike
 from ...runtime.info import is_unnamed
-from ..config import ModelConfig
 from ..descriptors import DESCRIPTORS
-from ..descriptors.se_e2_a import EmbeddingConfig
-from ..descriptors.tensorflow_rules import AttentionRules
+from ..descriptors.parts.tensorflow_rules import AttentionRules
+from ..descriptors.se_e2_a.descriptor import EmbeddingConfig
 from ..formats import list_heads, load_with_training
-from ..head_config import EnergyConfig, HeadConfig, TensorConfig
-from ..heads import HEADS
-from ..model import Model
+from ..heads.base import HEADS
+from ..heads.config import EnergyConfig, HeadConfig, TensorConfig
+from ..potentials.fitted.comparison import FREE_MODEL_KEYS, FREE_NET_KEYS, differences
+from ..potentials.fitted.config import ModelConfig
+from ..potentials.fitted.potential import Model
+from ..potentials.fitted.slots import asks_for_more, keep_larger_sel, sel_of, with_sel_values
 from ..schema import Section
-from .comparison import FREE_MODEL_KEYS, FREE_NET_KEYS, differences
-from .slots import asks_for_more, keep_larger_sel, sel_of, with_sel_values
 
 
 @dataclass(frozen=True)

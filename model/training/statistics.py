@@ -9,8 +9,8 @@ from ...runtime.frames import Floats
 from ..data import Sample
 from ..data.graphs import GraphBuilder
 from ..data.system import TOTAL_LABEL
-from ..graph import Graph
-from ..model import Model
+from ..graph.graph import Graph
+from ..potentials.fitted.potential import Model
 from .sampler import Dataset
 
 ATOMS_PER_GRAPH = 1000

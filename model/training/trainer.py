@@ -11,26 +11,26 @@ from typing import Any
 
 import torch
 
-from ...runtime.files import PathLike
-from ...runtime.host import default_threads
-from ...runtime.torch_settings import torch_threads
-from .curve import CurveFile, Evaluator, Figures, Mean, figures_of
+from ...runtime.backends.torch_settings import torch_threads
+from ...runtime.host.files import PathLike
+from ...runtime.host.machine import default_threads
 from .distributed import World
-from .folder import RunFolder
-from .job import Job, plan_job
-from .objective import Objective
-from .records import resolved_input, write_records
-from .reporting import Board, Observer
-from .resuming import check_same_recipe
-from .run_files import RunFiles
+from .inputs.records import resolved_input, write_records
+from .run.curve import CurveFile, Evaluator, Figures, Mean, figures_of
+from .run.folder import RunFolder
+from .run.job import Job, plan_job
+from .run.reporting import Board, Observer
+from .run.resuming import check_same_recipe
+from .run.run_files import RunFiles
+from .run.saving import Series, averaged_prefix
+from .run.stopping import catching_signals
+from .run.watch import Watch
 from .sampler import Sampler
-from .saving import Series, averaged_prefix
 from .setup import Setup, set_up
 from .start import Start
 from .statistics import Statistics
-from .stepper import Stepper
-from .stopping import catching_signals
-from .watch import Watch
+from .step.objective import Objective
+from .step.stepper import Stepper
 
 TABLE_CHECK_STEPS = 200
 

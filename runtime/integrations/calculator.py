@@ -7,7 +7,7 @@ from typing import Any
 from ase import Atoms
 
 from ..ase import Calculator
-from ..files import PathLike
+from ..host.files import PathLike
 from .evaluators import DeepPot
 
 

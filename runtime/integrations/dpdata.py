@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from dpdata.driver import Driver
 
-from ..files import PathLike
+from ..host.files import PathLike
 from .evaluators import DeepPot
 
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from ..artefact import CONFIG, Artefact
-from ..conversion import artefact_for, convert
-from ..files import PathLike
-from ..forks import fork_safe
+from ..artefact.conversion import artefact_for, convert
 from ..frames import Floats, Frame
+from ..host.files import PathLike
+from ..host.forks import fork_safe
 from ..info import OUTPUT_SIZES, is_unnamed
 from ..result import Result
 from ..runtime import Runtime

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..committee import Committee, deviation_table, deviation_text
-from ..files import PathLike, append_text
 from ..frames import Floats, Frame
+from ..host.files import PathLike, append_text
 from ..runtime import Runtime
 from .arguments import frames_of
 from .evaluators import DeepPot

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from .. import forces
+from ..backends.torch_backend import naming_frame
+from ..backends.torch_settings import own_settings
 from ..frames import Floats, Frame
-from ..host import default_threads
+from ..host.machine import default_threads
 from ..info import OUTPUT_SIZES
-from ..neighbors import VesinSearch, find_pairs, join_frames
-from ..torch_backend import naming_frame
-from ..torch_settings import own_settings
+from ..neighbors.edges import VesinSearch, find_pairs, join_frames
 
 
 class TensorDerivatives:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ....runtime.forces import sum_into
-from ...layout import take
+from ...graph.layout import take
 from .config import DPA4Config
 from .edges import Edges
 from .grid import MessageProduct

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from ...foreign import ForeignState
-from ...graph import Graph
-from ...indexing import slots_by_center
-from ...mlp import random_source
+from ...graph.graph import Graph
+from ...graph.indexing import slots_by_center
+from ...nn.layers import Maker
+from ...nn.mlp import random_source
 from ..base import Descriptor, DescriptorConfig
-from ..parts import Maker
 from .config import DPA4Config
 from .convolution import Convolution
 from .edges import EdgeFeatures, Edges

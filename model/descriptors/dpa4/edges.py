@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...graph import Graph
-from ...layout import take
-from ..parts import Linear
+from ...graph.graph import Graph
+from ...graph.layout import take
+from ...nn.layers import Linear
 from .angular import Wigner, edge_frames
 from .config import DPA4Config
 from .layers import Init, RMSNorm

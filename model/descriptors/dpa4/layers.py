@@ -7,8 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ...mlp import normal
-from ..parts import Maker
+from ...nn.layers import Maker
+from ...nn.mlp import normal
 from .angular import degrees_of_rows
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from ...layout import take
+from ...graph.layout import take
 from .angular import degrees_of_rows
 from .config import DPA4Config
 from .edges import Edges

@@ -10,7 +10,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ...products import product
+from ...nn.products import product
 from .angular import degrees_of_rows
 from .config import DPA4Config
 from .edges import Edges

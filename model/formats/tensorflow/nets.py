@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...activations import Activation
-from ...mlp import MAX_WEIGHTS
+from ...nn.activations import Activation
+from ...nn.mlp import MAX_WEIGHTS
 from .graph import Array, Damaged, FrozenGraph
 from .refusals import not_implemented
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
-from ...descriptors.lookup import TERMS
+from ...nn.lookup import TERMS
 from .graph import Array, Damaged, FrozenGraph, Node
 from .nets import Arrays, precision_of
 

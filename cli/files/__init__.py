@@ -1,0 +1,1 @@
+"""Finds the files that a command reads, and guards those that it writes."""

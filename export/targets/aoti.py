@@ -1,0 +1,60 @@
+"""Programs that AOTInductor compiles: `aoti`, and `fused` on a GPU."""
+
+import platform
+
+import torch
+from torch import nn
+
+from ...model.compile.tracing import compile_package, export_graph
+from ...runtime.artefact import ProgramEntry
+from ...runtime.host import gpu
+from ...runtime.host.compiler import CompileError, find_compiler
+from ...runtime.host.machine import native_requirements, torch_release, torch_version
+from ...runtime.torch_private import scripted
+from ..lower import CannotBuild, Lowered
+from ..passes import inline_small_products, place_on, repeat_expansions, use_onednn
+
+REMEDIES = {
+    "cpu": "dp doctor checks the compiler and the version of torch",
+    "cuda": "It needs g++, triton, and the CUDA toolkit's headers (set CUDA_HOME); see dp doctor",
+}
+
+
+def check_compiler() -> None:
+    try:
+        find_compiler("compiling a program")
+    except RuntimeError as error:
+        raise CannotBuild(str(error)) from None
+
+
+def exported_for(lowered: Lowered, device: torch.device) -> torch.export.ExportedProgram:
+    graph = lowered.graph()
+    if graph.graph.find_nodes(op="call_function", target=torch.ops.dpaot.halo.default):  # it cannot run in blocks
+        repeat_expansions(graph)
+    inline_small_products(graph)
+    if device.type == "cpu":
+        use_onednn(graph)
+    place_on(graph, device)
+    return export_graph(graph.to(device), [value.to(device) for value in lowered.example])
+
+
+def build_package(
+    kind: str, lowered: Lowered, prepare: nn.Module, precision: str, device: torch.device
+) -> tuple[ProgramEntry, dict[str, bytes]]:
+    try:
+        # A buffer that is kept for reuse stays allocated in between, which adds to the peak.
+        package = compile_package(exported_for(lowered, device), allow_buffer_reuse=False)
+    except CompileError as error:
+        raise CannotBuild(f"{error}. {REMEDIES[device.type]}") from error
+    except Exception as error:
+        raise CannotBuild.after(error, "compiling", REMEDIES[device.type]) from error
+
+    needs, isa = native_requirements(), torch.backends.cpu.get_cpu_capability().lower()
+    if device.type == "cuda":
+        needs["capability"] = gpu.capabilities()[device.index]
+        isa += f"-sm_{needs['capability']}"
+    target = f"{platform.machine()}-{isa}-torch{torch_release(torch_version())}"
+    folder = f"programs/{kind}-{target}-{precision}"
+    names = {"package": f"{folder}/package.pt2", "prepare": f"{folder}/prepare.pt"}
+    entry = ProgramEntry(kind, device.type, target, precision, names, needs)
+    return entry, {names["package"]: package, names["prepare"]: scripted(prepare)}

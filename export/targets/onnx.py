@@ -1,0 +1,106 @@
+"""The `onnx` program, for ONNX Runtime."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...model import Model
+from ...model.compile.tracing import export_graph, undisturbed
+from ...model.graph.graph import Graph
+from ...model.graph.indexing import FIXED_ROW, group_in_fixed_rows
+from ...runtime.artefact import ProgramEntry
+from ...runtime.forces import sum_into
+from ...runtime.neighbors.edges import EDGE_ARRAYS
+from ...runtime.torch_private import scripted
+from ..lower import CannotBuild, Inputs, Lowered, frozen
+from ..passes import in_one_domain, keep_scalars_in_float64
+
+OPSET = 20
+
+
+class _FixedRows(NamedTuple):
+    """Does what a `Layout` does."""
+
+    place: Tensor
+    n_rows: int
+
+    def spread(self, values: Tensor) -> Tensor:
+        return sum_into(values, self.place, self.n_rows * FIXED_ROW).unflatten(0, (self.n_rows, FIXED_ROW))
+
+    def collect(self, rows: Tensor) -> Tensor:
+        return rows.flatten(0, 1).index_select(0, self.place)
+
+
+class _PlainGraph(Graph):
+    def layout(self, name: str) -> Any:
+        return _FixedRows(self[f"{name}.place"], self[f"{name}.net"].shape[0])
+
+    def summed_products(self, a: Tensor, b: Tensor) -> Tensor:
+        return sum_into(a[:, :, None] * b[:, None], self.center, self.center_types.shape[0])
+
+
+def needs_prepare(model: Model) -> bool:
+    return model.capped or model.prepare.deletes_pairs or not model.descriptor.HAS_PLAIN_INDICES
+
+
+def lower_without_prepare(model: Model, edges: Sequence[Tensor]) -> Lowered:
+    model, n_nets = frozen(model), model.head.net.n_nets
+
+    def program(given: Inputs) -> Sequence[Tensor]:
+        types, center, neighbor, _, parameters = given.values()
+        center_types = types.index_select(0, torch.arange(n_centers := parameters.shape[0]))
+        inputs = {**given, "center_types": center_types}
+        inputs |= group_in_fixed_rows("fitting", center_types, n_nets) if n_nets > 1 else {}
+        inputs |= model.descriptor.plain_indices(types, center, neighbor, n_centers)
+        return model.program(inputs, graph=_PlainGraph)
+
+    return Lowered(program, dict(zip(EDGE_ARRAYS, edges, strict=True)))
+
+
+def check_packages() -> None:
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
+        raise CannotBuild(f'{missing[0]} is not installed; install dpaot with its `onnx` extra: pip install ".[onnx]"')
+
+
+@contextmanager
+def _silent(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def build_onnx(model: Model, lowered: Lowered) -> tuple[ProgramEntry, dict[str, bytes]]:
+    in_one_domain(graph := lowered.graph())
+    keep_scalars_in_float64(graph)
+    try:
+        with undisturbed(), _silent("torch.onnx"):
+            program = torch.onnx.export(
+                export_graph(graph, lowered.example, prefer_deferred_runtime_asserts_over_guards=True),
+                input_names=lowered.names,
+                output_names=model.info.outputs,
+                opset_version=OPSET,
+                optimize=False,
+                verbose=False,
+            )
+    except Exception as error:
+        raise CannotBuild.after(error, "converting to ONNX", "Try another version of onnxscript") from error
+    assert program is not None
+    proto = program.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    folder = f"programs/onnx-{model.info.precision}"
+    files = {"graph": ("model.onnx", proto.SerializeToString())}
+    if needs_prepare(model):
+        files["prepare"] = "prepare.pt", scripted(model.prepare)
+    names = {role: f"{folder}/{name}" for role, (name, _) in files.items()}
+    entry = ProgramEntry("onnx", "any", f"opset{OPSET}", model.info.precision, names)
+    return entry, {names[role]: data for role, (_, data) in files.items()}

@@ -1,0 +1,37 @@
+"""Puts the Triton kernels in a model's place, for a GPU. Importing this needs triton."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+from torch import Tensor
+
+from ...model import Model
+from ...model.graph.graph import Graph
+from ...runtime.triton.assembly import assemble
+from ...runtime.triton.convolution import rotate, rotate_sum
+from ...runtime.triton.launch import first_edges
+from ..lower import Lowered, frozen
+
+
+class KernelGraph(Graph):
+    @cached_property
+    def first(self) -> Tensor:
+        return first_edges(self.center, self.center_types)
+
+    def rotated(self, matrices: Tensor, features: Tensor) -> Tensor:
+        return rotate(matrices, features, self.neighbor, self.first, False)
+
+    def summed_products(self, a: Tensor, b: Tensor) -> Tensor:
+        return rotate_sum(a[:, None], b[:, None], self.center, self.first, True, self.center_types.shape[0])
+
+
+def with_assembly(outputs: Sequence[Tensor], graph: KernelGraph) -> Sequence[Tensor]:
+    """After an energy model's outputs, the forces and the virial of each centre's edges."""
+    if len(outputs) == 1:
+        return outputs
+    return *outputs, *assemble(outputs[1], graph.vec, graph.neighbor, graph.first, graph.types)
+
+
+def lower_with_kernels(model: Model, edges: Sequence[Tensor]) -> Lowered:
+    program = partial(frozen(model).program, graph=KernelGraph)
+    return Lowered(lambda inputs: with_assembly(program(inputs), KernelGraph(inputs)), model.prepare(*edges)[0])

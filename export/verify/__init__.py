@@ -1,0 +1,1 @@
+"""Holds each program to the eager model, on generated frames."""

@@ -1,0 +1,147 @@
+"""Generated frames, on which programs are tuned and checked."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ...model import Model
+from ...model.kept_frames import bare_frame
+from ...runtime.frames import Floats, Frame
+
+ORDINARY = 0.12  # atoms per cubic Angstrom; water has 0.10 and copper 0.085
+RANDOM_PACKING = 0.55  # atoms per cubed shortest distance, which placing them one by one still reaches
+LATTICE_ROOM = 1.15  # the least spacing of a lattice, in units of the reach; the rest is room to rattle
+ATOMS = 96
+FEW_ATOMS = 32  # in a frame where each has very many neighbours
+ELEMENTS_PER_FRAME = 4
+FCC = np.array([[0, 0, 0], [0, 0.5, 0.5], [0.5, 0, 0.5], [0.5, 0.5, 0]])
+
+
+def reach_of(model: Model) -> float:
+    """The shortest distance that export prepares for: a little below any seen in training."""
+    return reach_for(model, model.min_distance) if model.min_distance else min(0.7, model.cutoff / 2)
+
+
+def reach_for(model: Model, shortest_distance: float) -> float:
+    return min(0.9 * shortest_distance, model.cutoff / 2)
+
+
+def sphere(model: Model) -> float:
+    """The volume within the cutoff."""
+    return 4 / 3 * math.pi * model.cutoff**3
+
+
+def density_of_sel(model: Model) -> float:
+    """Atoms per cubic Angstrom that fill most of `sel`."""
+    return 0.75 * sum(model.descriptor.cap) / sphere(model)
+
+
+def densest_lattice(reach: float) -> float:
+    """Atoms per cubic Angstrom. Matter that is much denser has pairs closer than `reach`."""
+    return math.sqrt(2) / (LATTICE_ROOM * reach) ** 3
+
+
+def dense_frames(model: Model, reach: float, seed: int) -> list[Frame]:
+    """Random packings of ordinary density, with contacts down to `reach`. Every element appears."""
+    random = np.random.default_rng(seed)
+    n_types, cap = len(model.type_map), model.descriptor.cap
+    slots = np.maximum(cap, 1.0) if len(cap) == n_types else np.ones(n_types)
+    density = min(density_of_sel(model), ORDINARY, RANDOM_PACKING / reach**3)
+    frames = []
+    for k, present in enumerate(_element_groups(model, 6, random)):
+        types = random.choice(present, ATOMS, p=slots[present] / slots[present].sum())
+        types[: len(present)] = present
+        side = (ATOMS / (density * (1.0, 1.0, 0.6)[k % 3])) ** (1 / 3)
+        coords = _pack(random, ATOMS, side, reach)
+        frames.append(_frame(model, coords, random.permutation(types), side * np.eye(3), random))
+    return frames
+
+
+def varied_frames(model: Model, reach: float, densest: float, seed: int) -> list[Frame]:
+    """Packings and rattled crystals of any composition, from a gas up to `densest` atoms per cubic Angstrom."""
+    random = np.random.default_rng([seed, 1])
+    packed = min(densest, RANDOM_PACKING / reach**3)
+    recipes = [(_pack, packed), (_crystal, densest), (_pack, 0.7 * packed), (_crystal, 0.6 * densest)]
+    recipes.append((_pack, 0.1 * min(packed, ORDINARY)))
+    frames = []
+    for k, present in enumerate(_element_groups(model, len(recipes), random)):
+        arrange, density = recipes[k % len(recipes)]
+        n_atoms = ATOMS if arrange is _pack and density <= 2 * ORDINARY else FEW_ATOMS
+        types = random.choice(present, n_atoms, p=random.dirichlet(np.ones(len(present))))
+        side = (n_atoms / density) ** (1 / 3)
+        frames.append(_frame(model, arrange(random, n_atoms, side, reach), types, side * np.eye(3), random))
+    return frames
+
+
+def small_frames(model: Model, reach: float) -> list[Frame]:
+    """No atom, one atom, no edge, one pair, and an atom among its own images."""
+    random = np.random.default_rng(0)
+    cutoff = model.cutoff
+    layouts = [
+        (np.zeros((0, 3)), None),
+        (np.zeros((1, 3)), None),
+        (np.outer(range(3), [1.5 * cutoff, 0, 0]), None),
+        (np.outer(range(2), np.full(3, (reach + cutoff) / 4)), None),
+        (np.zeros((1, 3)), cutoff * np.array([[0.9, 0, 0], [0.2, 0.8, 0], [0.1, 0.3, 0.85]])),
+    ]
+    return [_frame(model, x, random.integers(len(model.type_map), size=len(x)), box, random) for x, box in layouts]
+
+
+def close_frame(model: Model, reach: float) -> Frame:
+    """A pair that is closer than `reach`, and a third atom, of types that see each other if any do."""
+    allowed = (~model.prepare.deleted).nonzero().tolist() or [[0, 0]]
+    coords = reach * np.array([[0, 0, 0], [0.9, 0, 0], [0, 1.5, 0]])
+    return _frame(model, coords, np.array([*allowed[0], allowed[0][1]]), None, np.random.default_rng(0))
+
+
+def with_parameters(model: Model, frame: Frame, random: np.random.Generator) -> Frame:
+    """With fparam and aparam that are spread as in training."""
+    info, head = model.info, model.head
+    values = random.normal(size=(len(frame.types) + 1, info.numb_fparam + info.numb_aparam))
+    used = values[:, : len(head.parameter_mean)]
+    used[:] = head.parameter_mean.numpy() + used / head.parameter_inverse_std.numpy()
+    return replace(frame, fparam=values[0, : info.numb_fparam], aparam=values[1:, info.numb_fparam :])
+
+
+def _element_groups(model: Model, at_least: int, random: np.random.Generator) -> list[np.ndarray]:
+    """The types of each frame. The first half of the groups has them all, and so has the second."""
+    n_types = len(model.type_map)
+    count = max(at_least, 2 * math.ceil(n_types / ELEMENTS_PER_FRAME))
+    order = random.permutation(n_types)
+    return [np.unique(order[(ELEMENTS_PER_FRAME * k + np.arange(ELEMENTS_PER_FRAME)) % n_types]) for k in range(count)]
+
+
+def _pack(random: np.random.Generator, n_atoms: int, side: float, reach: float) -> Floats:
+    """Every eighth atom is a close contact of the one before it; the others keep a typical distance."""
+    spacing = max(0.8 * side / n_atoms ** (1 / 3), reach)
+    coords = np.zeros((0, 3))
+    failures = 0
+    while len(coords) < n_atoms:
+        trials, others = random.uniform(0, side, (64, 3)), coords
+        if len(coords) % 8 == 7 and not failures:
+            directions = random.normal(size=(64, 3))
+            distance = 1.001 * reach + (spacing - reach) * (len(coords) // 8 / (n_atoms // 8)) ** 2
+            trials = coords[-1] + distance * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+            others = coords[:-1]
+        offsets = (trials[:, None] - others + side / 2) % side - side / 2
+        gaps = np.linalg.norm(offsets, axis=2).min(axis=1, initial=np.inf)
+        if gaps.max() >= spacing * 0.99 ** (failures // 20):
+            coords, failures = np.vstack([coords, trials[np.argmax(gaps >= min(spacing, gaps.max()))]]), 0
+        else:
+            failures += 1
+    return coords
+
+
+def _crystal(random: np.random.Generator, n_atoms: int, side: float, reach: float) -> Floats:
+    """Rattled fcc. In a shell of neighbours at one distance, the errors of the edges add up instead of cancelling."""
+    cells = round((n_atoms / len(FCC)) ** (1 / 3))
+    sites = (np.indices((cells,) * 3).reshape(3, -1).T[:, None] + FCC).reshape(-1, 3) * side / cells
+    spacing = side / cells / math.sqrt(2)
+    directions = random.normal(size=sites.shape)
+    farthest = min(0.1 * spacing, (spacing - reach) / 2)
+    return sites + farthest * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
+
+def _frame(model: Model, coords: Floats, types: np.ndarray, box: Floats | None, random: np.random.Generator) -> Frame:
+    return with_parameters(model, bare_frame(coords, types, box, (box is not None,) * 3), random)

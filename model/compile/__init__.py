@@ -1,0 +1,1 @@
+"""Traces a potential with its gradient, and compiles the graph."""

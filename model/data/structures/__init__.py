@@ -1,0 +1,1 @@
+"""Readers of structure files and of the outputs of DFT codes."""

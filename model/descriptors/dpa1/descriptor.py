@@ -1,0 +1,193 @@
+"""The DPA-1 descriptors se_atten and se_atten_v2 (Zhang et al., npj Comput. Mater. 2024)."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from ...foreign import ForeignState
+from ...graph.graph import Graph
+from ...graph.layout import masked, take
+from ...graph.rows import ListIndexer, Rows
+from ...nn.layers import LayerNorm, Linear, Maker, softmax_among_slots, unit
+from ...nn.lookup import Lookup
+from ..base import EXCLUDED_PAIR_JUMPS, DescriptorConfig, Jump, NeighborCounts, TotalSel, resolved
+from ..parts.tensorflow_rules import AttentionRules
+from ..parts.two_body import ORDER_DEPENDENT, TwoBody
+from ..parts.type_embedding import TypedConfig, TypedDescriptor
+from ..se_e2_a.descriptor import EmbeddingConfig, contract
+
+
+class DPA1Config(TypedConfig, EmbeddingConfig):
+    ALIASES: ClassVar[Mapping[str, str]] = {**EmbeddingConfig.ALIASES, "smooth_type_embdding": "smooth_type_embedding"}
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"attn_mask": (False,), "lmax": (1, None)}
+
+    sel: TotalSel = Field("auto", description="Slots for neighbours of all types")
+    set_davg_zero: bool = Field(True, description="False by default in se_atten_v2")
+    tebd_dim: PositiveInt = Field(8, description="Width of the type embedding")
+    tebd_input_mode: Literal["concat", "strip"] = Field("concat", description="Always strip in se_atten_v2")
+    stripped_type_embedding: bool | None = Field(None, description="An older way to give tebd_input_mode")
+    smooth_type_embedding: bool = Field(False, description="Always true in se_atten_v2")
+    attn_layer: NonNegativeInt = 2
+    attn: PositiveInt = Field(128, description="Width of queries, keys and values")
+    attn_dotr: bool = True
+    normalize: bool = True
+    scaling_factor: PositiveFloat = 1.0
+    temperature: float | None = None
+    ln_eps: PositiveFloat | None = None
+    trainable_ln: bool = True
+    empty_slots: bool = Field(True, description="Set by dpaot: false for pt-expt models, where such slots add nothing")
+    tensorflow: AttentionRules | None = Field(None, description="Set by dpaot for a model from a TensorFlow graph")
+
+    @model_validator(mode="after")
+    def _settle_modes(self) -> Self:
+        if self.stripped_type_embedding is not None:
+            self.tebd_input_mode = "strip" if self.stripped_type_embedding else "concat"
+            self.stripped_type_embedding = None
+        if self.type == "se_atten_v2":
+            given = self.model_fields_set
+            for key, forced in (("tebd_input_mode", "strip"), ("smooth_type_embedding", True)):
+                if key in given and getattr(self, key) != forced:
+                    raise ValueError(f"se_atten_v2 always has {key} {forced}; leave the key out, or use se_atten")
+                setattr(self, key, forced)
+            self.set_davg_zero = self.set_davg_zero and "set_davg_zero" in given
+        strip = self.tebd_input_mode == "strip"
+        if self.empty_slots and not (self.set_davg_zero or self.tensorflow or (strip and self.smooth_type_embedding)):
+            raise ValueError(ORDER_DEPENDENT)
+        if self.type_embedding:
+            self.tebd_dim = self.type_embedding.neuron[-1]
+        if self.tensorflow:
+            self.tensorflow.check_tables(int(strip), self.neuron[-1])
+        return self
+
+    @property
+    def unit_floor(self) -> float:
+        return 1e-6 if self.tensorflow else 1e-12
+
+    def with_sel(self, counts: NeighborCounts) -> Self:
+        return self.model_copy(update={"sel": resolved(self.sel, counts, self.rcut)})
+
+    def jumps(self) -> list[Jump]:
+        found = []
+        if self.attn_layer and not self.smooth_type_embedding:
+            remedy = "set descriptor.smooth_type_embedding to true, or use se_atten_v2"
+            found.append(Jump("a neighbour crosses the cutoff", remedy))
+        if self.exclude_types and not self.set_davg_zero:
+            found.append(EXCLUDED_PAIR_JUMPS)
+        return found
+
+
+class Attention(nn.Module):
+    """Mixes the edges of each centre."""
+
+    FOREIGN: ClassVar[Mapping[str, str]] = {
+        "project": "attention_layer.in_proj",
+        "output": "attention_layer.out_proj",
+        "norm": "attn_layer_norm",
+    }
+
+    def __init__(self, config: DPA1Config, n_slots: int, make: Maker) -> None:
+        super().__init__()
+        self.config, self.n_slots = config, n_slots
+        self.scale = (config.attn * config.scaling_factor) ** -0.5 if config.temperature is None else config.temperature
+        self.project = Linear(config.neuron[-1], 3 * config.attn, make)
+        self.output = Linear(config.attn, config.neuron[-1], make)
+        self.norm = LayerNorm(config.neuron[-1], config.ln_eps, config.trainable_ln, make)
+
+    def forward(self, G: Tensor, rows: Rows, gate: Tensor | float) -> Tensor:
+        """G is [N, K, M]; `gate` [N, K, K] multiplies the weights after the softmax."""
+        assert self.project.bias is not None
+        blocks = zip(self.project.matrix.chunk(3, dim=1), self.project.bias.chunk(3), strict=True)
+        query, key, value = (G @ W + b for W, b in blocks)
+        if self.config.normalize:
+            query, key, value = (unit(each, self.config.unit_floor) for each in (query, key, value))
+        logits, filled = self.scale * (query @ key.mT), rows.filled[:, None]
+        if self.config.smooth_type_embedding:
+            logits = (logits + 20) * rows.w * rows.w.mT
+        if self.config.smooth_type_embedding and self.config.empty_slots:
+            weights = softmax_among_slots(logits, filled, self.n_slots)
+        else:
+            weights = torch.where(filled, logits, torch.finfo(logits.dtype).min).softmax(-1)
+        return self.norm(G + self.output((weights * gate) @ value))
+
+    def of_empty_slot(self, P: Tensor) -> Tensor:
+        return self.norm(P + self.output(P.new_zeros(self.config.attn)))  # it attends to nothing
+
+
+class DPA1(TypedDescriptor):
+    Config = DPA1Config
+    NAME = "dpa1"
+    FOREIGN: ClassVar[Mapping[str, str]] = {
+        "two_body": "se_atten",
+        "layers": "se_atten.dpa1_attention.attention_layers",
+    }
+
+    def __init__(self, config: DPA1Config, type_map: list[str]) -> None:
+        assert isinstance(config.sel, int)
+        make = config.maker()
+        n_products = config.neuron[-1] * config.axis_neuron
+        super().__init__(config, type_map, config.tebd_dim, n_products, make, config.type_embedding)
+        self.n_axes = config.neuron[-1]
+        smooth, rules = config.smooth_type_embedding, config.tensorflow
+        self.masks_self = bool(rules and rules.masks_self)
+        self.excluded_attend = bool(rules and rules.excluded_attend)
+        self.two_body = TwoBody(config, self.n_types, config.sel, config.env_protection, smooth, make, rules)
+        self.layers = nn.ModuleList(Attention(config, config.sel, make) for _ in range(config.attn_layer))
+
+    def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        rows, Y = self.two_body.rows(graph), self.type_embedding()
+        if self.excluded_attend:
+            rows.X = masked(rows.X, ~take(self.excluded.flatten(), rows.t * self.n_types + rows.u))
+        G, P = self.two_body.embed(rows.X[..., :1], rows.w, rows.t, rows.u, Y), self.empty_slot(Y)
+        gate = self.gate(rows) if self.layers else 1.0
+        for layer in self.layers:
+            assert isinstance(layer, Attention)
+            G, P = layer(G, rows, gate), None if P is None else layer.of_empty_slot(P)
+        D, B = contract(self.two_body.moments(graph, rows, G, P), self.config.axis_neuron)
+        return self.with_own_type(D, take(Y, graph.center_types)), B
+
+    def empty_slot(self, Y: Tensor) -> Tensor | None:
+        return self.two_body.empty_slot(Y) if self.config.empty_slots else None
+
+    def gate(self, rows: Rows) -> Tensor | float:
+        """w_e w_f if smooth, times the cosine between the two edges with attn_dotr."""
+        factor = rows.w if self.config.smooth_type_embedding else None
+        if self.config.attn_dotr:
+            factor = unit(rows.X[..., 1:], self.config.unit_floor) * (1 if factor is None else factor)
+        gate = 1.0 if factor is None else factor @ factor.mT
+        if self.masks_self:
+            place = torch.arange(rows.X.shape[1], device=rows.X.device)
+            gate = gate * (place[:, None] != place).to(rows.X.dtype)
+        return gate
+
+    @property
+    def cap(self) -> list[int]:
+        return [self.config.sel]
+
+    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
+        left_out = torch.zeros_like(self.excluded) if self.excluded_attend else self.excluded
+        return ListIndexer([(TwoBody.LIST, math.inf, 0, "sel")], left_out, deleted)
+
+    def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
+        config, weights = super().select_types(kept)
+        if isinstance(self.two_body.net, Lookup):
+            weights["two_body.type_table"] = self.two_body.type_table[kept][:, [*kept, -1]]
+        return config, weights
+
+    def fit_statistics(self, graphs: Iterable[Graph]) -> None:
+        self.two_body.fit_statistics(graphs)
+
+    @classmethod
+    def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
+        block = state.within("se_atten")
+        defaults = {"neuron": [25, 50, 100], "axis_neuron": 16, "smooth_type_embedding": True}  # of old frozen files
+        found = block.settings("neuron", "axis_neuron", "type_one_side", "attn_layer", "tebd_dim")
+        if (smooth := block.get("smooth")) is not None:
+            found["smooth_type_embedding"] = smooth
+        if "smooth_type_embdding" in section:
+            section = {key.replace("embdding", "embedding"): value for key, value in section.items()}
+        # A model that was fine-tuned keeps the statistics of its source, whatever its config says.
+        return {**defaults, **section, **found, "set_davg_zero": not block.take("mean").any()}

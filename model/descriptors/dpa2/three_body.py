@@ -1,0 +1,66 @@
+"""The three-body block of DPA-2."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ...graph.layout import take
+from ...graph.rows import Rows
+from ...nn.layers import Maker
+from ...nn.mlp import MLP, Layer
+from ..parts.environment import Environment
+
+
+class ThreeBody(nn.Module):
+    """The mean over pairs of edges of c g, with c = h_e . h_f and g an embedding of c and the two types.
+
+    The nets are a few channels wide and the pairs are many, so channels come first: [channels, N, K, K].
+    """
+
+    FOREIGN: ClassVar[Mapping[str, str]] = {"net": "filter_layers", "type_net": "filter_layers_strip"}
+
+    def __init__(self, config: Any, n_types: int, protection: float, make: Maker) -> None:
+        super().__init__()
+        self.n_slots = config.three_body_sel
+        radii = config.three_body_rcut_smth, config.three_body_rcut
+        self.environment = Environment(n_types, *radii, protection, make.dtype)
+        width, strip = 2 * config.tebd_dim, config.tebd_input_mode == "strip"
+        options = config.activation_function, config.resnet_dt, *make
+        self.net = MLP(1, [1 if strip else 1 + width, *config.three_body_neuron], *options)
+        self.type_net = MLP(1, [width, *config.three_body_neuron], *options) if strip else None
+
+    def forward(self, rows: Rows, Y: Tensor) -> Tensor:
+        h = rows.X[..., 1:]
+        c = (h @ h.mT)[None]
+        first, *rest = self.net.stages()
+        g = _apply(first, c) if self.type_net else _apply_with_types(first, c, take(Y, rows.u).permute(2, 0, 1))
+        for layer in rest:
+            g = _apply(layer, g)
+        if self.type_net:
+            y = torch.cat(torch.broadcast_tensors(Y[:, None], Y[None]), dim=-1).flatten(0, 1)
+            pair = rows.u[:, :, None] * len(Y) + rows.u[:, None]
+            g = g * (1 + rows.w * rows.w.mT * take(self.type_net(y), pair).permute(3, 0, 1, 2))
+        return (c * g).sum((2, 3)).T / self.n_slots**2
+
+
+def _times(matrix: Tensor, x: Tensor) -> Tensor:
+    """x W, for x with its channels first."""
+    if len(matrix) == 1:
+        return matrix.view(-1, *[1] * (x.dim() - 1)) * x
+    return (matrix.T @ x.flatten(1)).view(matrix.shape[1], *x.shape[1:])
+
+
+def _apply(layer: Layer, x: Tensor) -> Tensor:
+    return layer.finish(_times(layer.matrix[0], x), x, lambda vectors: vectors.view(-1, 1, 1, 1), axis=0)
+
+
+def _apply_with_types(layer: Layer, c: Tensor, T: Tensor) -> Tensor:
+    """The layer on [c, T_j, T_k], where T is [width, N, K]. Types are mapped for each edge, not for each pair."""
+    if layer.copies:
+        shape = len(T), *c.shape[1:]
+        return _apply(layer, torch.cat([c, T[..., None].expand(shape), T[:, :, None].expand(shape)]))
+    of_c, of_j, of_k = layer.matrix[0].split([1, len(T), len(T)])
+    y = _times(of_c, c) + _times(of_j, T)[..., None] + _times(of_k, T)[:, :, None]
+    return layer.finish(y, c, lambda vectors: vectors.view(-1, 1, 1, 1), axis=0)

@@ -1,0 +1,154 @@
+"""The DPA-3 descriptor (Zhang et al., 2025)."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from ....runtime.frames import ROUNDING
+from ...graph.graph import Graph
+from ...graph.indexing import slots_by_center, starts_of
+from ...graph.layout import take
+from ...graph.rows import within
+from ...nn.activations import Activation, ActivationName
+from ...nn.layers import Linear
+from ..base import Jump, NeighborCounts, resolved
+from ..parts.environment import Environment, exponential_switch, length, switch
+from ..parts.type_embedding import TypedConfig, TypedDescriptor
+from .repflow import Geometry, Repflow, RepflowConfig
+
+
+class DPA3Config(TypedConfig):
+    IGNORED: ClassVar[Collection[str]] = ("use_loc_mapping",)
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"add_chg_spin_ebd": (False,), "default_chg_spin": (None,)}
+
+    repflow: RepflowConfig
+    activation_function: ActivationName = "silu"
+    concat_output_tebd: bool = False
+
+    @property
+    def cutoff(self) -> float:
+        return self.repflow.e_rcut
+
+    def with_sel(self, counts: NeighborCounts) -> Self:
+        flow = self.repflow
+        sels = {"e_sel": resolved(flow.e_sel, counts, flow.e_rcut), "a_sel": resolved(flow.a_sel, counts, flow.a_rcut)}
+        return self.model_copy(update={"repflow": flow.model_copy(update=sels)})
+
+    def sel_cutoffs(self) -> dict[str, float]:
+        cutoffs = {"repflow.e_sel": self.repflow.e_rcut}
+        if self.repflow.update_angle:
+            cutoffs["repflow.a_sel"] = self.repflow.a_rcut
+        return cutoffs
+
+    def jumps(self) -> list[Jump]:
+        flow, found = self.repflow, []
+        if flow.update_angle and not flow.smooth_edge_update:
+            found.append(Jump("a neighbour crosses a_rcut", "set descriptor.repflow.smooth_edge_update to true"))
+        # From this ratio on, the exponential switch is above 1e-4 at its cutoff.
+        for kind in ("e", "a") if flow.update_angle else ("e",):
+            inner, outer = getattr(flow, f"{kind}_rcut_smth"), getattr(flow, f"{kind}_rcut")
+            if flow.use_exp_switch and inner > 0.9 * outer:
+                remedy = f"lower descriptor.repflow.{kind}_rcut_smth to {0.88 * outer:.2f}"
+                found.append(Jump(f"a neighbour crosses {kind}_rcut", remedy))
+        return found
+
+
+class DPA3(TypedDescriptor):
+    Config = DPA3Config
+    NAME = "dpa3"
+    DELETES_PAIRS = True
+    FOREIGN: ClassVar[Mapping[str, str]] = {
+        **{"environment": "repflows", "layers": "repflows.layers"},
+        **{"to_edge": "repflows.edge_embd", "to_angle": "repflows.angle_embd"},
+    }
+
+    def __init__(self, config: DPA3Config, type_map: list[str]) -> None:
+        flow, make = config.repflow, config.maker()
+        super().__init__(config, type_map, flow.n_dim, flow.n_dim, make)
+        self.n_axes, self.halo_width = flow.e_dim, flow.n_dim if flow.nlayers > 1 else 0
+        self.act = Activation(config.activation_function)
+        self.switch = exponential_switch if flow.use_exp_switch else switch
+        radii = flow.e_rcut_smth, flow.e_rcut
+        self.environment = Environment(self.n_types, *radii, config.env_protection, make.dtype, self.switch)
+        self.to_edge = Linear(1, flow.e_dim, make)
+        self.to_angle = Linear(1, flow.a_dim, make, bias=False)
+        self.layers = nn.ModuleList(Repflow(flow, self.act, make) for _ in range(flow.nlayers))
+
+    def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        flow, Y = self.config.repflow, self.type_embedding()
+        vec = graph.vec.to(Y.dtype)
+        X, r = self.environment(vec, graph.types[graph.center]), length(vec)
+        geometry = Geometry(graph, self.environment.weight(vec), X[:, 1:], flow)
+        n, n_all = take(self.act(Y), graph.center_types), take(self.act(Y), graph.types)
+        g = self.to_edge(r) if flow.edge_init_use_dist else self.act(self.to_edge(X[:, :1]))
+        a = r
+        if flow.update_angle:
+            geometry.u = self.switch(take(r, graph["angular.edge"]), flow.a_rcut_smth, flow.a_rcut)
+            d = take(vec / (r + 1e-6), graph["angular.edge"])
+            cosine = (take(d, graph["angle.e"]) * take(d, graph["angle.f"])).sum(1, keepdim=True)
+            a = self.to_angle((1 - 1e-6) / math.sqrt(math.pi) * cosine)
+
+        # An update is made only if a later one, or the output, reads it.
+        edge_layers = len(self.layers) - (not self.needs_axes)
+        for k, layer in enumerate(self.layers):
+            assert isinstance(layer, Repflow)
+            n_all = graph.halo(n) if k else n_all
+            n, g, a = (
+                layer.nodes(n, n_all, g, geometry),
+                layer.edges(n, n_all, g, a, geometry) if k < edge_layers else g,
+                layer.angles(n, g, a, geometry) if k + 1 < edge_layers and flow.update_angle else a,
+            )
+        axes = geometry.first_moment(geometry.slots.spread(g)).mT if self.needs_axes else n[:, :0, None]
+        return self.with_own_type(n, take(Y, graph.center_types)), axes
+
+    @property
+    def cap(self) -> list[int]:
+        return [self.config.repflow.e_sel]
+
+    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
+        flow = self.config.repflow
+        cutoff = flow.a_rcut - ROUNDING  # an edge at a_rcut forms no angles
+        return _Indexer(self.excluded | deleted, flow.update_angle, cutoff, capped * flow.a_sel)
+
+    def fit_statistics(self, graphs: Iterable[Graph]) -> None:
+        flow = self.config.repflow
+        if flow.skip_stat or flow.fix_stat_std:
+            self.environment.std.fill_(0.3 if flow.skip_stat else flow.fix_stat_std)
+        else:
+            samples = ((graph.vec, graph.types[graph.center], graph.center_types) for graph in graphs)
+            self.environment.fit(samples, flow.e_sel, zero_mean=True)
+
+
+class _Indexer(nn.Module):
+    """Drops excluded edges itself, because they first take part in the ranking for angles."""
+
+    dropped: Tensor
+
+    def __init__(self, dropped: Tensor, has_angles: bool, cutoff: float, limit: int) -> None:
+        super().__init__()
+        self.register_buffer("dropped", dropped, persistent=False)
+        self.drops, self.has_angles, self.cutoff, self.limit = bool(dropped.any()), has_angles, cutoff, limit
+
+    def forward(
+        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
+    ) -> tuple[dict[str, Tensor], str]:
+        angular, warning = within(center, vec, n_centers, self.cutoff, self.limit if self.has_angles else 0, "a_sel")
+        if self.drops:
+            keep = ~self.dropped[types[center], types[neighbor]]
+            center, neighbor, vec, angular = center[keep], neighbor[keep], vec[keep], angular[keep]
+        arrays = {"center": center, "neighbor": neighbor, "vec": vec}
+        arrays.update(slots_by_center("slots", center, n_centers))
+        arrays["slots.neighbor"] = neighbor[arrays["slots.item"]]
+        if self.has_angles:
+            edge = angular.nonzero()[:, 0]
+            owner = center[edge]
+            counts = torch.bincount(owner, minlength=n_centers)
+            e = torch.repeat_interleave(counts[owner])
+            f = torch.arange(e.size(0), device=e.device) + (starts_of(counts)[owner] - starts_of(counts[owner]))[e]
+            arrays.update(
+                {"is_angular": angular, "angular.edge": edge, "angular.center": owner, "angle.e": e, "angle.f": f}
+            )
+        return arrays, warning

@@ -1,0 +1,1 @@
+"""Pieces that several descriptors share."""

@@ -1,0 +1,115 @@
+"""Faster training steps for se_e2_a: its embedding nets run on a few knots, and edges are interpolated.
+
+With g(x) = sum_k phi_k(x) g_k, the moments are sum_k (sum_e X_e phi_k(x_e)) g_k. The inner sum holds no
+weights, and no array has a row of channels for each edge.
+"""
+
+import copy
+import math
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ....runtime.forces import sum_into
+from ...graph.graph import Graph
+from ...graph.indexing import count_neighbors, group_by_net
+from ...graph.layout import take
+from ...nn.activations import Activation
+from ...potentials.fitted.potential import Model
+from .descriptor import SeE2A
+
+M = TypeVar("M", bound=nn.Module)
+
+PIECES = 123
+STENCIL = 6  # knots around each piece, for Lagrange interpolation of degree 5
+KNOTS = PIECES + STENCIL - 1
+MAX_TYPES = 12  # the work per atom grows with the number of types, and that of the nets does not
+TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-5}  # of the largest |g|; checked as the nets change
+
+
+class TabulatedSeE2A(SeE2A):
+    """Knots are uniform in log(1 + x - z), from the cutoff, where x = z, to the distance `reach`."""
+
+    def __init__(self, exact: SeE2A, reach: float) -> None:
+        self.__dict__.update(exact.__dict__)  # the same parameters, not copies
+        self.reach = reach
+        environment = exact.environment
+        nearest = environment.raw(environment.mean.new_tensor([[reach, 0, 0]]).double())[0, 0]
+        self.spacing = math.log1p(max(float(nearest / environment.std[:, 0].min()), 1e-3)) / PIECES
+        offsets = torch.arange(STENCIL, dtype=torch.float64) - (STENCIL - 1) / 2  # from the middle of a piece
+        self.lagrange = torch.linalg.inv(torch.vander(offsets, increasing=True)).to(environment.mean)
+        self.stencil = torch.arange(STENCIL, device=environment.mean.device)
+
+    def at(self, positions: Tensor) -> Tensor:
+        """[T, T, len(positions), M]: g at positions counted in pieces, by the types of centre and neighbour."""
+        x = self.environment.empty_slot() + torch.expm1(positions.to(self.lagrange) * self.spacing)
+        return self.of_pairs(x)[:, : self.n_types]
+
+    def knots(self) -> Tensor:
+        return self.at(torch.arange(KNOTS) - (STENCIL // 2 - 1))
+
+    def edge_moments(self, X: Tensor, x: Tensor, graph: Graph) -> Tensor:
+        t, u = graph.types[graph.center], graph.types[graph.neighbor]
+        # Edges lie along the last axis here, where they fill vector registers.
+        position = torch.log1p(x - self.environment.empty_slot()[t]).T / self.spacing
+        piece = position.detach().floor().clamp(0, PIECES - 1)
+        place = position - piece - 0.5
+        powers = [torch.ones_like(place), place]
+        while len(powers) < STENCIL:
+            powers.append(powers[-1] * place)
+        weights = self.lagrange.T @ torch.cat(powers)  # [STENCIL, E]
+
+        n_centers, columns = graph.center_types.shape[0], self.n_types * KNOTS
+        first = graph.center * 4 * columns + u * KNOTS + piece.long()
+        index = first + (self.stencil[:4, None] * columns + self.stencil)[:, :, None]
+        C = sum_into((X.T.contiguous()[:, None] * weights).flatten(), index.flatten(), n_centers * 4 * columns)
+        C, table = C.view(n_centers, 4, columns), self.knots().flatten(1, 2)
+        if (groups := graph.groups("fitting" if self.net_per_type else "centers")) is None:
+            return C @ table[0]
+        A = groups.layout.spread(C).flatten(1, 2) @ take(table, groups.net)
+        return groups.layout.collect(A.view(*groups.layout.item.shape, 4, self.n_axes))
+
+    @torch.no_grad()
+    def is_accurate(self) -> bool:
+        """Compares with the nets themselves in the middle of every piece."""
+        exact = self.at(torch.arange(PIECES) + 0.5)
+        interpolated = self.knots().unfold(2, STENCIL, 1) @ self.lagrange[0]
+        return bool((interpolated - exact).abs().max() <= TOLERANCE[self.dtype] * exact.abs().max())
+
+    def reaches(self, vec: Tensor) -> bool:
+        return not len(vec) or bool(vec.square().sum(1).min() >= self.reach**2)
+
+
+class _Indexer(nn.Module):
+    def __init__(self, n_pools: int, n_groups: int) -> None:
+        """n_groups: the number of types, unless the fitting nets group the centres by type already."""
+        super().__init__()
+        self.n_pools, self.n_groups = n_pools, n_groups
+
+    def forward(
+        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
+    ) -> tuple[dict[str, Tensor], str]:
+        indices = {"neighbor_counts": count_neighbors(center, types[neighbor], n_centers, self.n_pools)}
+        if self.n_groups > 1:
+            indices |= group_by_net("centers", types[:n_centers], self.n_groups)
+        return indices, ""
+
+
+def tabulated(model: Model, shortest_distance: float) -> Model | None:
+    """A view of the model that shares its weights, or None where interpolation does not apply."""
+    exact = model.descriptor
+    if not isinstance(exact, SeE2A) or exact.dtype not in TOLERANCE or exact.n_types > MAX_TYPES:
+        return None
+    if not Activation(exact.config.activation_function).is_smooth:
+        return None
+    view, prepare = _shallow(model), _shallow(model.prepare)
+    view.descriptor, view.prepare = TabulatedSeE2A(exact, 0.9 * shortest_distance), prepare
+    prepare.indexer = _Indexer(len(exact.slots), 1 if exact.net_per_type else exact.n_types)
+    return view
+
+
+def _shallow(module: M) -> M:
+    view = copy.copy(module)
+    view._modules = dict(module._modules)
+    return view

@@ -1,0 +1,1 @@
+"""Fitting heads: from the features of an atom to its output."""

@@ -1,0 +1,1 @@
+"""Layers and nets, which know nothing of atoms."""

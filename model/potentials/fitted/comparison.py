@@ -1,0 +1,94 @@
+"""Whether an input describes the model in the file that a run starts from."""
+
+import json
+import math
+from typing import Any
+
+from ...descriptors import DESCRIPTORS
+from ...nn.activations import Activation
+from .config import ModelConfig
+
+# They steer training, or how numbers are stored, and do not change the function that given weights compute.
+FREE_MODEL_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "use_compile", "enable_tf32")
+FREE_NET_KEYS = ("seed", "trainable", "trainable_ln", "precision", "use_amp")
+UNCOMPARED = (
+    *FREE_MODEL_KEYS,
+    *FREE_NET_KEYS,
+    "type_map",
+    "absent_sel",
+    "pins_lone_atoms",
+    "n_inputs",
+    "empty_slots",
+    "sel_type",
+    "set_davg_zero",
+    "update_residual",
+    "update_residual_init",
+    "fix_stat_std",
+    "skip_stat",
+)
+# A TensorFlow graph does not show these as its input had them: they had no effect, or went into its weights.
+DECIDED_BY_A_GRAPH = (
+    "tensorflow",
+    "resnet_dt",
+    "type_one_side",
+    "tebd_dim",
+    "use_tebd_bias",
+    "use_econf_tebd",
+    "attn",
+    "attn_dotr",
+    "ln_eps",
+    "temperature",
+    "atom_ener",
+    "scale",
+    "shift_diag",
+)
+
+
+def differences(wanted: ModelConfig, stored: ModelConfig) -> list[str]:
+    own, other = wanted.model_dump(), stored.model_dump()
+    if getattr(stored.descriptor, "tensorflow", None) is None:
+        return _between(own, other, "model", UNCOMPARED)
+    descriptor = own["descriptor"]
+    if "attn_layer" in descriptor and descriptor["type_embedding"] is None:  # TensorFlow adds one unasked
+        descriptor["type_embedding"] = other["descriptor"]["type_embedding"]
+    return _between(own, other, "model", (*UNCOMPARED, *DECIDED_BY_A_GRAPH))
+
+
+def _between(wanted: dict[str, Any], stored: dict[str, Any], prefix: str, skipped: tuple[str, ...]) -> list[str]:
+    found = []
+    for key, value in wanted.items():
+        other = stored.get(key)
+        if key in skipped:
+            continue
+        if isinstance(value, dict) and isinstance(other, dict):
+            found += _between(value, other, f"{prefix}.{key}", skipped)
+        elif not _agree(key, value, other):
+            found.append(f"{prefix}.{key} is {_brief(value)}, not {_brief(other)}")
+    return found
+
+
+def _brief(value: Any) -> str:
+    return json.dumps(round(value, 6) if isinstance(value, float) else value).strip('"')
+
+
+def _with_entries(values: list[float | None]) -> list[int]:
+    return [t for t, value in enumerate(values) if value is not None]
+
+
+def _agree(key: str, value: Any, other: Any) -> bool:
+    if value == other or (key.endswith("sel") and str(value).startswith("auto")):
+        return True
+    if other is None:
+        return False
+    if key == "type":  # two names for one descriptor
+        return value in DESCRIPTORS and DESCRIPTORS[value] is DESCRIPTORS.get(other)
+    if key in ("rcut", "rcut_smth"):  # a graph holds them in float32
+        return math.isclose(value, other, rel_tol=3e-7)
+    if key == "activation_function":
+        ours, theirs = Activation(value), Activation(other)
+        return (ours.kind, ours.threshold) == (theirs.kind, theirs.threshold)
+    if key == "atom_ener":  # its numbers are offsets, and no part of the equations
+        return _with_entries(value) == _with_entries(other)
+    if key == "exclude_types":
+        return set(map(frozenset, value)) == set(map(frozenset, other))
+    return False

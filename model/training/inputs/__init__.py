@@ -1,0 +1,1 @@
+"""The input file: its sections, and its older forms."""

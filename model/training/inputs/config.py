@@ -1,0 +1,258 @@
+"""The training input: DeePMD-kit's input.json, or the same in YAML."""
+
+import json
+import math
+import re
+import warnings
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import yaml
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
+
+from ....runtime.host.files import PathLike, read_text
+from ...heads.base import HEADS
+from ...potentials.fitted.config import ModelConfig
+from ...schema import Section, by_type
+from ..step.loss import LOSSES, LossConfig
+from ..step.optimizers import OPTIMIZERS, OptimizerConfig
+from ..step.schedules import SCHEDULES, Schedule
+from .old_inputs import translate
+
+MAX_BATCH_FRAMES = 100_000
+MAX_BATCH_ATOMS = 10_000_000
+MAX_VALIDATION_BATCHES = 100_000
+
+
+class DataConfig(Section):
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        "auto_prob_style": "auto_prob",
+        "sys_weights": "sys_probs",
+        "numb_batch": "numb_btch",
+        "forces_key": "force_key",
+        "virials_key": "virial_key",
+    }
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        "rglob_patterns": (None,),
+        "min_pair_dist": (None, 0),
+    }
+
+    systems: Annotated[list[str], BeforeValidator(lambda paths: [paths] if isinstance(paths, str) else paths)] = Field(
+        min_length=1, description="Folders, HDF5 groups or structure files"
+    )
+    batch_size: PositiveInt | list[PositiveInt] | str = Field(
+        "auto", description="Frames per batch: a number, one per system, auto[:K], max:K, filter:K or mixed:K"
+    )
+    auto_prob: str = Field("prob_sys_size", description="prob_uniform, prob_sys_size, or prob_sys_size;a:b:w;...")
+    sys_probs: list[float] | None = Field(None, description="A weight for each system; negative ones share the rest")
+    numb_btch: PositiveInt = Field(
+        1, le=MAX_VALIDATION_BATCHES, description="Validation batches for each row of the learning curve"
+    )
+    energy_key: str | None = Field(None, description="The key of the energy in structure files, such as REF_energy")
+    force_key: str | None = Field(None, description="The same for the forces")
+    virial_key: str | None = Field(None, description="The same for the virial")
+    stress_key: str | None = Field(None, description="The same for the stress, which gives the virial")
+
+    def label_keys(self) -> dict[str, str]:
+        """Those that are chosen, for `Request.label_keys`."""
+        keys = {
+            "energy": self.energy_key,
+            "force": self.force_key,
+            "virial": self.virial_key,
+            "stress": self.stress_key,
+        }
+        return {quantity: key for quantity, key in keys.items() if key}
+
+    @field_validator("batch_size", mode="before")
+    @classmethod
+    def _known_rule(cls, rule: Any) -> Any:
+        if isinstance(rule, str) and len(rule) > 100:
+            raise ValueError(f"'{rule[:20]}...' is too large; a batch has at most {MAX_BATCH_FRAMES} frames")
+        if isinstance(rule, str) and rule.isdecimal():
+            return int(rule)
+        if isinstance(rule, str) and not re.fullmatch(r"auto|(auto|max|filter|mixed):[1-9]\d*", rule):
+            raise ValueError(f"'{rule}' is not a rule; use a number, auto, auto:K, max:K, filter:K or mixed:K")
+        return rule
+
+    @field_validator("batch_size")
+    @classmethod
+    def _within_limit(cls, size: int | list[int] | str) -> int | list[int] | str:
+        if isinstance(size, str):
+            rule, _, number = size.partition(":")
+            largest, counts_frames = int(number or 0), rule == "mixed"
+        else:
+            largest, counts_frames = max(size, default=0) if isinstance(size, list) else size, True
+        limit, unit = (MAX_BATCH_FRAMES, "frames") if counts_frames else (MAX_BATCH_ATOMS, "atoms")
+        if largest > limit:
+            raise ValueError(f"{str(largest)[:20]} {unit} in a batch are past the limit of {limit}; lower it")
+        return size
+
+
+class TrainingConfig(Section):
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("stop_batch", "num_steps", "num_step", "numb_step"), "numb_steps"),
+        **dict.fromkeys(("num_epoch", "num_epochs", "numb_epochs"), "numb_epoch"),
+    }
+    IGNORED: ClassVar[Collection[str]] = (
+        *("stat_file", "stat_file_mode", "time_training", "zero_stage", "numb_test"),
+        *("profiling", "profiling_file", "enable_profiler"),
+    )
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        "data_dict": (None, {}),
+        "model_prob": (None, {}),
+        "num_epoch_dict": (None, {}),
+        "acc_freq": (1,),
+    }
+
+    training_data: DataConfig
+    validation_data: DataConfig | None = None
+    numb_steps: NonNegativeInt | None = None
+    numb_epoch: PositiveFloat | None = Field(None, description="Instead of numb_steps")
+    seed: NonNegativeInt | None = Field(None, description="Of the order of the data")
+    disp_file: str = "lcurve.out"
+    disp_freq: PositiveInt = 1000
+    disp_training: bool = Field(True, description="Whether to validate and write the learning curve")
+    disp_avg: bool = Field(False, description="Show training errors averaged since the last row")
+    save_ckpt: str = "model.ckpt"
+    save_freq: PositiveInt = 1000
+    save_dir: str | None = Field(None, description="Folder for the numbered checkpoints")
+    max_ckpt_keep: PositiveInt = 5
+    ckpt_keep_ratio: float | None = Field(
+        None, gt=0, lt=1, description="The share of the run's checkpoints to keep; overrides both other limits"
+    )
+    gradient_max_norm: NonNegativeFloat | None = Field(None, description="Clip the gradient to this 2-norm")
+    enable_ema: bool = Field(False, description="Also keep and save a moving average of the weights")
+    ema_decay: float = Field(0.999, ge=0, lt=1)
+    ema_ckpt_keep: PositiveInt | None = None
+    change_bias_after_training: bool = False
+    tensorboard: bool = False
+    tensorboard_log_dir: str = "log"
+    tensorboard_freq: PositiveInt = 1
+    neighbor_graph_method: Literal["auto", "dense", "vesin", "nv"] = "auto"
+    enable_compile: bool = Field(False, description="The same as model.use_compile")
+    enable_tf32: bool = Field(False, description="The same as model.enable_tf32")
+    use_amp: bool = Field(False, description="The same as descriptor.use_amp")
+    tabulate_embedding: bool = Field(True, description="Interpolate se_e2_a's embedding nets during training steps")
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if (self.numb_steps is None) == (self.numb_epoch is None):
+            raise ValueError("give either numb_steps or numb_epoch")
+        return self
+
+    def steps(self, batches_per_epoch: float) -> int:
+        if self.numb_epoch is None:
+            return self.numb_steps or 0
+        return math.ceil(self.numb_epoch * math.ceil(batches_per_epoch - 1e-9))
+
+    def checkpoints_kept(self, steps: int) -> tuple[int, int]:
+        """Of the weights, and of their average."""
+        if self.ckpt_keep_ratio is None:
+            return self.max_ckpt_keep, self.ema_ckpt_keep or self.max_ckpt_keep
+        kept = max(1, math.ceil(self.ckpt_keep_ratio * math.ceil(steps / self.save_freq)))
+        return kept, kept
+
+
+class Input(Section):
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"loss_dict": (None,), "nvnmd": (None,)}
+
+    model: ModelConfig
+    learning_rate: SerializeAsAny[Schedule] = Field(default={}, validate_default=True)
+    loss: SerializeAsAny[LossConfig] = Field(default={}, validate_default=True)
+    optimizer: SerializeAsAny[OptimizerConfig] = Field(default={}, validate_default=True)
+    training: TrainingConfig
+    validating: dict[str, Any] | None = Field(None, description="Accepted, with no effect")
+
+    @field_validator("learning_rate", mode="before")
+    @classmethod
+    def _schedule(cls, section: Any) -> Schedule:
+        return by_type(section, SCHEDULES, "exp")
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _loss(cls, section: Any) -> LossConfig:
+        return by_type(section, LOSSES, "ener")
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def _optimizer(cls, section: Any) -> OptimizerConfig:
+        return by_type(section, OPTIMIZERS, "Adam")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        head = self.model.fitting_net.type
+        is_energy = HEADS[head].OUTPUT == "energy"
+        if is_energy != (self.loss.type == "ener"):
+            raise ValueError(f"fitting_net.type '{head}' needs loss.type '{'ener' if is_energy else 'tensor'}'")
+        if self.validating:
+            warnings.warn("the `validating` section has no effect; see validation_data", RuntimeWarning, stacklevel=2)
+        return self
+
+
+def read_input(path: PathLike) -> dict[str, Any]:
+    """The file as plain data, in today's layout."""
+    text = read_text(Path(path))
+    try:
+        if Path(path).suffix.lower() in (".yaml", ".yml"):
+            given = yaml.load(text, _Loader)
+        else:
+            given = json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise ValueError(f"{path} cannot be parsed: {_cause(error, text)}") from None
+    if not isinstance(given, dict):
+        raise ValueError(f"{path} must hold the sections model, learning_rate, loss and training")
+
+    try:
+        notes = translate(given)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    for note in notes:
+        warnings.warn(f"{path}: {note}", RuntimeWarning, stacklevel=2)
+    return given
+
+
+def _cause(error: Exception, text: str) -> str:
+    if not text.strip():
+        return "it is empty"
+    cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+    if isinstance(error, json.JSONDecodeError):
+        cause += f", at {text[error.pos :][:20]!r}. JSON allows no comments, and no comma after a last entry"
+    return cause + ". It also has no-break spaces, as from a web page; make them plain ones" * ("\xa0" in text)
+
+
+def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for key, value in pairs:
+        if key in found and found[key] != value and not str(key).startswith("_"):
+            raise ValueError(f"the key '{key}' is given twice, with different values")
+        found[key] = value
+    return found
+
+
+class _Loader(yaml.SafeLoader):
+    """Unlike YAML 1.1, it takes 1e6 for a number, and nobelium for no boolean."""
+
+    def construct_boolean(self, node: yaml.ScalarNode) -> bool | str:
+        return node.value.lower() == "true" if node.value.lower() in ("true", "false") else node.value
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        own = [(key.value, str(value.value)) for key, value in node.value if isinstance(key.value, str)]
+        _without_repeats([pair for pair in own if pair[0] != "<<"])
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_boolean)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)

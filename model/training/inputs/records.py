@@ -1,0 +1,37 @@
+"""The copies of its input that a run leaves behind, under DeePMD-kit's names."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ....runtime.host.files import PathLike, write_text
+from ...potentials.fitted.slots import keep_larger_sel
+from ..run.run_files import TRANSLATED_INPUT
+from ..setup import Setup
+
+
+def resolved_input(setup: Setup) -> dict[str, Any]:
+    """The input with every default and `sel` filled in."""
+    resolved = setup.input.model_dump(mode="json")
+    resolved["model"] = setup.model.config.model_dump(mode="json")
+    # The `sel` that lifted a cap must do so again, if this input is used in place of the user's.
+    asked = setup.translated["model"]["descriptor"]
+    keep_larger_sel(asked, setup.model.config.descriptor, resolved["model"]["descriptor"])
+    return resolved
+
+
+def write_records(setup: Setup, source: PathLike, output: PathLike, say: Callable[[str], None]) -> None:
+    """Writes the input in today's layout, and to `output` the resolved input."""
+    _write(Path(TRANSLATED_INPUT), setup.translated, source, say)
+    _write(Path(output), resolved_input(setup), source, say)
+
+
+def _write(path: Path, document: dict[str, Any], source: PathLike, say: Callable[[str], None]) -> None:
+    if path.exists() and path.samefile(source):
+        say(f"{path} is the input, and stays as it is")
+        return
+    if path.is_char_device():  # `-o /dev/null` asks for no file, and an atomic write would replace the device
+        return
+    # A comment in YAML can hold what JSON has no form for, such as a date.
+    write_text(path, json.dumps(document, indent=2, default=str, skipkeys=True) + "\n")

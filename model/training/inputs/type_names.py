@@ -1,0 +1,88 @@
+"""The `type_map` of a new model whose input has none."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ....runtime.info import is_unnamed, placeholder_names
+from ...data.deepmd_system import agreed_names, count_types
+from ...data.sources import elements_of_file, find_sources
+from ...data.stores import OpenFiles, Store
+from ...plain_data import Keys, section_at
+
+
+def type_map_from_data(model: Keys, paths: Sequence[str], say: Callable[[str], None]) -> list[str]:
+    """The integers of type.raw stay as they are, so that lists by type keep their meaning."""
+    open_files = OpenFiles()
+    sources = [source for path in paths for source in find_sources(path, open_files)]
+    files = [source for source in sources if isinstance(source, Path)]
+    stores = [source for source in sources if not isinstance(source, Path)]
+
+    names = _numbered_types(stores, _length_of_sel(model))
+    origin = "from type_map.raw"
+    if files and is_unnamed(names) and stores:
+        raise ValueError(f"{stores[0]} numbers its types, while {files[0]} names them; give model.type_map")
+    if files and (key := _key_by_type(model)):
+        if not stores:
+            raise ValueError(f"{key} goes by type, but {files[0]} puts its elements in no order; give model.type_map")
+    elif files:
+        names += sorted(_elements(files, names) - set(names))
+        origin = "with the elements of structure files in alphabetical order"
+
+    if is_unnamed(names):
+        say(f"neither the input nor the data name the elements, so the types are called {' '.join(names)}")
+    else:
+        say(f"the input has no type_map; it is {' '.join(names)}, {origin}")
+    return names
+
+
+def _numbered_types(stores: Sequence[Store], length_of_sel: int | None) -> list[str]:
+    """The names in type_map.raw, and placeholders for the types beyond them."""
+    if not stores:
+        return []
+    named = {str(store): store.words("type_map.raw") for store in stores if "type_map.raw" in store.entries()}
+    names = agreed_names(named, "give model.type_map")
+    if length_of_sel is None:
+        n_types = max([len(names)] + [count_types(store) for store in stores if str(store) not in named])
+    elif length_of_sel < len(names):
+        raise ValueError(
+            f"descriptor.sel has {length_of_sel} number(s), but the data have the types {' '.join(names)}; "
+            "give one for each"
+        )
+    else:
+        n_types = length_of_sel
+    return names + placeholder_names(n_types)[len(names) :]
+
+
+def _length_of_sel(model: Keys) -> int | None:
+    """Only `se_e2_a` has a number for each type; other descriptors add a list up."""
+    descriptor = section_at(model, "descriptor")
+    sel = descriptor.get("sel")
+    if descriptor.get("type") in ("se_e2_a", "se_a") and isinstance(sel, list) and sel:
+        return len(sel)
+    return None
+
+
+def _key_by_type(model: Keys) -> str | None:
+    """A key of the input whose meaning depends on the order of the types."""
+    if _length_of_sel(model):
+        return "descriptor.sel"
+    if section_at(model, "descriptor").get("exclude_types"):
+        return "descriptor.exclude_types"
+    for key in ("pair_exclude_types", "atom_exclude_types", "preset_out_bias"):
+        if model.get(key):
+            return f"model.{key}"
+    fitting = section_at(model, "fitting_net")
+    for key in ("atom_ener", "scale"):
+        if isinstance(fitting.get(key), list) and fitting[key]:
+            return f"fitting_net.{key}"
+    for key in ("sel_type", "pol_type", "dipole_type"):
+        if fitting.get(key) is not None:
+            return f"fitting_net.{key}"
+    return None
+
+
+def _elements(files: Sequence[Path], known: Sequence[str]) -> set[str]:
+    symbols = {symbol for file in files for symbol in elements_of_file(file)}
+    if not symbols:
+        raise ValueError(f"{files[0]} holds no frames")
+    return {symbol if symbol in known else symbol.capitalize() for symbol in symbols}

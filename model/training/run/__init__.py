@@ -1,0 +1,1 @@
+"""The files of a run: checkpoints, the learning curve, and resuming."""

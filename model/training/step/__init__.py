@@ -1,0 +1,1 @@
+"""One training step: the loss, its gradient, and the optimizers."""

@@ -1,0 +1,1 @@
+"""The ways to run a program from Python: in the engine, in torch, or in ONNX Runtime."""

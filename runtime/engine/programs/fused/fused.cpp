@@ -1,0 +1,167 @@
+// Cuts a system into blocks and shares them among threads.
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "block.h"
+
+namespace dpaot {
+namespace {
+
+// The widest instruction set that this processor has, or the one that DPAOT_ISA names.
+const KernelSet& choose_kernels() {
+    std::vector<const KernelSet*> usable;
+#if defined(__x86_64__)
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl"))
+        usable.push_back(&kernels_avx512);
+    if (avx2) usable.push_back(&kernels_avx2);
+#endif
+    usable.push_back(&kernels_portable);
+    const char* wanted = std::getenv("DPAOT_ISA");
+    if (!wanted || !*wanted) return *usable.front();
+    std::string names;
+    for (const KernelSet* set : usable) {
+        if (std::string(wanted) == set->float32.name) return *set;
+        names += text(names.empty() ? "" : ", ", set->float32.name);
+    }
+    throw Error(DPAOT_UNAVAILABLE, "DPAOT_ISA is ", wanted, ", but this processor can run only ", names);
+}
+
+// Deals out centres in numbered blocks of one type, keeping to the order of the list for locality.
+class Dealer {
+public:
+    Dealer(const System& system, size_t n_types, size_t block) : system_(system), block_(block), waiting_(n_types) {}
+
+    bool next(int& type, std::vector<int32_t>& centers, size_t& number) {
+        const std::lock_guard<std::mutex> lock(mutex_);
+        type = fill();
+        if (type < 0) return false;
+        centers.clear();
+        centers.swap(waiting_[size_t(type)]);
+        number = dealt_++;
+        return true;
+    }
+
+private:
+    // A type whose block is ready, or -1 when no centre is left.
+    int fill() {
+        while (cursor_ < system_.list.n_centers) {
+            const int32_t i = system_.list.centers[cursor_++], type = system_.atoms.types[i];
+            if (type < 0) continue;
+            waiting_[size_t(type)].push_back(i);
+            if (waiting_[size_t(type)].size() == block_) return type;
+        }
+        for (size_t type = 0; type < waiting_.size(); ++type)
+            if (!waiting_[type].empty()) return int(type);
+        return -1;
+    }
+
+    const System& system_;
+    const size_t block_;
+    std::mutex mutex_;
+    std::vector<std::vector<int32_t>> waiting_;
+    int32_t cursor_ = 0;
+    size_t dealt_ = 0;
+};
+
+std::string bracketed(const std::vector<int>& values) {
+    std::string result;
+    for (const int value : values) result += text(result.empty() ? "[" : ", ", value);
+    return result + "]";
+}
+
+template <class Real>
+class FusedProgram : public Program {
+public:
+    FusedProgram(const ModelInfo& info, const NamedArrays& arrays, const KernelSet& set, const Kernels<Real>& kernels,
+                 int threads)
+        : info_(info), model_(arrays, info), kernels_(kernels) {
+        for (int k = 0; k < threads; ++k) blocks_.emplace_back(info_, model_, kernels, set);
+    }
+
+    std::string target() const override { return kernels_.name; }
+
+    // Blocks are committed in the order they were dealt, so the sums do not depend on the threads.
+    // Threads last for one call: a pool would not survive a fork.
+    void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
+        for (Block<Real>& block : blocks_) block.forget_findings();
+        Dealer dealer(system, size_t(info_.n_types()), size_t(kernels_.block));
+        std::atomic<size_t> turn{0};
+        std::atomic<bool> failed{false};
+        std::exception_ptr failure;
+        const bool with_virial = results.virial != nullptr;
+        const auto work = [&](Block<Real>* block) {
+            try {
+                std::vector<int32_t> centers;
+                int type;
+                size_t number;
+                while (!failed && dealer.next(type, centers, number)) {
+                    if (!model_.centers[size_t(type)].has_energy) centers.clear();
+                    block->evaluate(system, type, centers, with_virial);
+                    while (turn != number) {
+                        if (failed) return;
+                        std::this_thread::yield();
+                    }
+                    block->commit(system, results);
+                    ++turn;
+                }
+            } catch (...) {
+                if (!failed.exchange(true)) failure = std::current_exception();
+            }
+        };
+
+        const size_t useful = std::min(blocks_.size(), size_t(system.list.n_centers / kernels_.block));
+        std::vector<std::thread> helpers;
+        helpers.reserve(useful);
+        try {
+            for (size_t k = 1; k < useful; ++k) helpers.emplace_back(work, &blocks_[k]);
+        } catch (const std::system_error&) {  // the system allows no more threads; the others do the work
+        }
+        work(&blocks_[0]);
+        for (std::thread& helper : helpers) helper.join();
+        if (failure) std::rethrow_exception(failure);
+        report(warnings);
+    }
+
+private:
+    void report(Warnings& warnings) {
+        const std::vector<int> sel(model_.cap.begin(), model_.cap.end());
+        std::vector<int> needed = sel;
+        bool capped = false, used_exact = false;
+        for (const Block<Real>& block : blocks_) {
+            for (size_t u = 0; u < sel.size(); ++u) needed[u] = std::max(needed[u], block.needed[u]);
+            check_units(std::sqrt(block.least_squared), warnings);
+            capped |= block.capped;
+            used_exact |= block.used_exact;
+        }
+        if (capped)
+            warnings.once("cap", text("some atoms have more neighbours than sel ", bracketed(sel),
+                                      " holds; keeping them all needs sel ", bracketed(needed),
+                                      " or more. The farthest are dropped, as in DeePMD-kit, so the energy is not smooth"));
+        if (used_exact)
+            warnings.once("reach", text("some atoms are closer than the fused tables reach (", model_.reach,
+                                        " A). They are evaluated exactly, which is slower; if that is usual for "
+                                        "your system, run what `dp-export MODEL --data FRAMES` writes"));
+    }
+
+    const ModelInfo info_;
+    const FusedModel<Real> model_;
+    const Kernels<Real>& kernels_;
+    std::deque<Block<Real>> blocks_;  // one for each thread
+};
+
+}  // namespace
+
+std::unique_ptr<Program> open_fused(const ModelInfo& info, const std::string& precision, std::string tables,
+                                    int threads) {
+    const NamedArrays arrays(std::move(tables));
+    const KernelSet& set = choose_kernels();
+    if (precision == "float32") return std::make_unique<FusedProgram<float>>(info, arrays, set, set.float32, threads);
+    if (precision == "float64") return std::make_unique<FusedProgram<double>>(info, arrays, set, set.float64, threads);
+    throw Malformed("the precision ", precision, " is unknown");
+}
+
+}  // namespace dpaot

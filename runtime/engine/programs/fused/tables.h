@@ -1,0 +1,102 @@
+// The tables and weights of a fused program, checked and packed. docs/artefact.md lists the arrays.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "../../io/named_arrays.h"
+#include "../../ops/kernels.h"
+#include "../../driver/program.h"
+
+namespace dpaot {
+
+constexpr int round_up(int value, int step) { return (value + step - 1) / step * step; }
+
+// A layer as it is stored.
+template <class Real>
+struct Dense {
+    Dense(const NamedArrays& arrays, const std::string& prefix, int inputs);
+
+    int inputs, outputs;
+    Array<Real> matrix, bias, step;  // [inputs, outputs], [outputs], [outputs]
+    Activation activation;
+    Real threshold;
+    bool skip;
+};
+
+template <class Real>
+class PackedLayer {
+public:
+    explicit PackedLayer(Dense<Real> dense);
+
+    Layer<Real> view() const {
+        const Dense<Real>& d = dense_;
+        return {d.inputs,      d.outputs,    forward_.data(), backward_.data(), d.bias.data(),
+                d.step.data(), d.activation, d.threshold,     d.skip};
+    }
+
+private:
+    Dense<Real> dense_;
+    Array<Real> forward_, backward_;
+};
+
+// The table that a compressed TensorFlow graph has in place of an embedding net; see model/descriptors/lookup.py.
+struct Lookup {
+    static constexpr int stretches = 4;
+
+    Lookup(const NamedArrays& arrays, const std::string& prefix);
+
+    int rows, width;
+    Array<double> coefficients;  // [rows, table_terms, width]
+    Array<double> start, step;   // [stretches]
+    Array<int32_t> first_row;    // [stretches]
+};
+
+// One way from the moments of an atom to its energy: in the reduced basis, or in the model's own.
+template <class Real>
+struct Plan {
+    Plan(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info);
+
+    int width, n_pairs;
+    Array<Real> base;      // [width] first row of the moments of a lone atom
+    Array<Real> slot;      // [types, width] what a neighbour takes from that row by filling a slot
+    Array<int32_t> pairs;  // [n_pairs, 2] channels whose product is an input of the net
+    std::vector<PackedLayer<Real>> layers;
+};
+
+enum class PairRule : int32_t { normal, silenced, deleted };
+
+template <class Real>
+struct Center {
+    Center(const NamedArrays& arrays, int type, const ModelInfo& info);
+
+    Radial<Real> radial;
+    Radial<double> precise_radial;
+    Array<Real> table;  // [types, pieces, table_terms, reduced.width]
+    Plan<Real> reduced, exact;
+    Array<int32_t> nets;   // [types] embedding net of each neighbour type
+    Array<int32_t> rules;  // [types] a PairRule
+    Array<double> pair_bias;  // optional, [types, width]: added in the net's first layer
+    Array<double> pair_gain;  // optional, [types, 2, width]: G is multiplied by 1 + gain[0] + s gain[1]
+    bool has_rules;
+    double offset;           // eV
+    bool has_energy;         // false for atom_exclude_types
+    bool subtracts_vacuum;   // the net's output for a zero descriptor depends on parameters
+};
+
+template <class Real>
+struct FusedModel {
+    FusedModel(const NamedArrays& arrays, const ModelInfo& info);
+
+    double reach;        // the tables start at this distance
+    Array<int32_t> cap;  // sel of an imported model, for each type or for all together; else empty
+    int total_cap;
+    double embedding_scale;
+    Array<double> parameter_shift, parameter_scale;
+    std::optional<double> smoothing_radius;  // r0 of s = 1 - (1 - r0 w / r)^3; without it, s is w
+    std::vector<std::vector<Dense<double>>> embeddings;
+    std::vector<Lookup> lookups;  // in their place
+    std::vector<Center<Real>> centers;
+};
+
+}  // namespace dpaot

@@ -1,0 +1,98 @@
+"""The C++ tests in engine/, and the engine's reader on damaged artefacts: as installed, and under ASan and UBSan."""
+
+import os
+import platform
+import subprocess
+from collections import Counter
+
+import pytest
+from filelock import FileLock
+from mutations import members_of, mutated_artefact, rounds
+from support import DEVICE, ROOT, environment, model_file, new_model, spawn
+
+from dpaot.export import export
+from dpaot.model import load
+from dpaot.runtime.backends.engine_backend import HEADERS, LIBRARY, SOURCES
+from dpaot.runtime.host.machine import cpu_flags
+
+pytestmark = pytest.mark.slow
+ISAS = {"portable": ""}
+if platform.machine() == "x86_64":
+    ISAS |= {"avx2": "-mavx2 -mfma", "avx512": "-mavx512f -mavx512dq -mavx512vl -mfma"}
+SANITIZE = "-g1 -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+
+
+def compile_(*words):
+    done = spawn(os.environ.get("CXX", "g++"), "-std=c++17", "-pthread", f"-I{HEADERS}", *words)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.fixture(scope="module", params=["installed", pytest.param("sanitized", marks=pytest.mark.full)])
+def check(request, tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    program = (base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base) / f"check-{request.param}"
+    with FileLock(f"{program}.lock"):
+        if program.exists():
+            return program
+        inputs = [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
+        if request.param == "sanitized":
+            inputs = [path for path in SOURCES.rglob("*.cpp") if path.stem not in ("kernels", "bridge")]
+            for name, flags in ISAS.items():
+                inputs.append(f"{program}-{name}.o")
+                flags = f"{SANITIZE} {flags} -DDPAOT_ISA={name} -c -o {inputs[-1]}"
+                compile_(
+                    SOURCES / "ops" / "kernels.cpp",
+                    *flags.split(),
+                    "-O1" if name in {"portable", *cpu_flags()} else "-O0",
+                )
+            inputs += [*SANITIZE.split(), "-O0", "-ldl"]
+        compile_(ROOT / "tests" / "runtime" / "engine" / "check.cpp", *inputs, "-o", program)
+    return program
+
+
+@pytest.mark.parametrize("isa", ["", "portable"])
+@pytest.mark.parametrize(
+    "case", ["se_e2_a_overflow", "se_e2_a_one_side_excluded", "dpa1_v2_strip", "tf_se_atten_v2_compressed"]
+)
+def test_interface(check, artefact, case, isa):
+    done = spawn(check, artefact(case, "fused"), DPAOT_ISA=isa)
+    assert done.returncode == 0, done.stdout
+
+
+def test_calls_leave_no_trace(check, committee):
+    done = spawn(check, committee[0], committee[2], "cpu")
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("check", ["installed"], indirect=True)
+@pytest.mark.parametrize("device", ["cpu", DEVICE])
+def test_calls_leave_no_trace_in_libtorch(check, artefact, device):
+    done = spawn(check, artefact("tf_se_e2_a", "torchscript"), artefact("se_e2_a", "torchscript"), device)
+    assert done.returncode == 0, done.stdout
+
+
+def to_damage(name):
+    if name == "compressed":
+        return load(model_file("tf_se_atten_v2_compressed"))
+    descriptor = {"type": "se_atten_v2", "attn_layer": 0, "sel": 6} if name == "dpa1" else {}
+    return new_model(descriptor | {"precision": "float32"}, {"numb_fparam": 1, "precision": "float32"}, capped=True)
+
+
+@pytest.mark.parametrize("name", ["se_e2_a", "dpa1", "compressed"])
+def test_damaged_artefacts_are_refused_or_run(check, tmp_path, name):
+    model = to_damage(name)
+    members = members_of(export(model, tmp_path / "model", programs=["fused"], tolerance=0.01))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "errors": "replace"}
+    statuses = Counter()
+    with subprocess.Popen([check], env=environment(DPAOT_PYTHON="false"), **pipes) as child:
+        for seed, rng in rounds(1000):
+            (tmp_path / "damaged").write_bytes(
+                mutated_artefact(members, rng, ("manifest.json", *["tables.safetensors"] * 2))
+            )
+            print(tmp_path / "damaged", file=child.stdin, flush=True)
+            status, _, message = child.stdout.readline().partition(" ")
+            assert status in ("0", "1", "2", "3"), f"seed {seed}: {message or 'it crashed'}"
+            statuses[status] += 1
+    assert child.returncode == 0  # no leak
+    assert min(statuses["0"], statuses["2"]) > 100, statuses
