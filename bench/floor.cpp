@@ -21,12 +21,15 @@ double multiply_and_add() {
     static volatile Real seed = Real(0.5);
     const V a = seed - V{}, b = Real(1e-3) * a;
     V sum[sums];
-    for (int k = 0; k < sums; ++k) sum[k] = a * Real(k);
+    for (int k = 0; k < sums; ++k)
+        sum[k] = a * Real(k);
     for (int n = 0; n < rounds; ++n) {
 #pragma GCC unroll 12
-        for (int k = 0; k < sums; ++k) sum[k] = sum[k] * a + b;
+        for (int k = 0; k < sums; ++k)
+            sum[k] = sum[k] * a + b;
     }
-    for (int k = 1; k < sums; ++k) sum[0] += sum[k];
+    for (int k = 1; k < sums; ++k)
+        sum[0] += sum[k];
     [[maybe_unused]] volatile Real kept = sum[0][0];
     return 2.0 * sums * rounds * vector_bytes / sizeof(Real);
 }
@@ -38,9 +41,11 @@ double rate(int threads, Work work) {
     for (int trial = 0; trial < 10; ++trial) {
         const auto start = std::chrono::steady_clock::now();
         std::vector<std::thread> helpers;
-        for (int k = 1; k < threads; ++k) helpers.emplace_back(work);
+        for (int k = 1; k < threads; ++k)
+            helpers.emplace_back(work);
         const double amount = threads * work();
-        for (std::thread& helper : helpers) helper.join();
+        for (std::thread& helper : helpers)
+            helper.join();
         best = std::max(best, amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     return best;
@@ -49,7 +54,8 @@ double rate(int threads, Work work) {
 int main() {
     std::vector<float> a(1 << 26), b(a.size(), 1);  // far larger than any cache
     const auto stream = [&] {
-        for (size_t k = 0; k < a.size(); ++k) a[k] += 0.5f * b[k];
+        for (size_t k = 0; k < a.size(); ++k)
+            a[k] += 0.5f * b[k];
         return 3.0 * sizeof(float) * double(a.size());
     };
     const double one = rate(1, multiply_and_add<float>), two = rate(2, multiply_and_add<float>);

@@ -38,7 +38,7 @@ def graphs(name, precision, trained_water=False):
 
 def _give_weights(path, model):
     """DeePMD-kit can convert a checkpoint to a graph, but its `compress` then loses the model's statistics."""
-    descriptor, head, n_slots = model.descriptor, model.head, sum(model.descriptor.cap)
+    descriptor, head, n_slots = model.descriptor, model.head, sum(model.sel)
     weights = {
         "descrpt_attr/t_avg": descriptor.environment.mean.repeat(1, n_slots),
         "descrpt_attr/t_std": descriptor.environment.std.repeat(1, n_slots),

@@ -8,8 +8,8 @@ from pydantic_core import PydanticUndefined
 
 from dpaot.model.descriptors import DESCRIPTORS
 from dpaot.model.descriptors.parts.type_embedding import TypeNetConfig
-from dpaot.model.heads.base import HEADS
-from dpaot.model.potentials.fitted.config import ModelConfig
+from dpaot.model.heads import HEADS
+from dpaot.model.potentials.fitted.config import FittedConfig
 from dpaot.model.schema import Section
 from dpaot.model.training.inputs.config import TrainingConfig
 from dpaot.model.training.step.loss import LOSSES
@@ -63,7 +63,7 @@ def _table(path: str, title: str, section: type[Section]) -> list[str]:
 
 
 def render() -> str:
-    lines = [INTRODUCTION, *_table("model", "`model`", ModelConfig)]
+    lines = [INTRODUCTION, *_table("model", "`model`", FittedConfig)]
     for path, kinds in BY_TYPE.items():
         for section in dict.fromkeys(kinds.values()):
             names = _quoted(name for name, kind in kinds.items() if kind is section)

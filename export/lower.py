@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, fx
 
-from ..model import Model
 from ..model.compile.tracing import trace
-from ..runtime.frames import Frame
-from ..runtime.neighbors.edges import VesinSearch, find_pairs, join_frames
+from ..model.potential import Potential
 from .passes import fold_constants
 
 Inputs = dict[str, Tensor]
@@ -23,13 +21,8 @@ class CannotBuild(RuntimeError):
         return cls(f"{what} failed ({type(error).__name__}: {cause}). {remedy}")
 
 
-def edges_of(model: Model, frames: list[Frame]) -> tuple[Tensor, ...]:
-    """The arguments of `prepare`."""
-    search = VesinSearch()
-    return join_frames(frames, [find_pairs(frame, model.cutoff, search) for frame in frames]).inputs
-
-
-def frozen(model: Model) -> Model:
+def with_constant_weights(model: Potential) -> Potential:
+    """A copy."""
     return model.rebuilt(model.config).requires_grad_(False)
 
 
@@ -37,7 +30,8 @@ class Lowered:
     """A traced program, whose arguments are the values of `example`, in order. It is always traced on the CPU."""
 
     def __init__(self, program: Callable[[Inputs], Sequence[Tensor]], example: Inputs) -> None:
-        self.names, self.example = list(example), [value.contiguous() for value in example.values()]
+        self.names = list(example)
+        self.example = [value.contiguous() for value in example.values()]
         self._graph = trace(lambda *values: program(dict(zip(self.names, values, strict=True))), self.example)
         fold_constants(self._graph)
 

@@ -9,6 +9,7 @@ from torch import Tensor, fx
 
 from ..model.compile.tracing import known_size
 from ..model.nn.products import suits_onednn
+from ..runtime.torch_private import onednn_linear
 
 aten = torch.ops.aten
 LONGEST_INLINED = 32  # of the two shorter sides of a product
@@ -147,6 +148,6 @@ def use_onednn(graph: fx.GraphModule) -> None:
         rows, weights = node.args
         matrix = _value(graph, weights) if weights.op == "get_attr" else None
         if matrix is not None and suits_onednn(matrix) and matrix.numel() >= SMALLEST_PRODUCT:
-            node.target = torch.ops.mkldnn._linear_pointwise.default
+            node.target = onednn_linear()
             node.args = rows, _constant(graph, matrix.T, node), None, "none", [], ""
     _tidy(graph)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from ..model import Model
 from ..model.formats import find_model, load_with_training
+from ..model.potential import Potential
 from ..runtime.artefact import KINDS, Artefact, is_artefact
 from ..runtime.artefact.selection import check_device, obstacle
 from ..runtime.host import gpu
@@ -15,15 +15,17 @@ from ..runtime.host.files import PathLike, atomic_path, check_writable
 from ..runtime.host.forks import fork_safe
 from ..runtime.info import is_unnamed, placeholder_names
 from .lower import CannotBuild
-from .programs import TOLERANCES, Builder, Built, write
+from .packing import Built, write
+from .programs import Builder
 from .targets.fused.build import why_too_large
+from .targets.fused.checked import TOLERANCES
 from .targets.fused.form import why_not_fused
 from .verify.reference import check_same_function
 
 
 @fork_safe
 def export(
-    model: PathLike | Model,
+    model: PathLike | Potential,
     output: PathLike | None = None,
     *,
     programs: Sequence[str] | None = None,
@@ -43,9 +45,9 @@ def export(
     `report` is called with a line of text as each stage begins.
     """
     _check_arguments(programs, device, precision, tolerance)
-    source = None if isinstance(model, Model) else find_model(model)
+    source = None if isinstance(model, Potential) else find_model(model)
     target = _target(source, output, changes_model=bool(precision or elements or type_map))
-    original, run = (model, None) if isinstance(model, Model) else load_with_training(model, head)
+    original, run = (model, None) if isinstance(model, Potential) else load_with_training(model, head)
     if run and run["step"] == 0:
         warnings.warn(f"{source} is from step 0 of its run, which has taught it nothing", RuntimeWarning, stacklevel=3)
     named = _named(original, type_map, source)
@@ -69,8 +71,8 @@ def export(
         name = f"the {kind} program" + " for the GPU" * (place != "cpu")
         report(f"building {name}")
         try:
-            entry, members = builder.build(kind, place)
-            built[entry.key] = entry, members
+            program = builder.build(kind, place)
+            built[program.entry.key] = program
         except CannotBuild as reason:
             if programs is not None or (place != "cpu" and device != "auto" and kind == "aoti"):
                 raise ValueError(f"{name} cannot be built: {reason}") from reason
@@ -111,7 +113,7 @@ def _target(source: Path | None, output: PathLike | None, changes_model: bool) -
     return target
 
 
-def _named(model: Model, names: Sequence[str] | None, source: Path | None) -> Model:
+def _named(model: Potential, names: Sequence[str] | None, source: Path | None) -> Potential:
     if names is None and source and is_unnamed(model.type_map):
         message = f"{source} names no elements, so its types go by number alone; name them with --type-map"
         warnings.warn(message, RuntimeWarning, stacklevel=4)
@@ -125,7 +127,7 @@ def _named(model: Model, names: Sequence[str] | None, source: Path | None) -> Mo
     return model.with_names(names)
 
 
-def _adapted(model: Model, precision: str | None, elements: Sequence[str] | None) -> Model:
+def _adapted(model: Potential, precision: str | None, elements: Sequence[str] | None) -> Potential:
     if precision is None and model.precisions - set(TOLERANCES):
         precision = "float32"
         warnings.warn("programs have no half precision; exporting in float32", RuntimeWarning, stacklevel=4)
@@ -134,7 +136,7 @@ def _adapted(model: Model, precision: str | None, elements: Sequence[str] | None
     return model if elements is None else model.with_elements(elements)
 
 
-def _kinds(model: Model, programs: Sequence[str] | None) -> list[str]:
+def _kinds(model: Potential, programs: Sequence[str] | None) -> list[str]:
     why_not = why_not_fused(model)
     if not why_not and (why_not := why_too_large(model)) and programs is None:
         warnings.warn(f"the fused program, by far the fastest, is left out: {why_not}", RuntimeWarning, stacklevel=4)
@@ -148,7 +150,7 @@ def _kinds(model: Model, programs: Sequence[str] | None) -> list[str]:
 def _inherited(source: Path) -> dict[tuple[str, ...], Built]:
     artefact = Artefact(source)
     return {
-        entry.key: (entry, {name: artefact.read(name) for name in entry.members.values()})
+        entry.key: Built(entry, {name: artefact.read(name) for name in entry.members.values()})
         for entry in artefact.programs
     }
 

@@ -1,10 +1,11 @@
-"""Converts a file for runtime/conversion.py, which runs this module with SOURCE OUTPUT BACKEND DEVICE HEAD."""
+"""Converts a file for runtime/artefact/conversion.py, which runs this module with SOURCE OUTPUT BACKEND DEVICE HEAD."""
 
 import json
 import sys
 import warnings
 
-from ..model import Model, load
+from ..model import load
+from ..model.potential import Potential
 from ..runtime.artefact.conversion import BY_HAND
 from ..runtime.host.files import NO_ROOM
 from .pipeline import export
@@ -16,7 +17,7 @@ def _say(event: str, text: str = "") -> None:
     print("\n" + json.dumps(["dpaot", event, text]), flush=True)
 
 
-def _export_without_compiling(model: Model, output: str, device: str) -> None:
+def _export_without_compiling(model: Potential, output: str, device: str) -> None:
     """The fastest program that takes seconds, not minutes."""
     note = f"it runs as torchscript; for a faster, compiled program: {BY_HAND}"
     if too_large := not why_not_fused(model) and why_too_large(model):

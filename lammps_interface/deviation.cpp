@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "../runtime/engine/api/private.h"
 #include "atom.h"
 #include "comm.h"
 #include "neighbor.h"
@@ -14,17 +15,17 @@
 namespace dpaot_lammps {
 namespace {
 
-// Of `count` vectors of `width` numbers, one after the other: their root mean square distance from their mean.
-double spread(const double* values, size_t count, size_t width, const std::optional<double>& floor) {
-    double variance = 0, squared_mean = 0;
-    for (size_t a = 0; a < width; ++a) {
-        double mean = 0;
-        for (size_t k = 0; k < count; ++k) mean += values[k * width + a];
-        mean /= double(count);
-        for (size_t k = 0; k < count; ++k) variance += std::pow(values[k * width + a] - mean, 2) / double(count);
-        squared_mean += mean * mean;
+// For each item of values [items, count, width]: the root mean square distance of its vectors from their mean.
+// With a floor, it is relative to that plus the length of the mean.
+std::vector<double> spreads(const double* values, size_t n_items, size_t count, size_t width,
+                            const std::optional<double>& floor) {
+    std::vector<double> found(n_items), means(n_items * width);
+    dpaot_private_spread(values, int64_t(n_items), int64_t(count), int64_t(width), false, means.data(), found.data());
+    for (size_t k = 0; floor && k < n_items; ++k) {
+        const double* mean = &means[k * width];
+        if (found[k] > 0) found[k] /= std::sqrt(std::inner_product(mean, mean + width, mean, 0.0)) + *floor;
     }
-    return std::sqrt(variance) / (floor && variance > 0 ? std::sqrt(squared_mean) + *floor : 1);
+    return found;
 }
 
 std::string header(bool atomic) {
@@ -39,7 +40,7 @@ const double* data_or_null(const std::vector<double>& values) { return values.em
 
 }  // namespace
 
-Deviations::Deviations(LAMMPS* lmp, const Settings& settings, Models& models, Rows& rows, bool append)
+Deviations::Deviations(LAMMPS* lmp, const Settings& settings, Models& models, GhostRows& rows, bool append)
     : Pointers(lmp),
       settings_(settings),
       models_(models),
@@ -54,7 +55,9 @@ bool Deviations::is_behind() const { return step_ && *step_ != update->ntimestep
 void Deviations::remember(const Configuration& configuration, const NeighList& list, const dpaot_results& first) {
     step_.reset();
     if (!is_due()) return;
-    const auto keep = [](auto& copy, const auto* values, size_t count) { copy.assign(values, values ? values + count : values); };
+    const auto keep = [](auto& copy, const auto* values, size_t count) {
+        copy.assign(values, values ? values + count : values);
+    };
     const size_t n_own = size_t(atom->nlocal), n_all = n_own + size_t(atom->nghost);
     step_ = update->ntimestep;
     list_ = &list;
@@ -152,29 +155,28 @@ void Deviations::predict_without_list() {
 std::vector<double> Deviations::of_forces(bool has_ghosts) {
     const size_t n_rows = predictions_[0].forces.size() / 3, count = predictions_.size();
     const double unit = models_.electronvolt() / models_.angstrom();
-    std::vector<double> forces(n_rows * count * 3), deviations(size_t(atom->nlocal));
+    std::vector<double> forces(n_rows * count * 3);
     for (size_t i = 0; i < n_rows; ++i)
-        for (size_t k = 0; k < 3 * count; ++k) forces[3 * count * i + k] = unit * predictions_[k / 3].forces[3 * i + k % 3];
+        for (size_t k = 0; k < 3 * count; ++k)
+            forces[3 * count * i + k] = unit * predictions_[k / 3].forces[3 * i + k % 3];
     if (has_ghosts) rows_.exchange(false, forces.data(), int(3 * count));
-    for (size_t i = 0; i < deviations.size(); ++i) deviations[i] = spread(&forces[3 * count * i], count, 3, settings_.relative);
-    return deviations;
+    return spreads(forces.data(), size_t(atom->nlocal), count, 3, settings_.relative);
 }
 
-std::array<double, 9> Deviations::of_virial(double n_atoms) const {
+std::vector<double> Deviations::of_virial(double n_atoms) const {
     const size_t count = predictions_.size();
     std::vector<double> virials(9 * count);
     for (size_t k = 0; k < virials.size(); ++k)
         virials[k] = models_.electronvolt() * predictions_[k % count].virial[k / count] / n_atoms;
     MPI_Allreduce(MPI_IN_PLACE, virials.data(), int(virials.size()), MPI_DOUBLE, MPI_SUM, world);
-    std::array<double, 9> deviations;
-    for (size_t c = 0; c < 9; ++c) deviations[c] = spread(&virials[c * count], count, 1, settings_.relative_v);
-    return deviations;
+    return spreads(virials.data(), 9, count, 1, settings_.relative_v);
 }
 
 // The values of all atoms, on rank 0.
 std::vector<double> Deviations::in_order_of_ids(const std::vector<double>& own) const {
     std::vector<std::array<double, 2>> pairs, all;
-    for (size_t i = 0; i < own.size(); ++i) pairs.push_back({double(atom->tag[i]), own[i]});
+    for (size_t i = 0; i < own.size(); ++i)
+        pairs.push_back({double(atom->tag[i]), own[i]});
     int size = int(2 * own.size());
     std::vector<int> sizes(size_t(comm->nprocs)), starts(sizes.size() + 1);
     MPI_Gather(&size, 1, MPI_INT, sizes.data(), 1, MPI_INT, 0, world);
@@ -183,7 +185,8 @@ std::vector<double> Deviations::in_order_of_ids(const std::vector<double>& own) 
     MPI_Gatherv(pairs.data(), size, MPI_DOUBLE, all.data(), sizes.data(), starts.data(), MPI_DOUBLE, 0, world);
     std::sort(all.begin(), all.end());
     std::vector<double> values;
-    for (const auto& pair : all) values.push_back(pair[1]);
+    for (const auto& pair : all)
+        values.push_back(pair[1]);
     return values;
 }
 
@@ -191,7 +194,8 @@ void Deviations::add_row(bool has_ghosts) {
     const std::vector<double> f = of_forces(has_ghosts);
     double sums[2] = {std::accumulate(f.begin(), f.end(), 0.0), double(f.size())};
     double extremes[2] = {0, -std::numeric_limits<double>::max()};
-    for (const double value : f) extremes[0] = std::max(extremes[0], value), extremes[1] = std::max(extremes[1], -value);
+    for (const double value : f)
+        extremes[0] = std::max(extremes[0], value), extremes[1] = std::max(extremes[1], -value);
     MPI_Allreduce(MPI_IN_PLACE, sums, 2, MPI_DOUBLE, MPI_SUM, world);
     MPI_Allreduce(MPI_IN_PLACE, extremes, 2, MPI_DOUBLE, MPI_MAX, world);
     const double n_atoms = std::max(sums[1], 1.0);
@@ -204,9 +208,11 @@ void Deviations::add_row(bool has_ghosts) {
                                sums[1] > 0 ? -extremes[1] : 0,
                                sums[0] / n_atoms};
     if (settings_.atomic)
-        for (const double value : in_order_of_ids(f)) row.push_back(value);
+        for (const double value : in_order_of_ids(f))
+            row.push_back(value);
     std::string line = fmt::format("{:12}", *step_);
-    for (const double value : row) line += fmt::format(" {:18.6e}", value);
+    for (const double value : row)
+        line += fmt::format(" {:18.6e}", value);
     file_.add_row(*step_, line + "\n");
     step_.reset();
 }

@@ -14,7 +14,7 @@ namespace dpaot_lammps {
 
 class Deviations : protected Pointers {
 public:
-    Deviations(LAMMPS* lmp, const Settings& settings, Models& models, Rows& rows, bool append);
+    Deviations(LAMMPS* lmp, const Settings& settings, Models& models, GhostRows& rows, bool append);
 
     bool is_due() const;
 
@@ -45,12 +45,12 @@ private:
 
     void add_row(bool has_ghosts);
     std::vector<double> of_forces(bool has_ghosts);
-    std::array<double, 9> of_virial(double n_atoms) const;
+    std::vector<double> of_virial(double n_atoms) const;
     std::vector<double> in_order_of_ids(const std::vector<double>& own) const;
 
     const Settings settings_;
     Models& models_;
-    Rows& rows_;
+    GhostRows& rows_;
     DeviationFile file_;
     std::vector<Prediction> predictions_;  // for each model
 

@@ -12,7 +12,8 @@
 
 namespace dpaot_lammps {
 
-DeviationFile::DeviationFile(LAMMPS* lmp, const Models& models, std::string path, const std::string& header, bool append)
+DeviationFile::DeviationFile(LAMMPS* lmp, const Models& models, std::string path, const std::string& header,
+                             bool append)
     : Pointers(lmp), models_(models), path_(std::move(path)) {
     check(comm->me != 0 || open(header, append));
 }
@@ -62,7 +63,8 @@ bool DeviationFile::find_rows() {
 
 bool DeviationFile::withdraw_from(bigint step, const std::string& replacement) {
     long start = size_;
-    for (; !rows_.empty() && rows_.back().step >= step; rows_.pop_back()) start = rows_.back().start;
+    for (; !rows_.empty() && rows_.back().step >= step; rows_.pop_back())
+        start = rows_.back().start;
     if (start == size_ || !is_regular_) return true;
 
     const int descriptor = fileno(file_.get());
@@ -76,7 +78,8 @@ bool DeviationFile::withdraw_from(bigint step, const std::string& replacement) {
 bool DeviationFile::set_aside(const std::string& rows) {
     const std::string aside = path_ + ".replaced";
     if (!has_set_aside_)
-        utils::logmesg(lmp, "dpaot: {} has one row for each step; as steps repeat, their earlier rows go to {}\n", path_, aside);
+        utils::logmesg(lmp, "dpaot: {} has one row for each step; as steps repeat, their earlier rows go to {}\n",
+                       path_, aside);
     has_set_aside_ = true;
     const File file(std::fopen(aside.c_str(), "a"), std::fclose);
     return file && std::fputs(rows.c_str(), file.get()) >= 0 && std::fflush(file.get()) == 0;

@@ -12,7 +12,8 @@ void FixDeviation::attach(LAMMPS* lmp, const std::shared_ptr<Deviations>& deviat
         if (!served || served == deviations) modify.delete_fix(std::string(fix->id));
     }
     int number = 1;  // a hybrid style may have several committees
-    while (modify.get_fix_by_id(fmt::format("{}_{}", style_name, number))) ++number;
+    while (modify.get_fix_by_id(fmt::format("{}_{}", style_name, number)))
+        ++number;
     Fix* added = modify.add_fix(fmt::format("{0}_{1} all {0}", style_name, number));
     static_cast<FixDeviation*>(added)->deviations_ = deviations;
 }

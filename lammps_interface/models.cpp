@@ -20,7 +20,8 @@ namespace {
 
 // Partitions run their scripts independently and cannot ask each other, so they go by the launcher's word.
 int rank_on_node([[maybe_unused]] MPI_Comm world, bool partitioned) {
-    for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"})
+    for (const char* name :
+         {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"})
         if (const char* value = std::getenv(name); value && partitioned) return std::max(std::atoi(value), 0);
     int rank = 0;
 #if !defined(MPI_STUBS)
@@ -46,8 +47,8 @@ std::string kind_of(const std::string& message) {
 
 }  // namespace
 
-Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, Rows& rows, const std::string& backend,
-               const std::string& device)
+Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, GhostRows& rows,
+               const std::string& backend, const std::string& device)
     : Pointers(lmp), style_(std::move(style)), rows_(rows) {
     angstrom();  // refuses lj units
     const char* threads = std::getenv("DP_INTRA_OP_PARALLELISM_THREADS");
@@ -64,24 +65,28 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
         if (opened) handles_.push_back(opened);
         settle(status, file);
         const dpaot_info &first = info(), &own = info(count() - 1);
-        const auto names = [](const dpaot_info& of) { return std::vector<std::string>(of.type_names, of.type_names + of.n_types); };
+        const auto names = [](const dpaot_info& of) {
+            return std::vector<std::string>(of.type_names, of.type_names + of.n_types);
+        };
         if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam)
             fail(file + " and " + files[0] + " differ in their elements or their parameters; see dp show");
         if (comm->me == 0)
-            utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {:.7g} A\n", file,
-                           own.backend, own.precision, own.target, own.device, options.threads, own.cutoff);
+            utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {:.7g} A\n",
+                           file, own.backend, own.precision, own.target, own.device, options.threads, own.cutoff);
     }
 }
 
 int Models::halo_width() const {
     int widest = 0;
-    for (int k = 0; k < count(); ++k) widest = std::max(widest, info(k).halo_width);
+    for (int k = 0; k < count(); ++k)
+        widest = std::max(widest, info(k).halo_width);
     return widest;
 }
 
 double Models::cutoff() const {
     double longest = 0;
-    for (int k = 0; k < count(); ++k) longest = std::max(longest, info(k).cutoff);
+    for (int k = 0; k < count(); ++k)
+        longest = std::max(longest, info(k).cutoff);
     return longest * angstrom();
 }
 
@@ -111,7 +116,8 @@ std::string Models::message_of(int rank, const char* text) const {
 // A failure on one rank becomes an error on all, so that none is left waiting. A warning is given once for all.
 // `file` is the one that is being opened, whose name may differ from another's in its figures alone.
 void Models::settle(dpaot_status status, const std::string& file) {
-    const char* hint = utils::has_utf8(file) ? ". LAMMPS garbles characters that are not ASCII; link the file to a plain name" : "";
+    const char* hint =
+        utils::has_utf8(file) ? ". LAMMPS garbles characters that are not ASCII; link the file to a plain name" : "";
     if (status == DPAOT_FAILED && halo_width())  // the others may be waiting in an exchange
         error->one(FLERR, style_ + ": " + dpaot_last_error());
     const int none = comm->nprocs;
@@ -129,16 +135,19 @@ void Models::settle(dpaot_status status, const std::string& file) {
     }
 }
 
-void Models::compute(int first, int n, const Configuration& configuration, const NeighList& list, dpaot_results* results) {
+void Models::compute(int first, int n, const Configuration& configuration, const NeighList& list,
+                     dpaot_results* results) {
     dpaot_atoms atoms{};
     atoms.count = atom->nlocal + atom->nghost;
     atom_types_.resize(size_t(atoms.count));
-    for (size_t i = 0; i < atom_types_.size(); ++i) atom_types_[i] = configuration.model_type[size_t(atom->type[i])];
+    for (size_t i = 0; i < atom_types_.size(); ++i)
+        atom_types_[i] = configuration.model_type[size_t(atom->type[i])];
     atoms.types = atom_types_.data();
     atoms.positions = configuration.positions;
     if (const double unit = angstrom(); unit != 1) {
         positions_.resize(3 * atom_types_.size());
-        for (size_t k = 0; k < positions_.size(); ++k) positions_[k] = atoms.positions[k] / unit;
+        for (size_t k = 0; k < positions_.size(); ++k)
+            positions_[k] = atoms.positions[k] / unit;
         atoms.positions = positions_.data();
     }
     atoms.fparam = configuration.fparam;
@@ -153,11 +162,18 @@ void Models::compute(int first, int n, const Configuration& configuration, const
             return int32_t(any);
         },
         [](void* self, double* rows, int32_t width) { static_cast<Models*>(self)->rows_.exchange(true, rows, width); },
-        [](void* self, double* rows, int32_t width) { static_cast<Models*>(self)->rows_.exchange(false, rows, width); }};
+        [](void* self, double* rows, int32_t width) {
+            static_cast<Models*>(self)->rows_.exchange(false, rows, width);
+        }};
     revision_ += neighbor->ago == 0 || neighbor->ncalls != builds_seen_;
     builds_seen_ = neighbor->ncalls;
-    const dpaot_neighbors neighbors{list.inum,           list.ilist, list.numneigh, list.firstneigh,
-                                    ~int32_t(NEIGHMASK), &exchange,  list.occasional ? 0 : revision_};
+    const dpaot_neighbors neighbors{list.inum,
+                                    list.ilist,
+                                    list.numneigh,
+                                    list.firstneigh,
+                                    ~int32_t(NEIGHMASK),
+                                    &exchange,
+                                    list.occasional ? 0 : revision_};
     atoms.list = &neighbors;
     compute(first, n, atoms, results);
 }
@@ -184,7 +200,8 @@ bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {
 
 void Models::check_list(const std::vector<int32_t>& types, const NeighList& list) {
     if (drops_bonded_pairs(types))
-        warn("bonded pairs are missing from the neighbour list, so the results are wrong; set special_bonds lj/coul 1 1 1");
+        warn("bonded pairs are missing from the neighbour list, so the results are wrong; set special_bonds lj/coul 1 "
+             "1 1");
     // Monte Carlo fixes try a deletion by excluding a group of their own, which is otherwise empty.
     const auto of_script = [&](int index) { return !std::strstr(group->names[index], "_exclusion_group:"); };
     const bool groups = std::any_of(neighbor->ex1_group, neighbor->ex1_group + neighbor->nex_group, of_script);
@@ -194,7 +211,8 @@ void Models::check_list(const std::vector<int32_t>& types, const NeighList& list
         for (int j = 1; j <= atom->ntypes; ++j)
             if (types[size_t(i)] >= 0 && types[size_t(j)] >= 0 && list.ijskip[i][j])
                 warn(fmt::format("pair_style hybrid hides pairs of atoms, such as types {} and {}, from the model; use "
-                                 "hybrid/overlay, or NULL for the types that it should not see", i, j));
+                                 "hybrid/overlay, or NULL for the types that it should not see",
+                                 i, j));
 }
 
 }  // namespace dpaot_lammps

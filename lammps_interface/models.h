@@ -20,7 +20,7 @@ namespace dpaot_lammps {
 using namespace LAMMPS_NS;
 
 // Rows of numbers for each atom, on their way between owners and ghosts.
-class Rows {
+class GhostRows {
 public:
     std::function<void(bool forward, int width)> communicate;  // has LAMMPS call the four functions below
 
@@ -31,7 +31,8 @@ public:
     }
 
     int pack_owners(int n, const int* atoms, double* buffer) const {
-        for (int k = 0; k < n; ++k) std::copy_n(rows_ + atoms[k] * width_, width_, buffer + k * width_);
+        for (int k = 0; k < n; ++k)
+            std::copy_n(rows_ + atoms[k] * width_, width_, buffer + k * width_);
         return int(n * width_);
     }
     void set_ghosts(int n, int first, const double* buffer) { std::copy_n(buffer, n * width_, rows_ + first * width_); }
@@ -42,7 +43,8 @@ public:
     }
     void add_to_owners(int n, const int* atoms, const double* buffer) {
         for (int k = 0; k < n; ++k)
-            for (size_t c = 0; c < width_; ++c) rows_[atoms[k] * width_ + c] += *buffer++;
+            for (size_t c = 0; c < width_; ++c)
+                rows_[atoms[k] * width_ + c] += *buffer++;
     }
 
 private:
@@ -60,13 +62,15 @@ public:
             forward ? this->comm->forward_comm(this, width) : this->comm->reverse_comm(this, width);
         };
     }
-    int pack_forward_comm(int n, int* atoms, double* buffer, int, int*) override { return rows.pack_owners(n, atoms, buffer); }
+    int pack_forward_comm(int n, int* atoms, double* buffer, int, int*) override {
+        return rows.pack_owners(n, atoms, buffer);
+    }
     void unpack_forward_comm(int n, int first, double* buffer) override { rows.set_ghosts(n, first, buffer); }
     int pack_reverse_comm(int n, int first, double* buffer) override { return rows.pack_ghosts(n, first, buffer); }
     void unpack_reverse_comm(int n, int* atoms, double* buffer) override { rows.add_to_owners(n, atoms, buffer); }
 
 protected:
-    Rows rows;
+    GhostRows rows;
 };
 
 // What the models see of this rank's atoms and ghosts.
@@ -80,7 +84,7 @@ struct Configuration {
 class Models : protected Pointers {
 public:
     // `style` starts each message.
-    Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, Rows& rows,
+    Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, GhostRows& rows,
            const std::string& backend = "auto", const std::string& device = "auto");
 
     int count() const { return int(handles_.size()); }
@@ -109,7 +113,7 @@ private:
     bool drops_bonded_pairs(const std::vector<int32_t>& types) const;
 
     const std::string style_;
-    Rows& rows_;
+    GhostRows& rows_;
     std::vector<std::unique_ptr<dpaot_model, void (*)(dpaot_model*)>> owned_;
     std::vector<dpaot_model*> handles_;
     std::set<std::string> warned_;

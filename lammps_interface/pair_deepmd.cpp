@@ -16,7 +16,9 @@ namespace {
 // The order of LAMMPS's virials, as (displacement, force) indices; the engine puts the force first.
 constexpr int components[9][2] = {{0, 0}, {1, 1}, {2, 2}, {0, 1}, {0, 2}, {1, 2}, {1, 0}, {2, 0}, {2, 1}};
 double component(const double* tensor, int k) { return tensor[3 * components[k][1] + components[k][0]]; }
-double symmetric(const double* tensor, int k) { return (component(tensor, k) + component(tensor, k < 3 ? k : k + 3)) / 2; }
+double symmetric(const double* tensor, int k) {
+    return (component(tensor, k) + component(tensor, k < 3 ? k : k + 3)) / 2;
+}
 
 // Those that have read a restart file and not yet run. A hybrid style makes its parts anew in between.
 std::set<const LAMMPS*> restarted;
@@ -48,7 +50,8 @@ void PairDeepmd::settings(int narg, char** arg) {
     auto models = std::make_unique<Models>(lmp, "pair_style deepmd", given.files, rows, given.backend, given.device);
     for (int k = 0; k < models->count(); ++k)
         if (models->info(k).tensor_size)
-            models->fail(given.files[size_t(k)] + " is a tensor model, for compute deeptensor/atom; forces need an energy model");
+            models->fail(given.files[size_t(k)] +
+                         " is a tensor model, for compute deeptensor/atom; forces need an energy model");
     if (given.atomic && !atom->tag_enable) models->fail("atomic orders its columns by atom ID; use atom_modify id yes");
     auto parameters = std::make_unique<Parameters>(lmp, given, *models);
     if (models->count() > 1 && given.out_freq > 0)
@@ -66,26 +69,31 @@ void PairDeepmd::coeff(int narg, char** arg) {
     for (int k = 0; k < 2; ++k) {
         int low = 0, high = 0;
         if (k < narg) utils::bounds(FLERR, arg[k], 1, n, low, high, error);
-        if (low != 1 || high != n) error->all(FLERR, "pair_style deepmd needs one line for all types: pair_coeff * * NAME...");
+        if (low != 1 || high != n)
+            error->all(FLERR, "pair_style deepmd needs one line for all types: pair_coeff * * NAME...");
     }
 
     const dpaot_info& info = models_->info();
     const std::vector<std::string> elements(info.type_names, info.type_names + info.n_types);
     const std::string listed = utils::join_words(elements, " ");
-    const char* hint = elements[0] == "Type_0" ? ". Leave the names out, or name its types with dp-export --type-map" : "";
+    const char* hint =
+        elements[0] == "Type_0" ? ". Leave the names out, or name its types with dp-export --type-map" : "";
     std::vector<int32_t> chosen{-1};
     for (int k = 2; k < narg; ++k) {
         const auto found = std::find(elements.begin(), elements.end(), arg[k]);
         if (found == elements.end() && std::strcmp(arg[k], "NULL") != 0)
-            error->all(FLERR, "pair_style deepmd: unknown element {} in pair_coeff: the model has {}{}", arg[k], listed, hint);
+            error->all(FLERR, "pair_style deepmd: unknown element {} in pair_coeff: the model has {}{}", arg[k], listed,
+                       hint);
         chosen.push_back(found == elements.end() ? -1 : int32_t(found - elements.begin()));
     }
-    for (int32_t type = 0; narg == 2 && type < info.n_types; ++type) chosen.push_back(type);
+    for (int32_t type = 0; narg == 2 && type < info.n_types; ++type)
+        chosen.push_back(type);
     const int named = int(chosen.size()) - 1;
     if (comm->me == 0 && named < n)
         error->warning(FLERR, "pair_style deepmd: atom types above {} have no element and get no force from it", named);
     if (comm->me == 0 && named > n && narg == 2)
-        error->warning(FLERR, "pair_style deepmd: pair_coeff names no elements, so the {} atom types are the first of {}", n,
+        error->warning(FLERR,
+                       "pair_style deepmd: pair_coeff names no elements, so the {} atom types are the first of {}", n,
                        listed);
     chosen.resize(size_t(n) + 1, -1);
     model_type_ = chosen;
@@ -104,7 +112,8 @@ void PairDeepmd::coeff(int narg, char** arg) {
 }
 
 void PairDeepmd::init_style() {
-    if (model_type_.empty()) error->all(FLERR, "pair_style deepmd needs pair_coeff * * NAME... after each pair_style line");
+    if (model_type_.empty())
+        error->all(FLERR, "pair_style deepmd needs pair_coeff * * NAME... after each pair_style line");
     if (!force->newton_pair) error->all(FLERR, "pair_style deepmd puts forces on ghost atoms and needs newton on");
     if (atom->sp_flag) models_->fail("atom styles with spin are not implemented in dpaot");
     restarted.erase(lmp);
@@ -120,7 +129,8 @@ void PairDeepmd::check_heat_flux() {
         models_->warn("compute heat/flux is not the true heat flux of a message-passing model, whose per-atom virials "
                       "are right only in their sum");
     else if (modify->get_compute_by_style("^centroid/stress/atom").empty())
-        models_->warn("compute heat/flux needs centroid/stress/atom: stress/atom gives a wrong flux for a many-body model");
+        models_->warn(
+            "compute heat/flux needs centroid/stress/atom: stress/atom gives a wrong flux for a many-body model");
 }
 
 double PairDeepmd::init_one(int, int) { return cutoff_; }
@@ -164,12 +174,16 @@ void PairDeepmd::tally(const dpaot_results& results) {
             if (scale_[i][j] != 1 && scale_[i][j] != scale_[1][1])
                 models_->warn("only the scale of types 1 1 is used, and for all atoms; set it with `scale * *`");
     if (eflag_global) eng_vdwl += energy * results.energy;
-    for (int k = 0; vflag_global && k < 6; ++k) virial[k] += energy * symmetric(results.virial, k);
+    for (int k = 0; vflag_global && k < 6; ++k)
+        virial[k] += energy * symmetric(results.virial, k);
     for (size_t i = 0; i < size_t(atom->nlocal + atom->nghost); ++i) {
-        for (size_t a = 0; a < 3; ++a) atom->f[i][a] += per_length * results.forces[3 * i + a];
+        for (size_t a = 0; a < 3; ++a)
+            atom->f[i][a] += per_length * results.forces[3 * i + a];
         if (eflag_atom) eatom[i] += energy * results.atom_energy[i];
-        for (int k = 0; vflag_atom && k < 6; ++k) vatom[i][k] += energy * symmetric(results.atom_virial + 9 * i, k);
-        for (int k = 0; cvflag_atom && k < 9; ++k) cvatom[i][k] += energy * component(results.atom_virial + 9 * i, k);
+        for (int k = 0; vflag_atom && k < 6; ++k)
+            vatom[i][k] += energy * symmetric(results.atom_virial + 9 * i, k);
+        for (int k = 0; cvflag_atom && k < 9; ++k)
+            cvatom[i][k] += energy * component(results.atom_virial + 9 * i, k);
     }
 }
 

@@ -24,10 +24,12 @@ Parameters::Parameters(LAMMPS* lmp, const Settings& settings, const Models& mode
       n_aparam_(models.info().n_aparam),
       fparam_(frame_.values) {
     const auto check = [&](const char* name, const Source& source, int wanted, bool from_ttm, bool has_default) {
-        if (from_ttm && source.kind != Source::none) models.fail(fmt::format("ttm gives {}, so it has two sources; keep one", name));
+        if (from_ttm && source.kind != Source::none)
+            models.fail(fmt::format("ttm gives {}, so it has two sources; keep one", name));
         if (from_ttm && wanted != 1) models.fail(fmt::format("ttm gives one {}, and the model takes {}", name, wanted));
         if (source.kind > Source::constant && !wanted) models.fail(fmt::format("the model takes no {}", name));
-        const bool needs_values = source.kind == Source::constant || (source.kind == Source::none && !from_ttm && !has_default);
+        const bool needs_values =
+            source.kind == Source::constant || (source.kind == Source::none && !from_ttm && !has_default);
         if (needs_values && int(source.values.size()) != wanted)
             models.fail(fmt::format("the model takes {} {} values, not {}", wanted, name, source.values.size()));
     };
@@ -55,13 +57,15 @@ void Parameters::connect() {
     if (frame_.kind == Source::compute) {
         const Compute& found = *(frame_compute_ = find_compute(frame_.id));
         if (!(n_fparam_ == 1 && found.scalar_flag) && !(found.vector_flag && found.size_vector >= n_fparam_))
-            models_.fail(fmt::format("compute {} must give a global scalar or vector of {} value(s)", frame_.id, n_fparam_));
+            models_.fail(
+                fmt::format("compute {} must give a global scalar or vector of {} value(s)", frame_.id, n_fparam_));
     }
     if (frame_.kind == Source::fix) {
         const Fix& found = *(frame_fix_ = find_fix(frame_.id));
         if (!frame_.first && !found.scalar_flag)
             models_.fail("fix " + frame_.id + " has no global scalar; for its vector, add the first position");
-        if (const int last = frame_.first + n_fparam_ - 1; frame_.first && !(found.vector_flag && found.size_vector >= last))
+        if (const int last = frame_.first + n_fparam_ - 1;
+            frame_.first && !(found.vector_flag && found.size_vector >= last))
             models_.fail(fmt::format("fix {} must give a global vector of {} value(s)", frame_.id, last));
     }
     if (atoms_.kind == Source::compute) {
@@ -103,7 +107,8 @@ const double* Parameters::of_frame() {
         std::copy_n(frame_compute_->vector, n_fparam_, fparam_.begin());
     } else if (frame_.kind == Source::fix) {
         for (int k = 0; k < n_fparam_; ++k)
-            fparam_[size_t(k)] = frame_.first ? frame_fix_->compute_vector(frame_.first - 1 + k) : frame_fix_->compute_scalar();
+            fparam_[size_t(k)] =
+                frame_.first ? frame_fix_->compute_vector(frame_.first - 1 + k) : frame_fix_->compute_scalar();
     } else if (ttm_ && !n_aparam_) {
         read_temperatures();
         const auto warm = std::count_if(temperatures_.begin(), temperatures_.end(), [](double t) { return t != 0; });
@@ -121,7 +126,8 @@ const double* Parameters::of_atoms() {
     if (ttm_) read_temperatures();
     for (int i = 0; i < atom->nlocal; ++i) {
         const double* row = atoms_.values.data();
-        if (atom_compute_) row = atom_compute_->size_peratom_cols ? atom_compute_->array_atom[i] : &atom_compute_->vector_atom[i];
+        if (atom_compute_)
+            row = atom_compute_->size_peratom_cols ? atom_compute_->array_atom[i] : &atom_compute_->vector_atom[i];
         if (ttm_) {
             size_t cell = 0;
             for (int a = 2; a >= 0; --a) {

@@ -68,17 +68,24 @@ std::string mismatch(void* lammps, const void* function) {
 #else
     const std::string built = "an MPI of the MPICH family";
 #endif
-    const std::string running = !has_mpi() ? "no MPI" : find("ompi_mpi_comm_world") ? "Open MPI" : "an MPI of the MPICH family";
+    const std::string running = !has_mpi()                    ? "no MPI"
+                                : find("ompi_mpi_comm_world") ? "Open MPI"
+                                                              : "an MPI of the MPICH family";
     if (built != running) return "a LAMMPS with " + built + ", and this one has " + running;
-    if (setting(lammps, "tagint") != sizeof(tagint)) return "a LAMMPS with another size of integers (see -DLAMMPS_BIGBIG)";
+    if (setting(lammps, "tagint") != sizeof(tagint))
+        return "a LAMMPS with another size of integers (see -DLAMMPS_BIGBIG)";
     return "";
 }
 
 void* create_pair(void* lammps) { return new PairDeepmd(static_cast<LAMMPS*>(lammps)); }
 
-void* create_compute(void* lammps, int narg, char** arg) { return new ComputeDeeptensor(static_cast<LAMMPS*>(lammps), narg, arg); }
+void* create_compute(void* lammps, int narg, char** arg) {
+    return new ComputeDeeptensor(static_cast<LAMMPS*>(lammps), narg, arg);
+}
 
-void* create_fix(void* lammps, int narg, char** arg) { return new FixDeviation(static_cast<LAMMPS*>(lammps), narg, arg); }
+void* create_fix(void* lammps, int narg, char** arg) {
+    return new FixDeviation(static_cast<LAMMPS*>(lammps), narg, arg);
+}
 
 }  // namespace
 }  // namespace dpaot_lammps
@@ -86,14 +93,19 @@ void* create_fix(void* lammps, int narg, char** arg) { return new FixDeviation(s
 extern "C" void lammpsplugin_init(void* lammps, void* handle, void* callback) {
     using namespace dpaot_lammps;
     if (const std::string reason = mismatch(lammps, callback); !reason.empty()) {
-        std::fprintf(stderr, "dpaot: pair_style deepmd is not available: the plugin was built for %s. Build one for "
-                             "this LAMMPS with `dp lammps-plugin --include DIR`, or use `dp lmp`.\n", reason.c_str());
+        std::fprintf(stderr,
+                     "dpaot: pair_style deepmd is not available: the plugin was built for %s. Build one for "
+                     "this LAMMPS with `dp lammps-plugin --include DIR`, or use `dp lmp`.\n",
+                     reason.c_str());
         return;
     }
     const char* version = static_cast<LAMMPS*>(lammps)->version;
     Registration styles[] = {
         {version, "pair", "deepmd", "Deep Potential models", "dpaot", reinterpret_cast<void*>(create_pair), handle},
-        {version, "fix", FixDeviation::style_name, "Internal to pair_style deepmd", "dpaot", reinterpret_cast<void*>(create_fix), handle},
-        {version, "compute", "deeptensor/atom", "Deep Potential tensors", "dpaot", reinterpret_cast<void*>(create_compute), handle}};
-    for (Registration& style : styles) reinterpret_cast<void (*)(Registration*, void*)>(callback)(&style, lammps);
+        {version, "fix", FixDeviation::style_name, "Internal to pair_style deepmd", "dpaot",
+         reinterpret_cast<void*>(create_fix), handle},
+        {version, "compute", "deeptensor/atom", "Deep Potential tensors", "dpaot",
+         reinterpret_cast<void*>(create_compute), handle}};
+    for (Registration& style : styles)
+        reinterpret_cast<void (*)(Registration*, void*)>(callback)(&style, lammps);
 }

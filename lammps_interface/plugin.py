@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ..runtime.backends.engine_backend import HEADERS, LIBRARY
 from ..runtime.host.compiler import build_library, cache_folder
+from ..runtime.library import HEADERS, LIBRARY, SOURCES
 from . import headers
 from .headers import installed
 
@@ -26,16 +26,24 @@ def build_plugin(include: Sequence[str] = ()) -> Path:
     constants = {"PYTHON": sys.executable, "LAMMPS_RELEASE": lammps.release}
     main, parts = HERE / "plugin.cpp", [path for path in sorted(HERE.glob("*.cpp")) if path.name != "plugin.cpp"]
     flags = [
-        *("-std=c++17", "-O1", "-DMPICH_SKIP_MPICXX", "-DOMPI_SKIP_MPICXX", "-Wl,-Bsymbolic"),
+        "-std=c++17",
+        "-O1",
+        "-DMPICH_SKIP_MPICXX",
+        "-DOMPI_SKIP_MPICXX",
+        "-Wl,-Bsymbolic",
         *shlex.split(os.environ.get("CXXFLAGS", "") if include else ""),
         *(f"-DDPAOT_{name}={json.dumps(value, ensure_ascii=False)}" for name, value in constants.items()),
         *(f"-I{path}" for path in (HEADERS, *lammps.folders)),
-        *("-idirafter", str(HERE / "fallback")),
+        "-idirafter",
+        str(HERE / "fallback"),
         *(f"-include{path}" for path in parts),  # as one unit, because LAMMPS's headers take most of the time
         f"-Wl,-soname,{DEEPMD_NAME}",  # once loaded, it answers to that name
-        *(str(LIBRARY), f"-Wl,-rpath,{LIBRARY.parent}", "-ldl"),
+        str(LIBRARY),
+        f"-Wl,-rpath,{LIBRARY.parent}",
+        "-ldl",
     ]
-    inputs = [*parts, *sorted(HERE.glob("*.h")), HEADERS / "dpaot.h", lammps.folders[0] / "pair.h"]
+    of_engine = [HEADERS / "dpaot.h", SOURCES / "api/private.h", SOURCES / "driver/arrays.h"]
+    inputs = [*parts, *sorted(HERE.glob("*.h")), *of_engine, lammps.folders[0] / "pair.h"]
     # LAMMPS loads the files whose names end in plugin.so.
     plugin = build_library("the LAMMPS plugin", "dpaotplugin.so", [main], inputs, flags, lammps.release)
     with suppress(OSError):  # it exists, or the cache is read-only

@@ -11,19 +11,29 @@ namespace dpaot_lammps {
 Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
     using namespace LAMMPS_NS;
     // The least and the most values of each keyword.
-    static const std::map<std::string, std::pair<int, int>> keywords = {
-        {"backend", {1, 1}},         {"out_file", {1, 1}},   {"out_freq", {1, 1}},
-        {"atomic", {0, 0}},          {"relative", {1, 1}},   {"relative_v", {1, 1}},
-        {"fparam", {1, INT_MAX}},    {"aparam", {1, INT_MAX}}, {"ttm", {1, 1}},
-        {"fparam_from_compute", {1, 1}}, {"fparam_from_fix", {1, 2}}, {"aparam_from_compute", {1, 1}},
-        {"charge_spin", {-1, -1}},   {"virtual_len", {-1, -1}}, {"spin_norm", {-1, -1}},
-        {"device", {1, 1}}};
+    static const std::map<std::string, std::pair<int, int>> keywords = {{"backend", {1, 1}},
+                                                                        {"out_file", {1, 1}},
+                                                                        {"out_freq", {1, 1}},
+                                                                        {"atomic", {0, 0}},
+                                                                        {"relative", {1, 1}},
+                                                                        {"relative_v", {1, 1}},
+                                                                        {"fparam", {1, INT_MAX}},
+                                                                        {"aparam", {1, INT_MAX}},
+                                                                        {"ttm", {1, 1}},
+                                                                        {"fparam_from_compute", {1, 1}},
+                                                                        {"fparam_from_fix", {1, 2}},
+                                                                        {"aparam_from_compute", {1, 1}},
+                                                                        {"charge_spin", {-1, -1}},
+                                                                        {"virtual_len", {-1, -1}},
+                                                                        {"spin_norm", {-1, -1}},
+                                                                        {"device", {1, 1}}};
     const auto fail = [&](const std::string& message) { lmp->error->all(FLERR, "pair_style deepmd: " + message); };
     const auto next_keyword = [&](char** from) {
         return std::find_if(from, arg + narg, [](const char* word) { return keywords.count(word); });
     };
     const auto source = [&](Source& target, Source::Kind kind, const char* id) -> Source& {
-        if (target.kind != Source::none) fail(std::string(&target == &fparam ? "fparam" : "aparam") + " has two sources; keep one");
+        if (target.kind != Source::none)
+            fail(std::string(&target == &fparam ? "fparam" : "aparam") + " has two sources; keep one");
         target.kind = kind;
         target.id = id;
         return target;
@@ -38,12 +48,15 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
         const std::string keyword = *word++;
         end = next_keyword(word);
         const auto [least, most] = keywords.at(keyword);
-        if (least < 0) fail("the keyword " + keyword + " is not implemented in dpaot, which has no spin or charge models");
+        if (least < 0)
+            fail("the keyword " + keyword + " is not implemented in dpaot, which has no spin or charge models");
         if (end - word < least) fail(keyword + " needs a value");
-        if (end - word > most) fail(fmt::format("'{}' after {} is no keyword; model files come first", word[most], keyword));
+        if (end - word > most)
+            fail(fmt::format("'{}' after {} is no keyword; model files come first", word[most], keyword));
 
         const auto number = [&](const char* text) {
-            if (!utils::is_double(text)) fail(fmt::format("'{}' after {} is neither a number nor a keyword", text, keyword));
+            if (!utils::is_double(text))
+                fail(fmt::format("'{}' after {} is neither a number nor a keyword", text, keyword));
             return utils::numeric(FLERR, text, false, lmp);
         };
         if (keyword == "backend") backend = *word;
@@ -61,7 +74,9 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
             if (end - word > 1 && fparam.first < 1) fail("the position after fparam_from_fix counts from 1");
         }
         if (keyword == "fparam" || keyword == "aparam")
-            std::transform(word, end, std::back_inserter(source(keyword == "fparam" ? fparam : aparam, Source::constant, "").values), number);
+            std::transform(
+                word, end,
+                std::back_inserter(source(keyword == "fparam" ? fparam : aparam, Source::constant, "").values), number);
     }
     if (out_freq < 0 || relative.value_or(0) < 0 || relative_v.value_or(0) < 0)
         fail("out_freq, relative and relative_v must not be negative");

@@ -15,9 +15,11 @@ WholeSystem::WholeSystem(LAMMPS* lmp, const Models& models, const std::vector<in
     std::vector<double> types, positions;
     for (int i = 0; i < atom->nlocal; ++i) {
         types.push_back(model_type[size_t(atom->type[i])]);
-        for (int a = 0; a < 3; ++a) positions.push_back(atom->x[i][a] / angstrom);
+        for (int a = 0; a < 3; ++a)
+            positions.push_back(atom->x[i][a] / angstrom);
     }
-    for (const double type : gathered(types)) types_.push_back(int32_t(type));
+    for (const double type : gathered(types))
+        types_.push_back(int32_t(type));
     positions_ = gathered(positions);
     aparam_ = gathered(aparam);
 
@@ -26,7 +28,8 @@ WholeSystem::WholeSystem(LAMMPS* lmp, const Models& models, const std::vector<in
     first_own_ = up_to_here - atom->nlocal;
 
     cell_ = {domain->xprd, 0, 0, domain->xy, domain->yprd, 0, domain->xz, domain->yz, domain->zprd};
-    for (double& length : cell_) length /= angstrom;
+    for (double& length : cell_)
+        length /= angstrom;
     periodic_ = {domain->xperiodic, domain->yperiodic, domain->zperiodic};
 }
 
@@ -47,7 +50,8 @@ std::vector<double> WholeSystem::gathered(const std::vector<double>& own) const 
     MPI_Allgather(&size, 1, MPI_INT, sizes.data(), 1, MPI_INT, world);
     std::partial_sum(sizes.begin(), sizes.end(), starts.begin() + 1);
     std::vector<double> all(size_t(starts.back()));
-    MPI_Allgatherv(const_cast<double*>(own.data()), size, MPI_DOUBLE, all.data(), sizes.data(), starts.data(), MPI_DOUBLE, world);
+    MPI_Allgatherv(const_cast<double*>(own.data()), size, MPI_DOUBLE, all.data(), sizes.data(), starts.data(),
+                   MPI_DOUBLE, world);
     return all;
 }
 

@@ -10,7 +10,8 @@ namespace dpaot_lammps {
 class WholeSystem : protected Pointers {
 public:
     // `aparam` has a row for each of this rank's own atoms.
-    WholeSystem(LAMMPS* lmp, const Models& models, const std::vector<int32_t>& model_type, const std::vector<double>& aparam);
+    WholeSystem(LAMMPS* lmp, const Models& models, const std::vector<int32_t>& model_type,
+                const std::vector<double>& aparam);
 
     dpaot_atoms atoms() const;  // it points into this object
     long first_own() const { return first_own_; }

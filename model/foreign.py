@@ -1,20 +1,19 @@
-"""The tensors and settings of a DeePMD-kit model, handed out by name."""
+"""DeePMD-kit's side of a model: its tensors by name, and how a family of descriptors appears in its files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from .descriptors.parts.environment import Environment
-from .nn.mlp import MLP
+from .plain_data import Keys
+
+# class -> its own name for a parameter or a submodule -> the foreign one, where that differs.
+# An empty name adds no level, and in that of a list of parameters {} is the position.
+Names = Mapping[type, Mapping[str, str]]
 
 # Second names of tensors, tables of compressed models, and constants that follow from the config.
 _REDUNDANT = ("._networks.", ".compress_info", ".compress_data", ".type_embd_data", "type_mask", ".econf_tebd")
-
-
-def foreign_name(module: nn.Module, name: str) -> str:
-    """DeePMD-kit's name for a parameter or submodule, from the class's `FOREIGN`. Empty if it adds no level."""
-    return getattr(module, "FOREIGN", {}).get(name, "" if isinstance(getattr(module, name), Environment) else name)
 
 
 def common_row(slots: Any, name: str, is_mean: bool) -> Any:
@@ -29,21 +28,21 @@ class ForeignState:
     """A view below a prefix. It records what was taken, so that no weight can be left out unnoticed."""
 
     def __init__(self, entries: dict[str, Any], prefix: str = "", taken: set[str] | None = None) -> None:
-        self._entries, self._prefix = entries, prefix
+        self._entries, self.prefix = entries, prefix
         self._taken = set() if taken is None else taken
 
     def within(self, name: str) -> "ForeignState":
-        return ForeignState(self._entries, f"{self._prefix}{name}.", self._taken)
+        return ForeignState(self._entries, f"{self.prefix}{name}.", self._taken)
 
     def get(self, name: str) -> Any:
-        return self._entries.get(self._prefix + name)
+        return self._entries.get(self.prefix + name)
 
     def settings(self, *names: str) -> dict[str, Any]:
         """Those of the named attributes that the file has; only frozen files have any."""
         return {name: self.get(name) for name in names if self.get(name) is not None}
 
     def discard(self, *names: str) -> None:
-        self._taken.update(self._prefix + name for name in names)
+        self._taken.update(self.prefix + name for name in names)
 
     def discard_containing(self, *parts: str) -> None:
         self._taken.update(name for name in self._entries if any(part in name for part in parts))
@@ -51,50 +50,35 @@ class ForeignState:
     def take(self, name: str, shape: Sequence[int] | None = None) -> Tensor:
         value = self.get(name)
         if not isinstance(value, Tensor):
-            raise ValueError(f"the tensor {self._prefix}{name} is missing")
+            raise ValueError(f"the tensor {self.prefix}{name} is missing")
         if shape is not None and value.shape != tuple(shape):
-            raise ValueError(f"{self._prefix}{name} has shape {list(value.shape)}, but the config gives {list(shape)}")
+            raise ValueError(f"{self.prefix}{name} has shape {list(value.shape)}, but the config gives {list(shape)}")
         self.discard(name)
         return value
 
     def load(self, target: Tensor, name: str) -> None:
         target.detach().copy_(self.take(name, target.shape))
 
-    def load_tree(self, module: nn.Module) -> None:
-        """Fills a module and its submodules. In the foreign name of a list of parameters, {} is the position."""
-        if isinstance(module, Environment):
-            return self.load_environment(module)
-        if isinstance(module, MLP):
-            return self.load_nets(module)
-        for name, parameter in module.named_parameters(recurse=False):
-            self.load(parameter, foreign_name(module, name))
-        for name, child in module.named_children():
-            foreign = foreign_name(module, name)
-            if "{}" in foreign:
-                for k, parameter in enumerate(child.parameters()):
-                    self.load(parameter, foreign.format(k))
-            else:
-                (self.within(foreign) if foreign else self).load_tree(child)
-
-    def load_nets(self, nets: MLP) -> None:
-        for k in range(nets.n_nets):
-            for name, parameter in nets.named_parameters():
-                self.load(parameter[k], f"networks.{k}.{name}")
-
-    def load_environment(self, environment: Environment) -> None:
-        for name, target in (("mean", environment.mean), ("stddev", environment.std)):
-            slots = self.take(name)
-            if slots.dim() != 3 or not slots.numel() or slots[:, 0].shape != target.shape:
-                raise ValueError(f"{self._prefix}{name} has shape {list(slots.shape)}, not [{len(target)}, sel, 4]")
-            target.copy_(common_row(slots, self._prefix + name, is_mean=name == "mean"))
-
     def leftovers(self) -> list[str]:
         return [
             name
             for name, value in self._entries.items()
-            if name.startswith(self._prefix)
+            if name.startswith(self.prefix)
             and isinstance(value, Tensor)
             and value.numel()
             and name not in self._taken
             and not any(part in name for part in _REDUNDANT)
         ]
+
+
+@dataclass(frozen=True)
+class Family:
+    names: Names = field(default_factory=dict)
+    # (pattern, replacement): from a name in a backend-neutral file to that in the PyTorch backend.
+    neutral_names: Sequence[tuple[str, str]] = ()
+    # The descriptor's section, with what old files leave out filled in.
+    completed: Callable[[Keys, ForeignState], Keys] = lambda section, state: section
+    # Its section as pt-expt runs it on all edges, with neither a cap nor empty slots; None where that cannot.
+    without_slots: Callable[[Keys], Keys | None] = lambda section: None
+    # If so, the script in a backend-neutral file may have TensorFlow's defaults.
+    is_in_tensorflow: bool = False

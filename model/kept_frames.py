@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.frames import Floats, Frame, check_cell, check_coords
+from ..runtime.frames import Floats, Frame
 
 MAX_FRAMES = 16
 MAX_ATOMS = 1000  # in one frame
@@ -14,13 +14,11 @@ DECIMALS = 6  # of a length in Angstrom
 
 
 def bare_frame(coords: Any, types: Any, box: Any, pbc: Sequence[bool]) -> Frame:
-    """Without fparam and aparam, which a new fitting net may not share."""
+    """Without inputs, which a new fitting net may not share."""
     n = len(types)
     cell = _lengths(box).reshape(3, 3) if any(pbc) else None
     x, y, z = map(bool, pbc)
-    return Frame(
-        _lengths(coords).reshape(n, 3), np.array(types, np.int32), cell, (x, y, z), np.zeros(0), np.zeros((n, 0))
-    )
+    return Frame(_lengths(coords).reshape(n, 3), np.array(types, np.int32), cell, (x, y, z))
 
 
 def _lengths(values: Any) -> Floats:
@@ -36,7 +34,7 @@ def to_plain(frame: Frame) -> dict[str, Any]:
     }
 
 
-def from_plain(entries: list[dict[str, Any]], n_types: int, cutoff: float) -> list[Frame]:
+def from_plain(entries: Sequence[dict[str, Any]], n_types: int, cutoff: float) -> list[Frame]:
     """The frames in a file, checked as any others are."""
     if len(entries) > MAX_FRAMES or any(len(entry["types"]) > MAX_ATOMS for entry in entries):
         raise ValueError(f"it keeps more than {MAX_FRAMES} training frames, or one of over {MAX_ATOMS} atoms")
@@ -44,9 +42,7 @@ def from_plain(entries: list[dict[str, Any]], n_types: int, cutoff: float) -> li
     for frame in frames:
         if not ((frame.types >= 0) & (frame.types < n_types)).all():
             raise ValueError("one of its training frames has a type that is not in type_map")
-        check_coords(frame.coords, frame.types)
-        if frame.box is not None:
-            check_cell(frame.box, frame.pbc, frame.types, cutoff)
+        frame.check(cutoff)
     return frames
 
 
@@ -56,8 +52,7 @@ def select_types(frames: Iterable[Frame], kept: list[int]) -> list[Frame]:
     for frame in frames:
         atoms, types = np.nonzero(frame.types[:, None] == kept)
         if len(atoms):
-            aparam = frame.aparam[atoms]
-            selected.append(replace(frame, coords=frame.coords[atoms], types=types.astype(np.int32), aparam=aparam))
+            selected.append(replace(frame.of_atoms(atoms), types=types.astype(np.int32)))
     return selected
 
 

@@ -32,3 +32,12 @@ def as_number(value: Any) -> float | None:
 
 def is_type_list(value: Any) -> TypeGuard[list[int]]:
     return isinstance(value, list) and all(isinstance(entry, int) and entry >= 0 for entry in value)
+
+
+def selected_types(fitting: Keys) -> list[int]:
+    """`sel_type` under any of its names. Empty if it is absent or faulty."""
+    for name in ("sel_type", "pol_type", "dipole_type"):
+        if name in fitting:
+            selected = [fitting[name]] if isinstance(fitting[name], int) else fitting[name]
+            return selected if is_type_list(selected) else []
+    return []

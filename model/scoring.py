@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..runtime import Result, Runtime
+from ..runtime.declarations import USUAL_OUTPUTS, kind_of
 from ..runtime.frames import Floats
 from .data import Request, Sample, System
-from .data.system import TOTAL_LABEL
+from .potential import PotentialConfig
 
 FRAMES_PER_CALL = 32
 
@@ -23,15 +24,17 @@ ENERGY_LINES = {
     "s": ("Stress", "", "eV/Å³"),
     "ae": ("Atomic ener", "", "eV"),
 }
+TENSOR_KEYS = ("global", "global/sqrtN", "global/N", "atomic")
 TENSOR_NAMES = {"dipole": "Dipole ", "polar": "Polarizability "}
 
 Columns = dict[str, tuple[Floats, Floats]]  # key -> label and prediction, [rows, width]; NaN where no label is
 
 
-def labels_to_score(output: str, atomic: bool) -> list[str]:
-    if output == "energy":
-        return ["energy", "force", "virial", *["atom_ener"] * atomic]
-    return [TOTAL_LABEL[output], f"atomic_{TOTAL_LABEL[output]}"]
+def labels_to_score(config: PotentialConfig, atomic: bool) -> list[str]:
+    """Those per frame first. Atomic energies are scored only with `atomic`."""
+    outputs = [output for output in config.outputs if atomic or output.name != "atom_energy"]
+    outputs.sort(key=lambda output: output.name in ("atom_energy", "atom_tensor"))
+    return [output.label for output in outputs if output.label]
 
 
 def note_on_labels(system: System, frames: list[int]) -> str:
@@ -79,17 +82,25 @@ def compare(runtime: Runtime, system: System, frames: list[int], atomic: bool) -
         except ValueError:
             results = [_alone(runtime, sample, atomic) for sample in samples]  # finds the frame at fault
         for sample, result in zip(samples, results, strict=True):
-            if result.energy is None:
-                yield _tensor_columns(sample, result, TOTAL_LABEL[runtime._info.output], system.request)
-            else:
-                yield _energy_columns(sample, result)
+            yield _columns(sample, result, system.request)
+
+
+def _columns(sample: Sample, result: Result, request: Request) -> Columns:
+    kind = kind_of(request.outputs)
+    columns: Columns = {}
+    if kind == "energy":
+        columns = _energy_columns(sample, result)
+    elif kind in USUAL_OUTPUTS:
+        columns = _tensor_columns(sample, result, request)
+    for output in request.outputs:
+        if output.label and output not in USUAL_OUTPUTS.get(kind, ()):
+            columns[output.name] = _beside(sample, output.label, getattr(result, output.name).reshape(-1, output.width))
+    return columns
 
 
 def _alone(runtime: Runtime, sample: Sample, atomic: bool) -> Result:
-    try:
+    with sample.naming_faults():
         return runtime._compute([sample.frame], atomic)[0]
-    except ValueError as error:
-        raise ValueError(f"{sample.where}: {error}") from None
 
 
 def _beside(sample: Sample, name: str, prediction: Floats) -> tuple[Floats, Floats]:
@@ -112,11 +123,12 @@ def _energy_columns(sample: Sample, result: Result) -> Columns:
     return columns
 
 
-def _tensor_columns(sample: Sample, result: Result, name: str, request: Request) -> Columns:
+def _tensor_columns(sample: Sample, result: Result, request: Request) -> Columns:
+    rows, total = request.outputs[:2]
     selected = (sample.frame.types >= 0) & ~np.isin(sample.frame.types, list(request.unlabelled_types))
     n = max(int(selected.sum()), 1)
-    label, prediction = _beside(sample, name, result.atom_tensor[selected].sum(0, keepdims=True))
-    atomic = _beside(sample, f"atomic_{name}", result.atom_tensor)
+    label, prediction = _beside(sample, str(total.label), result.atom_tensor[selected].sum(0, keepdims=True))
+    atomic = _beside(sample, str(rows.label), result.atom_tensor)
     return {
         "global": (label, prediction),
         "global/sqrtN": (label / math.sqrt(n), prediction / math.sqrt(n)),
@@ -135,13 +147,15 @@ def report_lines(errors: dict[str, Errors], output: str) -> list[str]:
                 (f"{name} MAE{suffix}", present[key].mae, unit),
                 (f"{name} RMSE{suffix}", present[key].rmse, unit),
             ]
-    for key in ("global", "global/sqrtN", "global/N"):
-        if key in present:
+    for key in TENSOR_KEYS:
+        if key in present and key != "atomic":
             figures.append((f"{TENSOR_NAMES[output]} RMSE{key.removeprefix('global')}", present[key].rmse, ""))
     if "atomic" in present:
         figures.append(
             (f"{TENSOR_NAMES[output]} RMSE{' (atomic)' * ('global' in present)}", present["atomic"].rmse, "")
         )
+    for key in sorted(present.keys() - {*ENERGY_LINES, *TENSOR_KEYS}):  # the model's own outputs
+        figures += [(f"{key} MAE", present[key].mae, ""), (f"{key} RMSE", present[key].rmse, "")]
     return [f"{label:<19}: {value:e} {unit}".rstrip() for label, value, unit in figures]
 
 

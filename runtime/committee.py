@@ -3,14 +3,17 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, fields, replace
+from dataclasses import astuple, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .frames import Floats, Frame, to_frames
+from . import library
+from .arguments import to_frames
+from .frames import Floats, Frame
 from .host.files import PathLike
-from .result import Deviation, Result
+from .info import USUAL_INPUTS, ModelInfo
+from .result import Deviation, Result, extended
 from .runtime import Runtime, as_given, compute_together
 
 if TYPE_CHECKING:
@@ -35,13 +38,15 @@ class Committee:
         ]
         if len(set(self._runtimes)) < len(given):
             raise ValueError("a Runtime appears twice in the committee")
-        first = self._runtimes[0]._info
+        first = _shared_facts(self._runtimes[0]._info)
         for k, info in enumerate((runtime._info for runtime in self._runtimes), 1):
-            if info.output != "energy":
-                raise ValueError(f"a committee needs energy models, and model {k} is a {info.output} model")
-            for name in ("type_map", "numb_fparam", "numb_aparam", "default_fparam"):
-                if (own := getattr(info, name)) != (wanted := getattr(first, name)):
-                    raise ValueError(f"the models must share their {name}: model 1 has {wanted}, and model {k} {own}")
+            if info.kind != "energy":
+                raise ValueError(f"a committee needs energy models, and model {k} is a {info.kind} model")
+            own = _shared_facts(info)
+            for name in first | own:
+                wanted, found = first.get(name), own.get(name)
+                if found != wanted:
+                    raise ValueError(f"the models must share their {name}: model 1 has {wanted}, and model {k} {found}")
 
     @property
     def type_map(self) -> list[str]:
@@ -59,12 +64,14 @@ class Committee:
         aparam: Any = None,
         relative: float | None = None,
         relative_v: float | None = None,
+        **inputs: Any,
     ) -> Result:
         """The first model's results, as from `Runtime.evaluate`, with their `deviation`.
 
         relative, relative_v: divide each deviation by this plus the norm of the mean force, or of the mean virial.
         """
-        frames, has_axis = to_frames(self._runtimes[0]._info, coords, types, box, pbc, fparam, aparam)
+        inputs |= {"fparam": fparam, "aparam": aparam}
+        frames, has_axis = to_frames(self._runtimes[0]._info, coords, types, box, pbc, inputs)
         return as_given(coords, self._compute(frames, atomic, relative, relative_v), has_axis)
 
     def _compute(
@@ -80,9 +87,40 @@ class Committee:
                 raise ValueError(f"{name} must be a number that is not negative, not {floor}")
         by_frame = zip(*compute_together(self._runtimes, frames, atomic), strict=True)
         return [
-            replace(each[0], deviation=_deviation(each, frames[k], relative, relative_v, labels[k] if labels else {}))
+            extended(each[0], deviation=_deviation(each, frames[k], relative, relative_v, labels[k] if labels else {}))
             for k, each in enumerate(by_frame)
         ]
+
+
+def _shared_facts(info: ModelInfo) -> dict[str, Any]:
+    facts: dict[str, Any] = {"type_map": info.type_map}
+    for name in (*USUAL_INPUTS, *(each.name for each in info.inputs)):
+        facts[f"numb_{name}"] = info.width_of(name)
+        facts[f"default_{name}"] = info.default_of(name)
+    return facts
+
+
+def spread(values: Any, origins: Any = None) -> tuple[Floats, Floats]:
+    """From [models, ..., d]: the models' root mean square distance [...] from the origins, and those [..., d].
+
+    By default the origins are the means.
+    """
+    by_item = np.ascontiguousarray(np.moveaxis(np.asarray(values, dtype=np.float64), 0, -2))
+    *items, n_models, width = by_item.shape
+    sizes = np.empty(items)
+    centers = np.empty((*items, width))
+    if origins is not None:
+        centers[...] = origins
+    library.engine().dpaot_private_spread(
+        library.address(by_item),
+        sizes.size,
+        n_models,
+        width,
+        origins is not None,
+        library.address(centers),
+        library.address(sizes),
+    )
+    return sizes, centers
 
 
 def _deviation(
@@ -94,31 +132,34 @@ def _deviation(
 ) -> Deviation:
     """Measured from the labels where there are any, and else from the mean."""
 
-    def spread(values: Floats, origin: Floats | None, floor: float | None, axis: int | None = None) -> Floats:
-        """[models, items, d] -> [items]. A relative one goes by the norm of the origin along `axis`, or over all."""
-        mean = values.mean(0)
-        if labels and origin is None:  # an absent label gives no error to report
-            return np.full(len(mean), np.nan)
-        origin = mean if origin is None else origin.reshape(mean.shape)
-        sizes = np.sqrt(np.square(values - origin).sum(2).mean(0))
+    def deviations(values: Floats, label: str, scale: float, floor: float | None, axis: int | None = None) -> Floats:
+        """[models, items, d] -> [items]. A relative one goes by the norm of the origins along `axis`, or over all."""
+        if labels and label not in labels:  # an absent label gives no error to report
+            return np.full(values.shape[1], np.nan)
+        given = labels[label].reshape(values.shape[1:]) / scale if labels else None
+        sizes, origins = spread(values / scale, given)
         if floor is None:
             return sizes
-        return np.divide(sizes, np.linalg.norm(origin, axis=axis) + floor, out=np.zeros_like(sizes), where=sizes > 0)
+        return np.divide(sizes, np.linalg.norm(origins, axis=axis) + floor, out=np.zeros_like(sizes), where=sizes > 0)
 
     real = frame.types >= 0
-    n = max(int(real.sum()), 1)
-    f = spread(np.array([each.forces for each in results]), labels.get("force"), relative, axis=1)
-    v, e = (
-        spread(
-            np.array([np.reshape(getattr(each, name), (-1, 1)) for each in results]) / n,
-            labels[name] / n if name in labels else None,
-            floor,
-        )
-        for name, floor in (("virial", relative_v), ("energy", None))
-    )
-    counted = f[real] if real.any() else np.zeros(1)
+    n_atoms = max(int(real.sum()), 1)
+    forces = np.array([each.forces for each in results])
+    virials = np.reshape([each.virial for each in results], (-1, 9, 1))
+    energies = np.reshape([each.energy for each in results], (-1, 1, 1))
+    of_forces = deviations(forces, "force", 1, relative, axis=1)
+    of_virial = deviations(virials, "virial", n_atoms, relative_v)
+    (of_energy,) = deviations(energies, "energy", n_atoms, None)
+    counted = of_forces[real] if real.any() else np.zeros(1)
     return Deviation(
-        v.max(), v.min(), np.sqrt(np.square(v).mean()), counted.max(), counted.min(), counted.mean(), e[0], f
+        max_devi_v=of_virial.max(),
+        min_devi_v=of_virial.min(),
+        avg_devi_v=np.sqrt(np.square(of_virial).mean()),
+        max_devi_f=counted.max(),
+        min_devi_f=counted.min(),
+        avg_devi_f=counted.mean(),
+        devi_e=of_energy,
+        atm_devi_f=of_forces,
     )
 
 

@@ -1,11 +1,16 @@
-"""What a driver needs to know about a model."""
+"""What a driver needs to know about a model, and its form in a manifest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from typing import Any
 
-MAX_CUTOFF = 100.0  # Angstrom
-OUTPUT_SIZES = {"energy": 1, "dipole": 3, "polar": 9}
+from pydantic import TypeAdapter, ValidationError
+
+from .declarations import USUAL_OUTPUTS, Input, NeighborList, Output, kind_of
+
 HOW_TO_NAME = "name the model's types with dp-export --type-map"
+USUAL_INPUTS = ("fparam", "aparam")
 
 
 def placeholder_names(n_types: int) -> list[str]:
@@ -21,23 +26,55 @@ def is_unnamed(type_map: Sequence[str]) -> bool:
 class ModelInfo:
     type_map: list[str]
     cutoff: float  # Angstrom
-    descriptor: str
-    output: str  # a key of OUTPUT_SIZES
+    family: str  # such as "dpa2"
     precision: str
-    numb_fparam: int
-    numb_aparam: int
-    default_fparam: list[float] | None
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    lists: tuple[NeighborList, ...]
     halo_width: int = 0  # of the features that a message-passing model sends between atoms
     center_share: float = 0.0  # of an edge's term in the per-atom virials; the rest goes to the neighbour
 
-    def __post_init__(self) -> None:
-        sizes = self.numb_fparam, self.numb_aparam, self.halo_width
-        if not (self.type_map and 0 < self.cutoff <= MAX_CUTOFF and all(0 <= size <= 2**20 for size in sizes)):
-            raise ValueError("the model's elements, cutoff or sizes are out of range")
-        if self.output not in OUTPUT_SIZES:
-            raise ValueError(f"the output '{self.output}' is unknown")
+    @cached_property
+    def kind(self) -> str:
+        return kind_of(self.outputs)
 
     @property
-    def outputs(self) -> list[str]:
-        """What each program returns. `gradient` is dU/dvec."""
-        return ["atom_energy", "gradient"] if self.output == "energy" else ["atom_tensor"]
+    def returned(self) -> list[str]:
+        """What each program returns, in order. `gradient` is dU/dvec."""
+        names = [output.name for output in self.outputs if output.is_returned]
+        return [*names, "gradient"] if self.kind == "energy" else names
+
+    def width_of(self, name: str) -> int:
+        """Of an input or an output; 0 if the model has none of that name."""
+        declared: list[Input | Output] = [*self.inputs, *self.outputs]
+        return next((each.width for each in declared if each.name == name), 0)
+
+    def default_of(self, name: str) -> list[float] | None:
+        defaults = [each.default for each in self.inputs if each.name == name]
+        return list(defaults[0]) if defaults and defaults[0] is not None else None
+
+    def to_manifest(self) -> dict[str, Any]:
+        section = asdict(self)
+        section["descriptor"] = section.pop("family")
+        # Readers from before the declarations go by these keys. They refuse an output that they do not know.
+        has_usual_inputs = [each.name for each in self.inputs] == list(filter(self.width_of, USUAL_INPUTS))
+        is_usual = has_usual_inputs and self.outputs == USUAL_OUTPUTS.get(self.kind)
+        section["output"] = self.kind if is_usual else "as declared"
+        section["numb_fparam"] = self.width_of("fparam")
+        section["numb_aparam"] = self.width_of("aparam")
+        section["default_fparam"] = self.default_of("fparam")
+        return section
+
+    @staticmethod
+    def from_manifest(section: dict[str, Any]) -> "ModelInfo":
+        """`section` comes from the engine, which has checked it and has added what an older file only implies."""
+        try:
+            return _reader().validate_python(section | {"family": section["descriptor"]})
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            raise ValueError(f"{'.'.join(map(str, error['loc']))} in its manifest: {error['msg']}") from None
+
+
+@cache
+def _reader() -> TypeAdapter[ModelInfo]:
+    return TypeAdapter(ModelInfo)

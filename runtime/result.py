@@ -1,8 +1,8 @@
 """What an evaluation returns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -10,6 +10,7 @@ class Result:
     """Float64 arrays, or tensors if `coords` was one. What was not computed is None.
 
     The shapes are those of one frame; a call with a frame axis puts it first.
+    Any other output that the model declares is an attribute too, under its name.
     """
 
     energy: Any = None  # eV
@@ -37,14 +38,25 @@ class Deviation:
     atm_devi_f: Any  # [N] eV/A
 
 
-Record = TypeVar("Record", Result, Deviation)
+def result_of(outputs: Mapping[str, Any]) -> Result:
+    result = Result()
+    vars(result).update(outputs)
+    return result
 
 
-def combine(records: list[Record], join: Callable[[list[Any]], Any]) -> Record:
-    """Applies `join` to each quantity that all the records have."""
-    joined = {}
-    for field in fields(records[0]):
-        values = [getattr(record, field.name) for record in records]
-        if all(value is not None for value in values):
-            joined[field.name] = combine(values, join) if field.name == "deviation" else join(values)
-    return type(records[0])(**joined)
+def extended(result: Result, **outputs: Any) -> Result:
+    return result_of(vars(result) | outputs)
+
+
+def combine(results: list[Result], join: Callable[[list[Any]], Any]) -> Result:
+    """Applies `join` to each quantity that all the results have."""
+
+    def joined(records: list[Any]) -> dict[str, Any]:
+        found = {}
+        for name in vars(records[0]):
+            values = [getattr(record, name) for record in records]
+            if all(value is not None for value in values):
+                found[name] = Deviation(**joined(values)) if name == "deviation" else join(values)
+        return found
+
+    return result_of(joined(results))

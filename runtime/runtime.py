@@ -7,32 +7,24 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .arguments import to_frames
 from .artefact import KINDS, Artefact, PinnedArtefact, ProgramEntry
 from .artefact.conversion import artefact_for
-from .artefact.selection import Candidate, candidates, check_device, fallback_notice, refusals, remedy
-from .backends.engine_backend import FusedBackend
+from .artefact.selection import Candidate, candidates, check_device, check_device_is_there, verdict
+from .backends.engine_backend import EngineBackend, FusedBackend
 from .backends.own_model import OwnModel
-from .frames import Frame, is_tensor, to_frames
-from .host import gpu
+from .frames import Frame, is_tensor
 from .host.files import PathLike
 from .host.forks import USE_SPAWN, abandon, fork_safe
 from .host.machine import Unloadable, default_threads
-from .result import Result, combine
+from .result import Result, combine, extended
 
 if TYPE_CHECKING:
     from .backends.torch_backend import EagerModel
-
-
-class Backend(Protocol):
-    device: Any
-
-    @classmethod
-    def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
-        """[backend][frame]. The backends have one cutoff, and share the search for neighbours."""
 
 
 class Runtime:
@@ -55,8 +47,7 @@ class Runtime:
             raise ValueError(f"threads must be an integer from 1 to 4096, or None, not {threads!r}")
         device = str(device)
         check_device(device)
-        if device.startswith("cuda") and (reason := gpu.why_absent(index := gpu.index_of(device))):
-            raise ValueError(f"the device cuda:{index} cannot be used: {reason}; use the device cpu, or see dp doctor")
+        check_device_is_there(device)
         self._origin: PinnedArtefact | OwnModel
         if isinstance(model, str | os.PathLike):
             if backend == "eager":
@@ -71,12 +62,12 @@ class Runtime:
             self._info, self._origin = model.info, OwnModel(model)
         self._options = device, backend, threads
         self._locks: dict[int, threading.Lock] = {}  # by process
-        self._opened: Backend | None = self._open()
+        self._opened: EngineBackend | None = self._open()
 
-    def _open(self) -> Backend:
+    def _open(self) -> EngineBackend:
         device, backend, given_threads = self._options
         threads = int(given_threads or default_threads())
-        opened: Backend
+        opened: EngineBackend
         if isinstance(self._origin, PinnedArtefact):
             chosen, opened = open_fastest(self._origin.open(), device, backend, threads)
             self._kind = chosen.program.kind
@@ -89,7 +80,7 @@ class Runtime:
         return opened
 
     @property
-    def _backend(self) -> Backend:
+    def _backend(self) -> EngineBackend:
         if self._opened is None:
             self._opened = self._open()
         return self._opened
@@ -149,6 +140,7 @@ class Runtime:
         atomic: bool = False,
         fparam: Any = None,
         aparam: Any = None,
+        **inputs: Any,
     ) -> Result:
         """Energy, forces, virial and stress, or the tensors of a dipole or polarizability model.
 
@@ -158,8 +150,10 @@ class Runtime:
         pbc:    one boolean or three; by default periodic whenever there is a box.
         atomic: also return per-atom energies and virials.
         fparam, aparam: [P] and [N, P], or one per frame, for models that take them.
+        inputs: any other input that the model declares, in the same way.
         """
-        frames, has_axis = to_frames(self._info, coords, types, box, pbc, fparam, aparam, self.device != "cpu")
+        inputs |= {"fparam": fparam, "aparam": aparam}
+        frames, has_axis = to_frames(self._info, coords, types, box, pbc, inputs, self.device != "cpu")
         return as_given(coords, self._compute(frames, atomic), has_axis)
 
     def evaluate_batch(
@@ -170,13 +164,15 @@ class Runtime:
         atomic: bool = False,
         fparam: Sequence[Any] | None = None,
         aparam: Sequence[Any] | None = None,
+        **inputs: Sequence[Any] | None,
     ) -> list[Result]:
         """One result for each (coords, types, box), of any sizes.
 
-        `pbc` applies to the frames that have a box. `fparam` and `aparam` have one entry for each frame.
+        `pbc` applies to the frames that have a box. `fparam`, `aparam` and other inputs have one entry for each frame.
         """
         entries = list(frames)
-        for name, values in (("fparam", fparam), ("aparam", aparam)):
+        inputs |= {"fparam": fparam, "aparam": aparam}
+        for name, values in inputs.items():
             if values is not None and len(values) != len(entries):
                 raise ValueError(f"{name} has {len(values)} entries for {len(entries)} frames")
         checked = []
@@ -185,9 +181,9 @@ class Runtime:
                 if len(entry) != 3:
                     raise ValueError("expected (coords, types, box), with box None for an open system")
                 coords, types, box = entry
-                fparams, aparams = (None if values is None else values[k] for values in (fparam, aparam))
-                periodic, resident = None if box is None else pbc, self.device != "cpu"
-                found, has_axis = to_frames(self._info, coords, types, box, periodic, fparams, aparams, resident)
+                own_inputs = {name: None if values is None else values[k] for name, values in inputs.items()}
+                periodic = None if box is None else pbc
+                found, has_axis = to_frames(self._info, coords, types, box, periodic, own_inputs, self.device != "cpu")
                 if has_axis:
                     raise ValueError("coords must be [N, 3]; give each frame an entry of its own")
             except ValueError as error:
@@ -205,7 +201,7 @@ class Runtime:
 
 def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool) -> list[list[Result]]:
     """[runtime][frame], for distinct runtimes of the same elements."""
-    groups: dict[tuple[type[Backend], float, str], list[Runtime]] = {}
+    groups: dict[tuple[type[EngineBackend], float, str], list[Runtime]] = {}
     found: dict[Runtime, list[Result]] = {}
     with ExitStack() as locks:
         for runtime in sorted(runtimes, key=id):  # one order for all callers, or two could wait for each other
@@ -216,25 +212,30 @@ def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool)
             compute = kind.compute
             if kind is not FusedBackend:
                 compute = fork_safe(compute)
-            found |= zip(group, compute([runtime._backend for runtime in group], frames, atomic), strict=True)
+            backends = [runtime._backend for runtime in group]
+            try:
+                found |= zip(group, compute(backends, frames, atomic), strict=True)
+            finally:  # or the warnings of frames before a faulty one would come with the next call
+                messages = [message for backend in backends for message in backend.take_warnings()]
+                for message in messages:
+                    warnings.warn(message, RuntimeWarning, stacklevel=4)
     return [list(map(_with_stress, found[runtime], frames)) for runtime in runtimes]
 
 
 def _with_stress(result: Result, frame: Frame) -> Result:
     volume = 0 if result.virial is None else frame.volume
-    return replace(result, stress=-result.virial / volume) if volume > 0 else result
+    return extended(result, stress=-result.virial / volume) if volume > 0 else result
 
 
-def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads: int) -> Backend:
+def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads: int) -> EngineBackend:
     if (program.kind, program.device) == ("fused", "cpu"):
-        return FusedBackend(artefact.path, threads)
+        return FusedBackend(artefact.info, artefact.path, threads)
     from .backends.torch_programs import open_in_torch  # torch takes seconds to import, and `fused` does without
 
     return fork_safe(open_in_torch)(artefact, program, device, threads)
 
 
-def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) -> tuple[Candidate, Backend]:
-    path = artefact.source
+def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) -> tuple[Candidate, EngineBackend]:
     passed: list[Candidate] = []
     for each in candidates(artefact, device, backend):
         if not each.obstacle:
@@ -243,17 +244,12 @@ def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) ->
             except Unloadable as error:
                 each = replace(each, obstacle=str(error))
             else:
-                if notice := fallback_notice(artefact, passed, each, backend):
+                if notice := verdict(artefact, device, backend, passed):
                     warnings.warn(notice, RuntimeWarning, stacklevel=4)
                 return each, opened
         passed.append(each)
-    if not passed:
-        held = ", ".join(f"{program.kind} ({program.device})" for program in artefact.programs)
-        raise ValueError(
-            f"{path} has no program for backend={backend!r} and device={device!r}; it has {held}. "
-            "dp-export adds others, with --programs and --device"
-        )
-    raise RuntimeError(f"{path}: {refusals(passed)}{remedy(artefact)}")
+    reason = verdict(artefact, device, backend, passed)
+    raise RuntimeError(reason) if passed else ValueError(reason)
 
 
 def stacked(results: list[Result]) -> Result:

@@ -9,7 +9,7 @@ from support import model_file, new_model, quietly
 
 from dpaot.export import export
 from dpaot.model import load
-from dpaot.model.compile import tracing
+from dpaot.model.compile import inductor
 from dpaot.runtime import Runtime
 
 if not torch.cuda.is_available():
@@ -31,7 +31,7 @@ def _isolated(common):
     os.environ["DPAOT_CACHE"] = str(common / "cache")  # so that building on first use is tested, too
     os.environ.pop("DPAOT_DEBUG", None)
     torch.set_num_threads(1)
-    tracing.SETTINGS["aot_inductor.precompile_headers"] = True  # it pays over many graphs
+    inductor.SETTINGS["aot_inductor.precompile_headers"] = True  # it pays over many graphs
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...model import load
 from ...model.formats import save
-from ...model.training.bias import refit_bias, set_bias
+from ...model.training.bias import offsets_of, refit_bias, set_bias
 from ...runtime.host.files import check_writable
 from ..files.inputs import data_paths, model_named
 from ..files.outputs import sparing_deepmd_model
@@ -43,13 +43,13 @@ def run(arguments: Namespace) -> None:
     target = _target(source, arguments)
     check_writable(target)
     model = load(source, arguments.model_branch)
-    before = model.head.out_bias.clone()
+    before = offsets_of(model).clone()
     if arguments.bias_value:
         set_bias(model, arguments.bias_value)
     else:
         refit_bias(model, data_paths(arguments), arguments.numb_batch, residual=arguments.mode == "change")
     with sparing_deepmd_model(target):
         save(target, model)
-    for name, *rows in zip(model.type_map, before.tolist(), model.head.out_bias.tolist(), strict=True):
+    for name, *rows in zip(model.type_map, before.tolist(), offsets_of(model).tolist(), strict=True):
         print(f"{name:<4}", " -> ".join(" ".join(f"{value:.8f}" for value in row) for row in rows))
     print(f"wrote {target}, a checkpoint of dpaot")

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...runtime.backends.engine_backend import LIBRARY
+from ...runtime.library import LIBRARY
 
 
 def add_cmake_arguments(parser: ArgumentParser) -> None:

@@ -44,6 +44,6 @@ def _suffix(source: Path, arguments: Namespace) -> str:
     backend = arguments.backend or PYTORCH
     if backend == EXPORTABLE and arguments.lower_kind == "graph":
         return ".pt2"
-    if backend in (PYTORCH, EXPORTABLE) and load(source, arguments.head).config.type == "dpa4":
-        return ".pt2"
+    if backend in (PYTORCH, EXPORTABLE) and (suffix := load(source, arguments.head).config.FROZEN_SUFFIX):
+        return suffix
     return backend.suffixes[0]

@@ -44,7 +44,9 @@ def _files(arguments: Namespace) -> Files:
 
 def _observed_types(model: Model) -> str:
     """An element that the training data lacked has no offset."""
-    has_offset = (model.head.out_bias.abs() > 1e-6).any(dim=1).tolist()
+    if model.offsets is None:
+        return "unknown, as the model has no offsets"
+    has_offset = (model.offsets.abs() > 1e-6).any(dim=1).tolist()
     names = [name for name, seen in zip(model.type_map, has_offset, strict=True) if seen]
     return " ".join(names) or "unknown, as no element has an offset"
 
@@ -78,24 +80,22 @@ def run(arguments: Namespace) -> None:
 
 def _show(path: Path, head: str | None, heads: list[str], attributes: list[str]) -> None:
     model, training = load_with_training(path, head)
-    config, info = model.config, model.info
+    section, info = model.config.model_dump(mode="json"), model.info
     facts = {
         "type-map": " ".join(info.type_map),
         "cutoff": f"{info.cutoff:g} A",
-        "output": info.output,
+        "output": info.kind,
         "precision": " and ".join(sorted(model.precisions)),
         "size": f"{sum(parameter.numel() for parameter in model.parameters()):,} weights",
-        "neighbours": f"the nearest {model.descriptor.cap}, as in DeePMD-kit"
-        if model.capped
-        else "all within the cutoff",
-        "descriptor": json.dumps(config.descriptor.model_dump(mode="json")),
-        "fitting-net": json.dumps(config.fitting_net.model_dump(mode="json")),
+        "neighbours": f"the nearest {model.sel}, as in DeePMD-kit" if model.capped else "all within the cutoff",
+        "descriptor": json.dumps(section.get("descriptor")),
+        "fitting-net": json.dumps(section.get("fitting_net")),
         "model-branch": " ".join(heads) or "none (a single model)",
     }
     if "observed-type" in attributes:
         facts["observed-type"] = _observed_types(model)
     if "serialization-tree" in attributes:
-        facts["serialization-tree"] = "\n".join([type(model).__name__, *_tree(model)])
+        facts["serialization-tree"] = "\n".join(["Model", *_tree(model)])
     artefact = Artefact(path) if is_artefact(path) else None
     if artefact:
         artefact.verify()

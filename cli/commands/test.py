@@ -98,8 +98,8 @@ class Details(ExitStack):
 def run(arguments: Namespace) -> None:
     path = model_named(arguments.model, arguments.backend)
     model = load(path, arguments.head)
-    runtime, output = Runtime(path if is_artefact(path) else model), model.info.output
-    labels = scoring.labels_to_score(output, arguments.atomic)
+    runtime, output = Runtime(path if is_artefact(path) else model), model.info.kind
+    labels = scoring.labels_to_score(model.config, arguments.atomic)
     systems = open_systems(_paths_to_test(arguments), _as_chosen(Request.of(model.config, labels), arguments))
     found = set().union(*(system.labels for system in systems))
     if not found and not arguments.detail_file:

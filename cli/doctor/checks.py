@@ -15,10 +15,10 @@ from typing import Literal, NamedTuple
 from ...lammps_interface import headers, plugin
 from ...runtime.artefact import Artefact, selection
 from ...runtime.artefact.conversion import artefact_for
-from ...runtime.backends.engine_backend import LIBRARY
 from ...runtime.host import gpu
 from ...runtime.host.compiler import find_compiler
 from ...runtime.host.machine import cpu_flags, default_threads, torch_release, torch_version
+from ...runtime.library import LIBRARY
 
 SECONDS = 180
 PACKAGES = ("dpaot", "torch", "numpy", "vesin", "ase", "triton", "onnxruntime", "onnxruntime-gpu", "lammps", "mpich")

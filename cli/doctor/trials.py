@@ -12,8 +12,7 @@ import torch
 
 from ...export import export
 from ...model import Model, load
-from ...model.potentials.fitted.config import ModelConfig
-from ...model.schema import parse
+from ...model.potentials import build, parse_model
 from ...model.training.distributed import World, launch
 from ...runtime import Runtime
 
@@ -24,7 +23,7 @@ FRAME = np.array([[0.5, 0.5, 0.5], [1.7, 0.9, 0.5], [0.2, 1.9, 2.3]]), [0, 0, 0]
 def _small_model() -> Model:
     descriptor = {"type": "se_e2_a", "sel": [8], "rcut": 3.0, "neuron": [4], "seed": 1}
     section = {"type_map": ["H"], "descriptor": descriptor, "fitting_net": {"neuron": [4], "seed": 1}}
-    return Model(parse(ModelConfig, section, "the trial model"))
+    return build(parse_model(section, "the trial model"))
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, tolerance: float = 1e-6) -> str:
@@ -65,9 +64,9 @@ def lammps(launcher: str, count: str) -> str:
 def artefact(path: str) -> str:
     runtime, source = Runtime(path), load(path)
     info, coords = source.info, FRAME[0] * runtime.cutoff / 5
-    parameters = {name: np.zeros(n) for name, n in (("fparam", info.numb_fparam), ("aparam", info.numb_aparam)) if n}
+    parameters = {each.name: np.zeros(each.width) for each in info.inputs}
     results = [each.evaluate(coords, [0, 0, 0], **parameters) for each in (runtime, Runtime(source, "cpu"))]  # type: ignore[arg-type]
-    found, expected = (each.atom_tensor if each.forces is None else each.forces for each in results)
+    found, expected = (getattr(each, "forces" if info.kind == "energy" else info.returned[0]) for each in results)
     agreement = _agree(found, expected, 1e-2 * max(1.0, np.abs(expected).max()))
     return f"it ran as {runtime.backend} on {runtime.device}; against the eager model, {agreement}"
 

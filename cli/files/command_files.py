@@ -18,7 +18,7 @@ def files_of_test(find_data: Callable[[Namespace], list[str]], arguments: Namesp
         details = [f"{prefix}.{key}.out" for key in scoring.ENERGY_LINES]
         may_clash = arguments.log_path or os.path.exists(f"{prefix}.out")
         if may_clash and (loaded := attempt(load, model, arguments.head) if model else None):
-            details = details if loaded.info.output == "energy" else [f"{prefix}.out"]
+            details = details if loaded.info.kind == "energy" else [f"{prefix}.out"]
     return Files([model, listing], data_listed(find_data, arguments, listing), details)
 
 

@@ -21,9 +21,11 @@ static void print_results(dpaot_model* model, const dpaot_atoms* atoms) {
     double forces[9];
     dpaot_results results = {.forces = forces};
     check(dpaot_compute(model, atoms, &results));
-    for (const char* warning; (warning = dpaot_next_warning(model));) fprintf(stderr, "warning: %s\n", warning);
+    for (const char* warning; (warning = dpaot_next_warning(model));)
+        fprintf(stderr, "warning: %s\n", warning);
     printf("%.12f", results.energy);
-    for (int k = 0; k < 9; ++k) printf(" %.12f", forces[k]);
+    for (int k = 0; k < 9; ++k)
+        printf(" %.12f", forces[k]);
     printf("\n");
 }
 

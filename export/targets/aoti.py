@@ -5,13 +5,15 @@ import platform
 import torch
 from torch import nn
 
-from ...model.compile.tracing import compile_package, export_graph
+from ...model.compile.inductor import compile_package
+from ...model.compile.tracing import export_graph
 from ...runtime.artefact import ProgramEntry
 from ...runtime.host import gpu
 from ...runtime.host.compiler import CompileError, find_compiler
 from ...runtime.host.machine import native_requirements, torch_release, torch_version
 from ...runtime.torch_private import scripted
 from ..lower import CannotBuild, Lowered
+from ..packing import Built
 from ..passes import inline_small_products, place_on, repeat_expansions, use_onednn
 
 REMEDIES = {
@@ -38,9 +40,7 @@ def exported_for(lowered: Lowered, device: torch.device) -> torch.export.Exporte
     return export_graph(graph.to(device), [value.to(device) for value in lowered.example])
 
 
-def build_package(
-    kind: str, lowered: Lowered, prepare: nn.Module, precision: str, device: torch.device
-) -> tuple[ProgramEntry, dict[str, bytes]]:
+def build_package(kind: str, lowered: Lowered, prepare: nn.Module, precision: str, device: torch.device) -> Built:
     try:
         # A buffer that is kept for reuse stays allocated in between, which adds to the peak.
         package = compile_package(exported_for(lowered, device), allow_buffer_reuse=False)
@@ -57,4 +57,4 @@ def build_package(
     folder = f"programs/{kind}-{target}-{precision}"
     names = {"package": f"{folder}/package.pt2", "prepare": f"{folder}/prepare.pt"}
     entry = ProgramEntry(kind, device.type, target, precision, names, needs)
-    return entry, {names["package"]: package, names["prepare"]: scripted(prepare)}
+    return Built(entry, {names["package"]: package, names["prepare"]: scripted(prepare)})

@@ -1,7 +1,7 @@
 """The `onnx` program, for ONNX Runtime."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...model import Model
-from ...model.compile.tracing import export_graph, undisturbed
+from ...model.compile.tracing import export_graph, without_warnings_or_collections
 from ...model.graph.graph import Graph
-from ...model.graph.indexing import FIXED_ROW, group_in_fixed_rows
+from ...model.graph.indexing import FIXED_ROW
+from ...model.potential import Potential
 from ...runtime.artefact import ProgramEntry
 from ...runtime.forces import sum_into
-from ...runtime.neighbors.edges import EDGE_ARRAYS
+from ...runtime.neighbors.edges import EdgeArrays
 from ...runtime.torch_private import scripted
-from ..lower import CannotBuild, Inputs, Lowered, frozen
+from ..lower import CannotBuild, Lowered, with_constant_weights
+from ..packing import Built
 from ..passes import in_one_domain, keep_scalars_in_float64
 
 OPSET = 20
+MAX_BYTES = 2**31 - 1  # of a protobuf message
 
 
 class _FixedRows(NamedTuple):
@@ -44,22 +46,13 @@ class _PlainGraph(Graph):
         return sum_into(a[:, :, None] * b[:, None], self.center, self.center_types.shape[0])
 
 
-def needs_prepare(model: Model) -> bool:
-    return model.capped or model.prepare.deletes_pairs or not model.descriptor.HAS_PLAIN_INDICES
+def needs_prepare(model: Potential) -> bool:
+    return not (model.has_plain_indices and model.prepare.can_be_plain())
 
 
-def lower_without_prepare(model: Model, edges: Sequence[Tensor]) -> Lowered:
-    model, n_nets = frozen(model), model.head.net.n_nets
-
-    def program(given: Inputs) -> Sequence[Tensor]:
-        types, center, neighbor, _, parameters = given.values()
-        center_types = types.index_select(0, torch.arange(n_centers := parameters.shape[0]))
-        inputs = {**given, "center_types": center_types}
-        inputs |= group_in_fixed_rows("fitting", center_types, n_nets) if n_nets > 1 else {}
-        inputs |= model.descriptor.plain_indices(types, center, neighbor, n_centers)
-        return model.program(inputs, graph=_PlainGraph)
-
-    return Lowered(program, dict(zip(EDGE_ARRAYS, edges, strict=True)))
+def lower_without_prepare(model: Potential, edges: EdgeArrays) -> Lowered:
+    model = with_constant_weights(model)
+    return Lowered(lambda given: model.program(model.prepare.plain(given), graph=_PlainGraph), edges._asdict())
 
 
 def check_packages() -> None:
@@ -78,15 +71,15 @@ def _silent(name: str) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def build_onnx(model: Model, lowered: Lowered) -> tuple[ProgramEntry, dict[str, bytes]]:
+def build_onnx(model: Potential, lowered: Lowered) -> Built:
     in_one_domain(graph := lowered.graph())
     keep_scalars_in_float64(graph)
     try:
-        with undisturbed(), _silent("torch.onnx"):
+        with without_warnings_or_collections(), _silent("torch.onnx"):
             program = torch.onnx.export(
                 export_graph(graph, lowered.example, prefer_deferred_runtime_asserts_over_guards=True),
                 input_names=lowered.names,
-                output_names=model.info.outputs,
+                output_names=model.info.returned,
                 opset_version=OPSET,
                 optimize=False,
                 verbose=False,
@@ -94,6 +87,15 @@ def build_onnx(model: Model, lowered: Lowered) -> tuple[ProgramEntry, dict[str, 
     except Exception as error:
         raise CannotBuild.after(error, "converting to ONNX", "Try another version of onnxscript") from error
     assert program is not None
+    if (
+        sum(
+            each.const_value.nbytes
+            for each in program.model.graph.initializers.values()
+            if each.const_value is not None
+        )
+        > MAX_BYTES
+    ):
+        raise CannotBuild("its weights pass the 2 GB that an ONNX file can hold. Use another kind of program")
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
@@ -103,4 +105,4 @@ def build_onnx(model: Model, lowered: Lowered) -> tuple[ProgramEntry, dict[str, 
         files["prepare"] = "prepare.pt", scripted(model.prepare)
     names = {role: f"{folder}/{name}" for role, (name, _) in files.items()}
     entry = ProgramEntry("onnx", "any", f"opset{OPSET}", model.info.precision, names)
-    return entry, {names[role]: data for role, (_, data) in files.items()}
+    return Built(entry, {names[role]: data for role, (_, data) in files.items()})

@@ -8,19 +8,22 @@ from typing import cast
 import torch
 from torch import Tensor, fx, nn
 
-from ...model import Model
+from ...model.potential import Potential
 from ...runtime.artefact import ProgramEntry
-from ...runtime.torch_private import scripted
+from ...runtime.torch_private import schema_of, scripted
 from ..lower import Lowered
+from ..packing import Built
 from ..passes import in_one_domain, place_on
 
 
 class Standalone(nn.Module):
     """Drivers call its two parts. `forward` is for those who have no dpaot."""
 
-    def __init__(self, model: Model, graph: fx.GraphModule) -> None:
+    def __init__(self, model: Potential, graph: fx.GraphModule) -> None:
         super().__init__()
-        self.prepare, self.program, self.outputs = model.prepare, _scriptable(graph), model.info.outputs
+        self.prepare = model.prepare
+        self.program = _scriptable(graph)
+        self.outputs = model.info.returned
 
     def forward(
         self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, parameters: Tensor
@@ -47,7 +50,7 @@ def _scriptable(module: fx.GraphModule) -> fx.GraphModule:
         argument.replace_all_uses_with(item)
         graph.erase_node(argument)
     for node in graph.nodes:
-        if isinstance(node.target, torch._ops.OpOverload):
+        if schema_of(node.target) is not None:
             node.target = node.target.overloadpacket
     graph.output_node().update_arg(0, list(cast(Sequence[fx.Node], graph.output_node().args[0])))
     graph.set_codegen(fx.graph.CodeGen())
@@ -55,15 +58,15 @@ def _scriptable(module: fx.GraphModule) -> fx.GraphModule:
     return module
 
 
-def standalone(model: Model, lowered: Lowered) -> Standalone:
+def standalone(model: Potential, lowered: Lowered) -> Standalone:
     in_one_domain(graph := lowered.graph())
     return Standalone(model, graph)
 
 
-def build_torchscript(model: Model, lowered: Lowered) -> tuple[ProgramEntry, dict[str, bytes]]:
+def build_torchscript(model: Potential, lowered: Lowered) -> Built:
     modules = {"module": standalone(model, lowered)}
     if model.info.halo_width:
         modules["module_with_halo"] = Standalone(model, lowered.graph())
     names = {role: f"programs/torchscript-{model.info.precision}/{role}.pt" for role in modules}
     entry = ProgramEntry("torchscript", "any", "any", model.info.precision, names)
-    return entry, {names[role]: scripted(module) for role, module in modules.items()}
+    return Built(entry, {names[role]: scripted(module) for role, module in modules.items()})

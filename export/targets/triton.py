@@ -5,12 +5,12 @@ from functools import cached_property, partial
 
 from torch import Tensor
 
-from ...model import Model
 from ...model.graph.graph import Graph
+from ...model.potential import Potential
 from ...runtime.triton.assembly import assemble
 from ...runtime.triton.convolution import rotate, rotate_sum
 from ...runtime.triton.launch import first_edges
-from ..lower import Lowered, frozen
+from ..lower import Lowered, with_constant_weights
 
 
 class KernelGraph(Graph):
@@ -26,12 +26,14 @@ class KernelGraph(Graph):
 
 
 def with_assembly(outputs: Sequence[Tensor], graph: KernelGraph) -> Sequence[Tensor]:
-    """After an energy model's outputs, the forces and the virial of each centre's edges."""
-    if len(outputs) == 1:
-        return outputs
-    return *outputs, *assemble(outputs[1], graph.vec, graph.neighbor, graph.first, graph.types)
+    """After an energy model's outputs, which end with dU/dvec: the forces, and the virial of each centre's edges."""
+    *_, gradient = outputs
+    return *outputs, *assemble(gradient, graph.vec, graph.neighbor, graph.first, graph.types)
 
 
-def lower_with_kernels(model: Model, edges: Sequence[Tensor]) -> Lowered:
-    program = partial(frozen(model).program, graph=KernelGraph)
-    return Lowered(lambda inputs: with_assembly(program(inputs), KernelGraph(inputs)), model.prepare(*edges)[0])
+def lower_with_kernels(model: Potential, edges: Sequence[Tensor]) -> Lowered:
+    program = partial(with_constant_weights(model).program, graph=KernelGraph)
+    example, _ = model.prepare(*edges)
+    if model.config.kind != "energy":
+        return Lowered(program, example)
+    return Lowered(lambda inputs: with_assembly(program(inputs), KernelGraph(inputs)), example)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...model import Model
 from ...model.kept_frames import bare_frame
+from ...model.potential import Potential
 from ...runtime.frames import Floats, Frame
 
 ORDINARY = 0.12  # atoms per cubic Angstrom; water has 0.10 and copper 0.085
@@ -18,23 +18,23 @@ ELEMENTS_PER_FRAME = 4
 FCC = np.array([[0, 0, 0], [0, 0.5, 0.5], [0.5, 0, 0.5], [0.5, 0.5, 0]])
 
 
-def reach_of(model: Model) -> float:
+def reach_of(model: Potential) -> float:
     """The shortest distance that export prepares for: a little below any seen in training."""
     return reach_for(model, model.min_distance) if model.min_distance else min(0.7, model.cutoff / 2)
 
 
-def reach_for(model: Model, shortest_distance: float) -> float:
+def reach_for(model: Potential, shortest_distance: float) -> float:
     return min(0.9 * shortest_distance, model.cutoff / 2)
 
 
-def sphere(model: Model) -> float:
+def sphere(model: Potential) -> float:
     """The volume within the cutoff."""
     return 4 / 3 * math.pi * model.cutoff**3
 
 
-def density_of_sel(model: Model) -> float:
+def density_of_sel(model: Potential) -> float:
     """Atoms per cubic Angstrom that fill most of `sel`."""
-    return 0.75 * sum(model.descriptor.cap) / sphere(model)
+    return 0.75 * sum(model.sel) / sphere(model) if model.sel else ORDINARY
 
 
 def densest_lattice(reach: float) -> float:
@@ -42,10 +42,10 @@ def densest_lattice(reach: float) -> float:
     return math.sqrt(2) / (LATTICE_ROOM * reach) ** 3
 
 
-def dense_frames(model: Model, reach: float, seed: int) -> list[Frame]:
+def dense_frames(model: Potential, reach: float, seed: int) -> list[Frame]:
     """Random packings of ordinary density, with contacts down to `reach`. Every element appears."""
     random = np.random.default_rng(seed)
-    n_types, cap = len(model.type_map), model.descriptor.cap
+    n_types, cap = len(model.type_map), model.sel
     slots = np.maximum(cap, 1.0) if len(cap) == n_types else np.ones(n_types)
     density = min(density_of_sel(model), ORDINARY, RANDOM_PACKING / reach**3)
     frames = []
@@ -58,7 +58,7 @@ def dense_frames(model: Model, reach: float, seed: int) -> list[Frame]:
     return frames
 
 
-def varied_frames(model: Model, reach: float, densest: float, seed: int) -> list[Frame]:
+def varied_frames(model: Potential, reach: float, densest: float, seed: int) -> list[Frame]:
     """Packings and rattled crystals of any composition, from a gas up to `densest` atoms per cubic Angstrom."""
     random = np.random.default_rng([seed, 1])
     packed = min(densest, RANDOM_PACKING / reach**3)
@@ -74,7 +74,7 @@ def varied_frames(model: Model, reach: float, densest: float, seed: int) -> list
     return frames
 
 
-def small_frames(model: Model, reach: float) -> list[Frame]:
+def small_frames(model: Potential, reach: float) -> list[Frame]:
     """No atom, one atom, no edge, one pair, and an atom among its own images."""
     random = np.random.default_rng(0)
     cutoff = model.cutoff
@@ -88,23 +88,25 @@ def small_frames(model: Model, reach: float) -> list[Frame]:
     return [_frame(model, x, random.integers(len(model.type_map), size=len(x)), box, random) for x, box in layouts]
 
 
-def close_frame(model: Model, reach: float) -> Frame:
+def close_frame(model: Potential, reach: float) -> Frame:
     """A pair that is closer than `reach`, and a third atom, of types that see each other if any do."""
     allowed = (~model.prepare.deleted).nonzero().tolist() or [[0, 0]]
     coords = reach * np.array([[0, 0, 0], [0.9, 0, 0], [0, 1.5, 0]])
     return _frame(model, coords, np.array([*allowed[0], allowed[0][1]]), None, np.random.default_rng(0))
 
 
-def with_parameters(model: Model, frame: Frame, random: np.random.Generator) -> Frame:
-    """With fparam and aparam that are spread as in training."""
-    info, head = model.info, model.head
-    values = random.normal(size=(len(frame.types) + 1, info.numb_fparam + info.numb_aparam))
-    used = values[:, : len(head.parameter_mean)]
-    used[:] = head.parameter_mean.numpy() + used / head.parameter_inverse_std.numpy()
-    return replace(frame, fparam=values[0, : info.numb_fparam], aparam=values[1:, info.numb_fparam :])
+def with_parameters(model: Potential, frame: Frame, random: np.random.Generator) -> Frame:
+    """With inputs that are spread as in training."""
+    mean, deviation = (each.numpy() for each in model.usual_inputs())
+    values = mean + deviation * random.normal(size=(len(frame.types) + 1, len(mean)))
+    inputs = {}
+    for declared in model.config.inputs:
+        columns = values[:, model.columns_of(declared.name)]
+        inputs[declared.name] = columns[1:] if declared.per_atom else columns[0]
+    return replace(frame, inputs=inputs)
 
 
-def _element_groups(model: Model, at_least: int, random: np.random.Generator) -> list[np.ndarray]:
+def _element_groups(model: Potential, at_least: int, random: np.random.Generator) -> list[np.ndarray]:
     """The types of each frame. The first half of the groups has them all, and so has the second."""
     n_types = len(model.type_map)
     count = max(at_least, 2 * math.ceil(n_types / ELEMENTS_PER_FRAME))
@@ -143,5 +145,7 @@ def _crystal(random: np.random.Generator, n_atoms: int, side: float, reach: floa
     return sites + farthest * directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
-def _frame(model: Model, coords: Floats, types: np.ndarray, box: Floats | None, random: np.random.Generator) -> Frame:
+def _frame(
+    model: Potential, coords: Floats, types: np.ndarray, box: Floats | None, random: np.random.Generator
+) -> Frame:
     return with_parameters(model, bare_frame(coords, types, box, (box is not None,) * 3), random)

@@ -2,43 +2,40 @@
 
 import copy
 import math
-import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from ...model import Model
+from ...model.potential import Potential
+from ...runtime.backends.engine_backend import EngineBackend
 from ...runtime.backends.torch_backend import TorchBackend
 from ...runtime.backends.torch_programs import open_eager
 from ...runtime.frames import Frame
-from ...runtime.neighbors.edges import VesinSearch, find_pairs, join_frames
+from ...runtime.neighbors.edges import edges_of
 from ...runtime.result import Result
-from ...runtime.runtime import Backend
 from . import probes
 
 Errors = dict[str, float]  # quantity -> largest absolute error
-QUANTITIES = ("atom_energy", "forces", "atom_tensor")
 ROUNDING_ALLOWANCE = 10  # how far an exact program may stray, in rounding errors of the eager model
 MOST_ROUNDING = 1e-2  # of the largest output, or of 1. More than that is no rounding, but another function
 
 
-def _evaluate(backend: Backend, frames: list[Frame]) -> list[Result]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # probes overflow sel, and close in, on purpose
-        return [backend.compute([backend], [frame], True)[0][0] for frame in frames]  # singly, for the smallest sizes
+def _evaluate(backend: EngineBackend, frames: list[Frame]) -> list[Result]:
+    """Singly, for the smallest sizes. Warnings are not fetched: probes overflow sel, and close in, on purpose."""
+    return [backend.compute([backend], [frame], True)[0][0] for frame in frames]
 
 
-def _largest(results: list[Result], baseline: list[Result] | None = None) -> Errors:
+def _largest(names: list[str], results: list[Result], baseline: list[Result] | None = None) -> Errors:
     def of_frame(name: str, k: int) -> float:
         return np.abs(getattr(results[k], name) - (getattr(baseline[k], name) if baseline else 0)).max(initial=0)
 
-    names = [name for name in QUANTITIES if getattr(results[0], name) is not None]
     largest = {name: float(np.max([of_frame(name, k) for k in range(len(results))])) for name in names}
     return {name: math.inf if math.isnan(value) else value for name, value in largest.items()}  # `max` skips a NaN
 
 
-def _eager(model: Model) -> TorchBackend:
+def _eager(model: Potential) -> TorchBackend:
     return open_eager(model, "cpu", torch.get_num_threads())
 
 
@@ -48,13 +45,14 @@ class Reference:
     They are those of `source`: the same model before its elements were cut and its precision was changed.
     """
 
-    def __init__(self, model: Model, frames: list[Frame], source: Model | None = None) -> None:
+    def __init__(self, model: Potential, frames: list[Frame], source: Potential | None = None) -> None:
         self.frames, self._model, self._source = frames, model, source or model
         self._source_type = np.array([self._source.type_map.index(name) for name in model.type_map], dtype=np.int32)
+        self._names = [each.name for each in model.config.outputs if each.per_atom and each.by != "strain"]
         self._exact = _eager(self._source.in_precision("float64"))
         self._results = self._of_source(self._exact)
 
-    def _of_source(self, backend: Backend) -> list[Result]:
+    def _of_source(self, backend: EngineBackend) -> list[Result]:
         return _evaluate(backend, [replace(frame, types=self._source_type[frame.types]) for frame in self.frames])
 
     def first(self, count: int) -> "Reference":
@@ -63,12 +61,12 @@ class Reference:
         part.frames, part._results = self.frames[:count], self._results[:count]
         return part
 
-    def errors(self, backend: Backend) -> Errors:
-        return _largest(_evaluate(backend, self.frames), self._results)
+    def errors(self, backend: EngineBackend) -> Errors:
+        return _largest(self._names, _evaluate(backend, self.frames), self._results)
 
     def scale(self) -> Errors:
         """The size of each quantity, and at least 1."""
-        sizes = _largest(self._results) | {"atom_energy": 1.0}  # offsets are added in float64
+        sizes = _largest(self._names, self._results) | {"atom_energy": 1.0}  # offsets are added in float64
         return {name: max(size, 1.0) for name, size in sizes.items()}
 
     def rounding(self) -> Errors:
@@ -76,26 +74,35 @@ class Reference:
         model, source = self._model, self._source
         if source.precisions != model.precisions:
             source = source.in_precision(model.info.precision)
-        own = _largest(self._of_source(_eager(source)), self._results)
+        own = _largest(self._names, self._of_source(_eager(source)), self._results)
         floor, scale = 1e-7 if "float32" in model.precisions else 1e-12, self.scale()
         return {name: max(error, floor * scale[name]) for name, error in own.items()}
 
     def ghost_error(self, backend: TorchBackend) -> float:
         """The largest error of any output when half of the atoms are neighbours only."""
         frame = max(self.frames, key=lambda frame: len(frame.types))
-        batch = join_frames([frame], [find_pairs(frame, self._model.cutoff, VesinSearch())])
-        n_centers = len(batch.types) // 2
-        own = batch.center < n_centers
-        edges = batch.center[own], batch.neighbor[own], batch.vec[own], batch.parameters[:n_centers]
-        source_types = torch.from_numpy(self._source_type).long()[batch.types]
-        found, expected = (
-            each.program(each.prepare(*(array.to(each.device) for array in (types, *edges)))[0])
-            for each, types in ((backend, batch.types), (self._exact, source_types))
-        )
-        return max(float((a.cpu() - b).abs().max()) for a, b in zip(found, expected, strict=False) if b.numel())
+        whole = edges_of([frame], self._model.cutoff)
+        n_centers = len(whole.types) // 2
+        own = whole.center < n_centers
+        edges = whole.center[own], whole.neighbor[own], whole.vec[own], whole.parameters[:n_centers]
+        source_types = torch.from_numpy(self._source_type).long()[whole.types]
+
+        def outputs(backend: TorchBackend, types: torch.Tensor) -> Sequence[torch.Tensor]:
+            inputs, _ = backend.prepare(*(array.to(backend.device) for array in (types, *edges)))
+            return backend.program(inputs)
+
+        pairs = zip(outputs(backend, whole.types), outputs(self._exact, source_types), strict=False)
+        return max(float((found.cpu() - expected).abs().max()) for found, expected in pairs if expected.numel())
 
 
-def check_same_function(model: Model, source: Model) -> None:
+def wrong_program(kind: str, error: float, name: str) -> RuntimeError:
+    return RuntimeError(
+        f"the {kind} program differs from the model by {error:.1e} in {name}, so nothing was written. "
+        "Try another compiler or version of torch, or leave it out with --programs"
+    )
+
+
+def check_same_function(model: Potential, source: Potential) -> None:
     """Before any program is built, so that a faulty cut or cast is not taken for the fault of one."""
     reach = probes.reach_of(model)
     dense = probes.dense_frames(model, reach, 0)

@@ -6,11 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from ...runtime.torch_private import schema_of
+
 aten = torch.ops.aten
 _RESHAPES = (aten.view.default, aten.reshape.default, aten.unsqueeze.default, aten.squeeze.dims, aten.squeeze.dim)
 _IDLE_IF_ALIKE = (
-    *(*_RESHAPES, aten.expand.default, aten.slice.Tensor, aten.alias.default, aten.clone.default),
-    *(aten._to_copy.default, aten.lift_fresh_copy.default),
+    *_RESHAPES,
+    aten.expand.default,
+    aten.slice.Tensor,
+    aten.alias.default,
+    aten.clone.default,
+    aten._to_copy.default,
+    aten.lift_fresh_copy.default,
 )
 
 
@@ -37,7 +44,7 @@ def _touched_by_writes(graph: fx.Graph) -> set[fx.Node]:
     memory: dict[fx.Node, fx.Node] = {}
     written = set()
     for node in graph.nodes:
-        schema = getattr(node.target, "_schema", None)
+        schema = schema_of(node.target)
         aliases = node.target is operator.getitem or (schema and any(each.alias_info for each in schema.returns))
         memory[node] = memory[node.all_input_nodes[0]] if aliases else node
         if schema and schema.is_mutable:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.info import is_unnamed
-from .stores import Rows, Store
+from .stores import Store, StoredArray
 from .system import Request, Sample, System
 
 MAX_UNNAMED_TYPES = 1000  # a larger integer in type.raw is a fault, not a count
@@ -20,7 +20,7 @@ class _Set:
 
     def __init__(self, store: Store, suffix: str, n_atoms: int) -> None:
         self.store, self._suffix, self._entries = store, suffix, store.entries()
-        self.arrays: dict[str, Rows] = {}
+        self.arrays: dict[str, StoredArray] = {}
         self.n_frames = 0
         if not self.offers("coord"):
             raise ValueError(f"{store} has no coord{suffix}")
@@ -31,18 +31,18 @@ class _Set:
     def offers(self, stem: str) -> bool:
         return stem + self._suffix in self._entries
 
-    def open(self, stem: str) -> Rows:
+    def open(self, stem: str) -> StoredArray:
         rows = self.store.array(stem + self._suffix)
         if rows.dtype.kind not in "fiu":
             raise ValueError(f"{self.store}/{stem}{self._suffix} holds {rows.dtype}, not real numbers")
         return rows
 
-    def fits(self, rows: Rows, width: int) -> bool:
+    def fits(self, rows: StoredArray, width: int) -> bool:
         # A transposed array has the right size, so the first axis must count frames.
         by_frame = self.n_frames == 1 or rows.shape[:1] == (self.n_frames,)
         return by_frame and math.prod(rows.shape) == self.n_frames * width
 
-    def add(self, name: str, rows: Rows, width: int, stem: str) -> None:
+    def add(self, name: str, rows: StoredArray, width: int, stem: str) -> None:
         if not self.fits(rows, width):
             raise ValueError(
                 f"{self.store}/{stem}{self._suffix} has shape {list(rows.shape)}, not [{self.n_frames}, {width}]; "
@@ -103,7 +103,7 @@ class DeepmdSystem(System):
                 raise ValueError(f"{self.name} is of mixed type and needs a type_map.raw")
             part.add("types", part.open("real_atom_types"), n, "real_atom_types")
 
-        layouts = self.request.layouts()
+        layouts = self.request.layouts
         n_labelled = int(self._labelled().sum())
         for name, (per_atom, width) in layouts.items():
             spellings = [name.replace("atomic_", "atom_"), name.replace("atom_", "atomic_")]
@@ -137,7 +137,7 @@ class DeepmdSystem(System):
     def sample(self, k: int) -> Sample:
         part, row, where = self._locate(k)
         values = {name: part.row(name, row) for name in part.arrays if name != "types"}
-        for name, (per_atom, width) in self.request.layouts().items():
+        for name, (per_atom, width) in self.request.layouts.items():
             if per_atom and name in values and values[name].size != width * len(self._types):
                 full = np.zeros((len(self._types), width))
                 full[self._labelled()] = values[name].reshape(-1, width)

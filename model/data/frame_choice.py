@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...runtime.frames import Frame
-from ...runtime.neighbors.edges import Indices, VesinSearch, completed_cell, find_pairs
+from ...runtime.neighbors.cells import completed_cell
+from ...runtime.neighbors.edges import Indices, find_pairs
 from ..kept_frames import MAX_ATOMS, bare_frame, merged
 from . import Sample
 from .survey import shortest_distance
@@ -90,7 +91,7 @@ def _density(frame: Frame) -> float:
 
 
 def _counted(frame: Frame, cutoff: float) -> _Counted:
-    center, _, vec = find_pairs(frame, cutoff, VesinSearch())
+    center, _, vec = find_pairs(frame, cutoff)
     closest_atom = int(center[np.linalg.norm(vec, axis=1).argmin()]) if len(center) else 0
     return _Counted(frame, np.bincount(center, minlength=len(frame.types)), closest_atom)
 

@@ -8,14 +8,19 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
+import vesin
 from torch import Tensor
 
-from ...runtime.frames import ROUNDING, Frame
-from ...runtime.neighbors.edges import COINCIDENT_BELOW, Batch, VesinSearch, full_cell, join_frames
-from .survey import pairs_of, refuse_crowded
+from ...runtime.frames import Frame
+from ...runtime.library import limits
+from ...runtime.neighbors.cells import full_cell
+from ...runtime.neighbors.crowding import check_crowding
+from ...runtime.neighbors.edges import Batch, EdgeArrays, Pairs, join_frames
+from .survey import pairs_of
 from .system import Sample
 
 DENSE_PAIRS = 4_000_000  # tried at once
+NO_PAIRS = Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 3)))
 NV_REMEDY = "install it with: pip install nvalchemi-toolkit-ops"
 
 Edges = tuple[Tensor, Tensor, Tensor]  # centre (sorted), neighbour, vector
@@ -39,31 +44,56 @@ def resolve_method(method: str, device: torch.device) -> str:
 
 class GraphBuilder:
     def __init__(self, method: str, cutoff: float, device: torch.device) -> None:
-        self.method, self.cutoff, self.device = resolve_method(method, device), cutoff, device
-        self._vesin = VesinSearch()
+        self.method = resolve_method(method, device)
+        self.cutoff = cutoff
+        self.device = device
+        self._reach = cutoff + limits().rounding
         self._search = None if self.method == "vesin" else _dense if self.method == "dense" else _load_nv()
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
-        frames = [sample.frame for sample in samples]
+        frames = [sample.frame.without_virtual() for sample in samples]
+        for sample, frame in zip(samples, frames, strict=True):
+            with sample.naming_faults():
+                names = torch.from_numpy(np.flatnonzero(sample.frame.types >= 0))
+                check_crowding(frame.coords, frame.box, frame.pbc, self.cutoff, names)
         if self._search is None:
-            return join_frames(frames, [pairs_of(sample, self.cutoff, self._vesin) for sample in samples], self.device)
-
-        for sample in samples:
-            refuse_crowded(sample, self.cutoff)
-        no_pairs = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 3))
-        batch = join_frames(frames, [no_pairs] * len(frames), self.device)
-        real = [frame.without_virtual() for frame in frames if (frame.types >= 0).any()]
-        if not real:
-            return batch
-        cells = [full_cell(frame, self.cutoff) for frame in real]
-        arrays = np.concatenate(list(map(_inside, real, cells))), np.array(cells), np.array([f.pbc for f in real])
-        coords, cell, pbc = (torch.from_numpy(array).to(self.device) for array in arrays)
-        sizes = [len(frame.types) for frame in real]
-        center, neighbor, vec = self._search(coords, cell, pbc, sizes, self.cutoff + ROUNDING)
-        if len(vec) and vec.norm(dim=1).min() < COINCIDENT_BELOW:
+            batch = join_frames(frames, [vesin_pairs(frame, self._reach) for frame in frames], self.device)
+        else:
+            batch = self._on_device(frames, self._search)
+        if _breaks_a_limit(batch.edges):
             for sample in samples:
-                pairs_of(sample, self.cutoff, self._vesin)  # raises, naming the frame and the atoms
-        return Batch(batch.types, center, neighbor, vec, batch.parameters, batch.frame, batch.sizes)
+                pairs_of(sample, self.cutoff)  # the engine raises, naming the frame and the atoms
+        return batch
+
+    def _on_device(self, frames: list[Frame], search: BatchSearch) -> Batch:
+        batch = join_frames(frames, [NO_PAIRS] * len(frames), self.device)
+        frames = [frame for frame in frames if len(frame.types)]
+        if not frames:
+            return batch
+        cells = [full_cell(frame, self.cutoff) for frame in frames]
+        coords = np.concatenate(list(map(_inside, frames, cells)))
+        arrays = coords, np.array(cells), np.array([frame.pbc for frame in frames])
+        coords_there, cells_there, pbc_there = (torch.from_numpy(array).to(self.device) for array in arrays)
+        sizes = [len(frame.types) for frame in frames]
+        center, neighbor, vec = search(coords_there, cells_there, pbc_there, sizes, self._reach)
+        return Batch(batch.edges._replace(center=center, neighbor=neighbor, vec=vec), batch.frame)
+
+
+def _breaks_a_limit(edges: EdgeArrays) -> bool:
+    if not len(edges.center):
+        return False
+    has_coincident = edges.vec.square().sum(1).min() < limits().coincident_below ** 2
+    return bool(has_coincident | (torch.bincount(edges.center).max() > limits().max_neighbors))
+
+
+def vesin_pairs(frame: Frame, reach: float) -> Pairs:
+    """For a frame without virtual atoms."""
+    if not len(frame.types):
+        return NO_PAIRS
+    cell = full_cell(frame, reach) if any(frame.pbc) else np.zeros((3, 3))
+    search = vesin.NeighborList(cutoff=reach, full_list=True, sorted=True, n_threads=1)
+    center, neighbor, vec = search.compute(frame.coords, cell, list(frame.pbc), "ijD")
+    return Pairs(center.astype(np.int64), neighbor.astype(np.int64), vec)
 
 
 def _inside(frame: Frame, cell: np.ndarray) -> np.ndarray:

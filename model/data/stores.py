@@ -45,7 +45,7 @@ class OpenFiles:
         self.hdf5 = lru_cache(OPEN_FILES)(_open_hdf5)
 
 
-class Rows(Protocol):
+class StoredArray(Protocol):
     """An array that can be read a row at a time."""
 
     @property
@@ -77,7 +77,7 @@ class Store(Protocol):
 
     def words(self, name: str) -> list[str]: ...
 
-    def array(self, name: str) -> Rows: ...
+    def array(self, name: str) -> StoredArray: ...
 
     def systems(self) -> Iterator["Store"]: ...
 
@@ -98,7 +98,7 @@ class Folder:
     def words(self, name: str) -> list[str]:
         return [word for line in read_text(self.path / name).splitlines() for word in line.partition("#")[0].split()]
 
-    def array(self, name: str) -> Rows:
+    def array(self, name: str) -> StoredArray:
         path = os.path.abspath(self.path / name)
         try:
             if name.endswith(".raw"):
@@ -151,7 +151,7 @@ class Group:
         values = np.ravel(self._node(name)[()]).tolist()
         return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
 
-    def array(self, name: str) -> Rows:
+    def array(self, name: str) -> StoredArray:
         dataset = self._node(name)
         return np.asarray(dataset[()]) if dataset.nbytes <= IN_MEMORY_BYTES else _Reopened(lambda: self._node(name))
 

@@ -1,15 +1,18 @@
 """What all data formats have in common."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.frames import Floats, Frame, check_cell, check_coords
+from ...runtime.declarations import DIPOLE_OUTPUTS, ENERGY_OUTPUTS, POLAR_OUTPUTS, Input, Output
+from ...runtime.frames import Floats, Frame
 from ...runtime.info import is_unnamed
-from ..potentials.fitted.config import ModelConfig
+from ..potential import PotentialConfig
 
 
 class Layout(NamedTuple):
@@ -17,22 +20,14 @@ class Layout(NamedTuple):
     width: int
 
 
-LABELS = {
-    "energy": Layout(False, 1),
-    "force": Layout(True, 3),
-    "virial": Layout(False, 9),
-    "atom_ener": Layout(True, 1),
-    "atom_pref": Layout(True, 1),
-    "dipole": Layout(False, 3),
-    "atomic_dipole": Layout(True, 3),
-    "polarizability": Layout(False, 9),
-    "atomic_polarizability": Layout(True, 9),
-    "atomic_weight": Layout(True, 1),
-}
-TOTAL_LABEL = {"energy": "energy", "dipole": "dipole", "polar": "polarizability"}  # by a model's output
+WEIGHT_LABELS = {"atom_pref": Layout(True, 1), "atomic_weight": Layout(True, 1)}  # they are no output of any model
 NAME_THE_TYPES = (
     "the model names no elements. Name its types with `dp-export --type-map`, or for training with model.type_map"
 )
+
+
+def label_layouts(outputs: Sequence[Output]) -> dict[str, Layout]:
+    return {output.label: Layout(output.per_atom, output.width) for output in outputs if output.label} | WEIGHT_LABELS
 
 
 @dataclass(frozen=True)
@@ -42,9 +37,8 @@ class Request:
     type_map: list[str]
     cutoff: float
     labels: Collection[str] = ()
-    numb_fparam: int = 0
-    numb_aparam: int = 0
-    default_fparam: list[float] | None = None
+    inputs: Sequence[Input] = ()
+    outputs: Sequence[Output] = (*ENERGY_OUTPUTS, *DIPOLE_OUTPUTS, *POLAR_OUTPUTS)  # they say what the labels are
     unlabelled_types: Collection[int] = ()  # old atomic labels have no rows for them
     # For structure files. energy, force, virial or stress -> the key that holds it, if the user has chosen one
     label_keys: Mapping[str, str] = field(default_factory=dict)
@@ -53,24 +47,15 @@ class Request:
     type_names: Sequence[str] | None = None
 
     @classmethod
-    def of(cls, config: ModelConfig, labels: Collection[str] = ()) -> "Request":
-        head = config.fitting_net
-        selected = getattr(head, "selected", None)
-        others = [] if selected is None else [t for t in range(len(config.type_map)) if t not in selected]
-        return cls(
-            config.type_map,
-            config.descriptor.cutoff,
-            labels,
-            head.numb_fparam,
-            head.numb_aparam,
-            head.default_fparam,
-            {*config.atom_exclude_types, *others},
-        )
+    def of(cls, config: PotentialConfig, labels: Collection[str] = ()) -> "Request":
+        return cls(config.type_map, config.cutoff, labels, config.inputs, config.outputs, config.unlabelled_types)
 
+    @cached_property
     def layouts(self) -> dict[str, Layout]:
-        """The labels, and the parameters that the model takes."""
-        parameters = {"fparam": Layout(False, self.numb_fparam), "aparam": Layout(True, self.numb_aparam)}
-        return {name: LABELS[name] for name in self.labels} | {k: v for k, v in parameters.items() if v.width}
+        """Of the labels, and of the model's inputs."""
+        known = label_layouts(self.outputs)
+        labels = {name: known[name] for name in self.labels}
+        return labels | {each.name: Layout(each.per_atom, each.width) for each in self.inputs}
 
     def type_indices(self, names: Sequence[str], where: str) -> NDArray[np.int32]:
         if unknown := sorted(name[:20] for name in set(names) - set(self.type_map))[:20]:
@@ -88,6 +73,13 @@ class Sample:
     frame: Frame
     labels: dict[str, Floats]  # [width], or [N, width] with zeros for virtual atoms
     where: str  # file and frame, for messages
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"{self.where}: {error}") from None
 
 
 class System:
@@ -128,9 +120,9 @@ class System:
     def _checked(
         self, where: str, coords: Any, types: NDArray[np.int32], box: Any, pbc: Sequence[bool], values: dict[str, Any]
     ) -> Sample:
-        """`values` holds the frame's labels and parameters, in any shape of the right size."""
+        """`values` holds the frame's labels and inputs, in any shape of the right size."""
         request, n = self.request, len(types)
-        layouts, labels = request.layouts(), {}
+        layouts, labels = request.layouts, {}
         for name, value in values.items():
             per_atom, width = layouts[name]
             array = np.array(value, dtype=np.float64).reshape((n, width) if per_atom else (width,))
@@ -139,21 +131,22 @@ class System:
             if not np.isfinite(array).all():
                 raise ValueError(f"{where}: {name} is not finite; correct or remove the frame")
             labels[name] = array
-        fparam = labels.pop("fparam", np.array(request.default_fparam or [], dtype=np.float64))
-        aparam = labels.pop("aparam", np.zeros((n, 0)))
-        for name, found, needed in (("fparam", fparam, request.numb_fparam), ("aparam", aparam, request.numb_aparam)):
-            if found.shape[-1] != needed:
-                raise ValueError(f"{where}: {name} is missing, and the model needs it (numb_{name} is {needed})")
+        inputs = {}
+        for declared in request.inputs:
+            name = declared.name
+            if name not in labels and declared.default is None:
+                raise ValueError(
+                    f"{where}: {name} is missing, and the model needs it (numb_{name} is {declared.width})"
+                )
+            inputs[name] = labels.pop(name) if name in labels else np.array(declared.default, dtype=np.float64)
 
         cell = np.array(box, dtype=np.float64).reshape(3, 3) if any(pbc) else None
         periodic = bool(pbc[0]), bool(pbc[1]), bool(pbc[2])
-        frame = Frame(np.array(coords, dtype=np.float64).reshape(n, 3), types, cell, periodic, fparam, aparam)
+        frame = Frame(np.array(coords, dtype=np.float64).reshape(n, 3), types, cell, periodic, inputs)
         try:
-            check_coords(frame.coords, types)
-            if cell is not None:
-                if not np.isfinite(cell).all():
-                    raise ValueError("the cell is not finite")
-                check_cell(cell, periodic, types, request.cutoff)
+            if cell is not None and not np.isfinite(cell).all():
+                raise ValueError("the cell is not finite")
+            frame.check(request.cutoff)
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from None
         return Sample(frame, labels, where)

@@ -2,19 +2,20 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from ..foreign import ForeignState
+from ...runtime.declarations import NeighborList
 from ..graph.graph import Graph
+from ..graph.indexing import NeighborCounts
+from ..graph.prepare import Grouping
 from ..schema import Precision, Section
 
 TypePairs = list[tuple[NonNegativeInt, NonNegativeInt]]
-NeighborCounts = Callable[[float], tuple[list[int], int]]  # cutoff -> the most neighbours, by type and in total
 
 
 def _check_auto(rule: str) -> str:
@@ -86,13 +87,16 @@ class DescriptorConfig(Section):
         """Raises if the section does not fit a type_map of this length."""
         check_types("descriptor.exclude_types", self.exclude_types, n_types)
 
+    def check_model(self, model: Any) -> None:
+        """Raises if the rest of the `model` section asks for what this descriptor cannot do."""
+
     def with_sel(self, counts: NeighborCounts) -> Self:
         """With every `auto` resolved. `counts` reads the training data, so call it only if needed."""
-        raise NotImplementedError
+        return self
 
     def sel_cutoffs(self) -> dict[str, float]:
         """The dotted key of each `sel` that is in use, and the cutoff within which it counts neighbours."""
-        return {"sel": self.cutoff}
+        return {"sel": self.cutoff} if hasattr(self, "sel") else {}
 
     def jumps(self) -> list[Jump]:
         """Those of a new model with these options."""
@@ -100,20 +104,17 @@ class DescriptorConfig(Section):
 
 
 class Descriptor(nn.Module):
-    """forward(graph) gives the features [N, n_features] and the rotating matrix [N, n_axes, 3] of each centre.
-
-    A class's `FOREIGN` gives DeePMD-kit's names for those of its submodules that it names otherwise.
-    """
+    """forward(graph) gives the features [N, n_features] and the rotating matrix [N, n_axes, 3] of each centre."""
 
     Config: ClassVar[type[DescriptorConfig]]
     NAME: ClassVar[str]
-    HAS_PLAIN_INDICES: ClassVar[bool] = False  # optional: with them, an ONNX graph needs no `prepare`
-    DELETES_PAIRS: ClassVar[bool] = False  # whether its indexer, not `Prepare`, applies pair_exclude_types
+    HAS_PLAIN_INDICES: ClassVar[bool] = False  # see `Potential.has_plain_indices`
 
     n_features: int
     n_axes: int
     n_type_features = 0  # how many of the features, at their end, are the centre's type embedding
     net_per_type = False  # whether each type needs its own fitting net
+    keeps_type_in_vacuum = False  # whether atom_ener leaves those features as they are
     needs_axes = True  # the model clears this if its head does not read the rotating matrix
     halo_width = 0  # of the features that pass between atoms
 
@@ -123,33 +124,16 @@ class Descriptor(nn.Module):
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
-    @property
-    def cap(self) -> list[int]:
-        """DeePMD-kit's limit on the neighbours of a centre: one number, or one for each type."""
+    def lists(self) -> list[NeighborList]:
+        """The first holds its edges. Give the caps that DeePMD-kit applies; they stay only in an imported model."""
         raise NotImplementedError
 
-    @property
-    def total_cap(self) -> int:
-        """Only this many nearest neighbours compete for the places of `cap`."""
-        return sum(self.cap)
-
-    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
-        """This descriptor's part of `Prepare`. `deleted` [T, T] marks pair_exclude_types."""
-        raise NotImplementedError
-
-    def plain_indices(self, types: Tensor, center: Tensor, neighbor: Tensor, n_centers: int) -> dict[str, Tensor]:
-        """In place of the indexer's arrays but `slots`: slower ones, whose shapes do not depend on the data."""
-        raise NotImplementedError
+    def groupings(self) -> list[Grouping]:
+        return []
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
-        """`graphs` may be walked more than once."""
-        raise NotImplementedError
+        """Before a new model is trained. `graphs` may be walked more than once."""
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         """The config and weights of the same function on these types alone, in this order."""
-        raise NotImplementedError
-
-    @classmethod
-    def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
-        """The section of a DeePMD-kit file, with what old files leave out filled in."""
-        return section
+        raise ValueError(f"the descriptor {self.NAME} cannot be cut to some of its elements")

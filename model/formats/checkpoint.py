@@ -10,16 +10,14 @@ from torch import Tensor
 
 from ...runtime import artefact
 from ...runtime.host.files import PathLike, atomic_path
-from .. import kept_frames
-from ..potentials.fitted.config import ModelConfig
-from ..potentials.fitted.potential import Model
-from ..schema import parse
+from ..potential import Potential
+from .found import Found
 
 FORMAT = "dpaot-checkpoint"
 VERSION = 1
 
 
-def save(path: PathLike, model: Model, training: dict[str, Any] | None = None) -> None:
+def save(path: PathLike, model: Potential, training: dict[str, Any] | None = None) -> None:
     contents = {
         "format": FORMAT,
         "version": VERSION,
@@ -33,7 +31,7 @@ def save(path: PathLike, model: Model, training: dict[str, Any] | None = None) -
         scratch.write_bytes(buffer.getvalue())
 
 
-def artefact_members(model: Model) -> dict[str, bytes]:
+def artefact_members(model: Potential) -> dict[str, bytes]:
     """What `load` reads from an artefact."""
     weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
     return {
@@ -42,9 +40,12 @@ def artefact_members(model: Model) -> dict[str, bytes]:
     }
 
 
-def from_parts(description: dict[str, Any], weights: dict[str, Tensor]) -> Model:
-    config = parse(ModelConfig, description["config"], "its config", "model")
-    model = Model(config, description["capped"], description["min_distance"])
-    model.load_state_dict(weights)
-    model.frames = kept_frames.from_plain(description.get("frames", []), len(model.type_map), model.cutoff)
-    return model
+def from_parts(description: dict[str, Any], weights: dict[str, Tensor]) -> Found:
+    return Found(
+        description["config"],
+        weights,
+        description["min_distance"],
+        description["capped"],
+        description.get("frames", []),
+        is_whole=True,
+    )

@@ -1,12 +1,38 @@
-"""The names that weights have in backend-neutral files and pt-expt checkpoints, and in the PyTorch backend."""
+"""The one map from dpaot's names for weights to DeePMD-kit's. Each family of descriptors adds its part."""
 
 import re
 from typing import Any
 
-from ..descriptors import DESCRIPTORS
+from torch import nn
 
-# (pattern, replacement), applied in this order to a name below the atomic model.
-_FOR_ALL = (
+from ..descriptors import DESCRIPTORS
+from ..descriptors.dpa1 import foreign as dpa1
+from ..descriptors.dpa2 import foreign as dpa2
+from ..descriptors.dpa3 import foreign as dpa3
+from ..descriptors.dpa4 import foreign as dpa4
+from ..descriptors.parts.environment import Environment
+from ..descriptors.parts.two_body import TwoBody
+from ..descriptors.parts.type_embedding import TypeEmbedding
+from ..descriptors.se_e2_a import foreign as se_e2_a
+from ..foreign import Family, Names
+from ..plain_data import Keys
+from ..potentials.fitted.potential import Fitted
+
+FAMILIES = {  # by `Descriptor.NAME`
+    "se_e2_a": se_e2_a.FAMILY,
+    "dpa1": dpa1.FAMILY,
+    "dpa2": dpa2.FAMILY,
+    "dpa3": dpa3.FAMILY,
+    "dpa4": dpa4.FAMILY,
+}
+_SHARED_NAMES: Names = {
+    Fitted: {"head": ""},
+    TwoBody: {"net": "filter_layers", "type_net": "filter_layers_strip"},
+    TypeEmbedding: {"linear": "embedding.embedding_net.layers.0"},
+}
+
+# From a name below the atomic model in a backend-neutral file or a pt-expt checkpoint, to that in the PyTorch backend.
+_NEUTRAL_NAMES = (
     (r"\._module_(networks|layers)\.", r".\1."),
     (r"\.w$", ".matrix"),
     (r"\.b$", ".bias"),
@@ -15,33 +41,33 @@ _FOR_ALL = (
     (r"^fitting(_net)?\.nets\.", "fitting_net.filter_layers."),
     (r"^fitting\.", "fitting_net."),
     (r"\.embeddings(_strip)?\.", r".filter_layers\1."),
-    (r"(\.hidden_layers\.\d+)\.(matrix|bias)$", r"\1.linear.\2"),
     (r"\.type_embedding\.embedding(_net)?\.layers\.", ".type_embedding.embedding.embedding_net.layers."),
     (r"\.(repformer|repflow)_layers\.", ".layers."),
 )
-_BY_DESCRIPTOR = {
-    "se_e2_a": [(r"^descriptor\.", "descriptor.sea.")],
-    "dpa1": [
-        (r"^descriptor\.attention_layers\.", "descriptor.dpa1_attention."),
-        (r"^descriptor\.(?!type_embedding\.|se_atten\.)", "descriptor.se_atten."),
-    ],
-    "dpa2": [(r"\.(repinit|repinit_three_body|repformers)_variable\.", r".\1.")],
-    "dpa3": [(r"\.repflow_variable\.", ".repflows.")],
-}
-# What pt-expt saves although it follows from the config.
-_NO_WEIGHTS = re.compile(
-    r"graph_lower_disabled|_index_m$|degree_index_full|rotate_inv_rescale_full|projector\.(to|from)_grid_mat"
-)
 
 
-def in_pytorch(arrays: dict[str, Any], section: dict[str, Any], prefix: str) -> dict[str, Any]:
+def family_of(descriptor_type: object) -> Family:
+    """One without any rules, for a type that is unknown."""
+    kind = DESCRIPTORS.get(str(descriptor_type))
+    return FAMILIES.get(kind.NAME, Family()) if kind else Family()
+
+
+def foreign_name(module: nn.Module, name: str) -> str:
+    """The PyTorch backend's name for a parameter or a submodule. It is empty if it adds no level."""
+    for names in (_SHARED_NAMES, *(family.names for family in FAMILIES.values())):
+        for kind in type(module).__mro__:
+            if name in names.get(kind, ()):
+                return names[kind][name]
+    return "" if isinstance(getattr(module, name), Environment) else name
+
+
+def in_pytorch(arrays: dict[str, Any], section: Keys, prefix: str) -> dict[str, Any]:
     """The arrays of the model that `section` describes, under `prefix` and the PyTorch backend's names."""
-    kind = DESCRIPTORS.get((section.get("descriptor") or {}).get("type", ""))
-    rules = [*_FOR_ALL, *_BY_DESCRIPTOR.get(kind.NAME if kind else "", [])]
+    family = family_of((section.get("descriptor") or {}).get("type", section.get("type")))
     renamed = {}
     for name, value in arrays.items():
-        for pattern, replacement in rules:
+        for pattern, replacement in (*_NEUTRAL_NAMES, *family.neutral_names):
             name = re.sub(pattern, replacement, name)
-        if not _NO_WEIGHTS.search(name):
+        if "graph_lower_disabled" not in name:  # a setting, not a weight
             renamed[prefix + name] = value
     return renamed

@@ -15,20 +15,21 @@ import torch
 from ...runtime import artefact
 from ...runtime.host.files import PathLike, read_text
 from ...runtime.host.forks import fork_safe
-from ..potentials.fitted.potential import Model
+from ..potential import Potential
 from . import checkpoint, portable, pytorch, strangers, tensorflow
+from .found import Found
 from .torchscript import read_frozen
 
 START = 4096  # bytes by which a file is recognised
 
 
 class _Contents(NamedTuple):
-    model: Model | None  # None for a DeePMD-kit checkpoint, of which a head must be chosen
+    found: Found | None  # None for a DeePMD-kit checkpoint, of which a head must be chosen
     training: dict[str, Any] | None = None
     state: dict[str, Any] | None = None
 
 
-def load(path: PathLike, head: str | None = None) -> Model:
+def load(path: PathLike, head: str | None = None) -> Potential:
     """The model in a dpaot checkpoint or artefact, or in a .pt, .pth, .pb, .pbtxt, .dp, .yaml or .pt2 of DeePMD-kit.
 
     `head` chooses among the heads of a multi-task checkpoint.
@@ -36,16 +37,17 @@ def load(path: PathLike, head: str | None = None) -> Model:
     return fork_safe(load_with_training)(path, head)[0]
 
 
-def load_with_training(path: PathLike, head: str | None = None) -> tuple[Model, dict[str, Any] | None]:
+def load_with_training(path: PathLike, head: str | None = None) -> tuple[Potential, dict[str, Any] | None]:
     """Also the state of the run, if the file is a checkpoint that has one."""
     path = find_model(path)
-    model, training, state = _read(path)
+    found, training, state = _read(path)
     with _blaming(path):
-        if model is None:
+        if found is None:
             assert state is not None
-            model, training = pytorch.from_checkpoint(state, head), pytorch.progress_of(state)
+            found, training = pytorch.from_checkpoint(state, head), pytorch.progress_of(state)
         elif head not in (None, "Default"):
             raise ValueError(f"it holds a single model, not a head '{head}'; leave --head out")
+        model = found.model()
     if bad := [name for name, value in model.state_dict().items() if not value.isfinite().all()]:
         raise ValueError(f"cannot load {path}: its weights are not finite ({bad[0]}); use an earlier checkpoint")
     return model, training
@@ -90,10 +92,10 @@ def _read(path: Path) -> _Contents:
         if start.startswith(b"\x89HDF"):
             return _Contents(portable.read_hdf5(path))
         if tensorflow.is_binary_graph(start):
-            return _Contents(tensorflow.read_model(tensorflow.FrozenGraph(path.read_bytes())).model())
+            return _Contents(tensorflow.read_model(tensorflow.FrozenGraph(path.read_bytes())))
         text = read_text(path, START)
         if tensorflow.is_text_graph(text):
-            return _Contents(tensorflow.read_model(tensorflow.FrozenGraph(read_text(path))).model())
+            return _Contents(tensorflow.read_model(tensorflow.FrozenGraph(read_text(path))))
         if portable.looks_like_yaml(text):
             return _Contents(portable.read_yaml(read_text(path)))
         raise ValueError(strangers.what_it_is(path, start))

@@ -16,10 +16,10 @@ from torch import Tensor
 
 from ..descriptors import DESCRIPTORS
 from ..foreign import ForeignState
-from ..heads.base import HEADS
-from ..potentials.fitted.potential import Model
+from ..heads import HEADS
 from ..schema import Section
 from . import names, pytorch
+from .found import Found
 
 MAX_DEPTH = 60
 MAX_EXPANSION = 20  # how much larger than its file the content may be, beyond a first million entries
@@ -33,7 +33,7 @@ def looks_like_yaml(start: str) -> bool:
     return re.search(r"(?m)^['\"]?(@variables|model_def_script|software|backend|model)['\"]?:", start) is not None
 
 
-def read_hdf5(path: Path) -> Model:
+def read_hdf5(path: Path) -> Found:
     room = MAX_EXPANSION * path.stat().st_size + 10**6
 
     def dataset(name: Any) -> Any:
@@ -55,7 +55,7 @@ def read_hdf5(path: Path) -> Model:
         return _from_tree(json.loads(file.attrs["json"]), dataset)
 
 
-def read_yaml(text: str) -> Model:
+def read_yaml(text: str) -> Found:
     try:
         _check_yaml_size(text)
         tree = yaml.load(text, yaml.CSafeLoader)
@@ -64,7 +64,7 @@ def read_yaml(text: str) -> Model:
     return _from_tree(tree, _inline)
 
 
-def read_pt2(archive: zipfile.ZipFile, member: str) -> Model:
+def read_pt2(archive: zipfile.ZipFile, member: str) -> Found:
     """Its compiled code is never opened."""
     tree = json.loads(archive.read(member))
     script = member.replace("model.json", "model_def_script.json")
@@ -134,7 +134,7 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
         what = f"head '{fitting['type']}'" if kind else f"descriptor '{descriptor['type']}'"
         raise ValueError(f"the {what} is not implemented in dpaot")
     section = {"type_map": model["type_map"]}
-    if kind.NAME in ("se_e2_a", "dpa1"):
+    if names.family_of(descriptor["type"]).is_in_tensorflow:
         section["descriptor"] = _known_keys(descriptor, kind.Config)
         _check_type_embedding(descriptor.get("type_embedding"))
     else:
@@ -155,7 +155,7 @@ def _check_type_embedding(part: Tree | None) -> None:
         raise ValueError("its type embedding is not one linear layer; use the TensorFlow graph that it was made from")
 
 
-def _from_tree(tree: Any, read: ArrayReader, without_slots: bool = False) -> Model:
+def _from_tree(tree: Any, read: ArrayReader, without_slots: bool = False) -> Found:
     model = tree.get("model") if isinstance(tree, dict) else None
     if isinstance(model, dict) and "training" in tree:
         raise ValueError("it is a training input, not a model; train it with `dp train`")
@@ -166,4 +166,4 @@ def _from_tree(tree: Any, read: ArrayReader, without_slots: bool = False) -> Mod
     section = _section(model, json.loads(script) if isinstance(script, str) else script, arrays)
     entries = names.in_pytorch(arrays, section, "atomic_model.")
     entries |= _arrays({"@variables": tree.get("@variables")}, "", read)
-    return pytorch.build(section, ForeignState(entries), without_slots)
+    return pytorch.found_in(section, ForeignState(entries), without_slots)

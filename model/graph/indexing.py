@@ -1,9 +1,13 @@
 """Index arrays whose shapes depend on the data. These functions are scripted, as part of `prepare`."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 FIXED_ROW = 64
+
+NeighborCounts = Callable[[float], tuple[list[int], int]]  # cutoff -> the most neighbours, by type and in total
 
 
 def starts_of(counts: Tensor) -> Tensor:
@@ -73,3 +77,26 @@ def slots_by_center(name: str, center: Tensor, n_centers: int) -> dict[str, Tens
     length = int(counts.max()) if n_centers > 0 else 0
     column = torch.arange(center.size(0), device=center.device) - starts_of(counts)[center]
     return layout_of(name, center * length + column, n_centers, length)
+
+
+def gathered_slots(name: str, edges: Tensor, center: Tensor, neighbor: Tensor, n_centers: int) -> dict[str, Tensor]:
+    """Some of the E edges, in rows [N, K] with K at least 1. A spare place has the edge E and the neighbour 0."""
+    counts = torch.bincount(center[edges], minlength=n_centers)
+    column = torch.arange(int(counts.max()) if edges.numel() > 0 else 1, device=center.device)
+    filled = column < counts[:, None]
+    spare = center.new_full([1], center.size(0))
+    edge = torch.cat([edges, spare])[torch.where(filled, starts_of(counts)[:, None] + column, edges.size(0))]
+    return {
+        name + ".edge": edge,
+        name + ".neighbor": torch.cat([neighbor, torch.zeros_like(spare)])[edge],
+        name + ".filled": filled,
+    }
+
+
+def ordered_pairs(center: Tensor, n_centers: int) -> tuple[Tensor, Tensor]:
+    """Every (e, f) of edges that have one centre, e = f included, sorted by e."""
+    counts = torch.bincount(center, minlength=n_centers)
+    n_partners = counts[center]
+    e = torch.repeat_interleave(n_partners)
+    f = torch.arange(e.size(0), device=e.device) + (starts_of(counts)[center] - starts_of(n_partners))[e]
+    return e, f

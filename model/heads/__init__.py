@@ -1,1 +1,14 @@
-"""Fitting heads: from the features of an atom to its output."""
+"""Fitting heads, by their `type` in the config. A head maps the features of an atom to its output."""
+
+from ..descriptors.dpa4.head import GatedHead
+from .base import Head
+from .energy import EnergyHead
+from .tensor import DipoleHead, PolarHead
+
+HEADS: dict[str, type[Head]] = {
+    "ener": EnergyHead,
+    "dipole": DipoleHead,
+    "polar": PolarHead,
+    "dpa4_ener": GatedHead,
+    "sezm_ener": GatedHead,
+}

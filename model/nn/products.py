@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 
+from ...runtime.torch_private import is_gradient_wanted, is_traced, onednn_linear
 from ..graph.layout import take
 
 LARGE = 20_000  # entries of a weight matrix
@@ -22,28 +22,27 @@ class _OneDnnProduct(torch.autograd.Function):
     def forward(context: Any, a: Tensor, b: Tensor) -> Tensor:
         context.save_for_backward(a, b)
         dense = b if b.T.is_contiguous() else b.contiguous()  # for a slice, oneDNN takes its slow reference loop
-        return torch.ops.mkldnn._linear_pointwise(a, dense.T, None, "none", [], "")
+        return onednn_linear()(a, dense.T, None, "none", [], "")
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (a, b), (gradient,) = context.saved_tensors, gradients
-        # needs_input_grad is true for weights even when only forces are asked for.
-        wanted = [node is not None and torch._C._will_engine_execute_node(node) for node, _ in context.next_functions]
+        wants_a, wants_b = (is_gradient_wanted(node) for node, _ in context.next_functions)
         return (
-            _OneDnnProduct.apply(gradient, b.T) if wanted[0] else None,
-            _OneDnnProduct.apply(a.T, gradient) if wanted[1] else None,
+            _OneDnnProduct.apply(gradient, b.T) if wants_a else None,
+            _OneDnnProduct.apply(a.T, gradient) if wants_b else None,
         )
 
 
 def product(x: Tensor, matrix: Tensor) -> Tensor:
     """x @ matrix, for many rows x [n, n_in]."""
-    plain = is_fake(x) or not len(x) or not suits_onednn(matrix) or torch.is_autocast_enabled("cpu")
+    plain = is_traced(x) or not len(x) or not suits_onednn(matrix) or torch.is_autocast_enabled("cpu")
     return x @ matrix if plain else _OneDnnProduct.apply(x, matrix)
 
 
 def grouped_product(x: Tensor, matrices: Tensor, net: Tensor) -> Tensor:
     """x[g] @ matrices[net[g]] for x [G, K, n_in]."""
-    if is_fake(net) or not net.is_cpu or not len(net) or matrices[0].numel() < LARGE:
+    if is_traced(net) or not net.is_cpu or not len(net) or matrices[0].numel() < LARGE:
         return x @ take(matrices, net).to(x.dtype)
     # Outside a trace the data may steer a loop, which spares copying large matrices and their gradients.
     used, counts = (values.tolist() for values in net.unique_consecutive(return_counts=True))

@@ -1,1 +1,45 @@
-"""x"""
+"""Potentials, by their `type` in the config."""
+
+from typing import Any
+
+from pydantic import SerializeAsAny, field_validator
+
+from ..descriptors.dpa4.config import NAMES as DPA4_NAMES
+from ..descriptors.dpa4.potential import DPA4Potential
+from ..potential import Potential, PotentialConfig
+from ..schema import Section, by_type, parse
+from .fitted.potential import Fitted
+from .fitted.starter import FittedStarter
+from .starter import Starter
+
+POTENTIALS: dict[str, type[Potential]] = {
+    "standard": Fitted,
+    **dict.fromkeys(DPA4_NAMES, DPA4Potential),
+}
+STARTERS: dict[type[Potential], type[Starter]] = {Fitted: FittedStarter}  # for those that need more than the plain one
+
+
+class WithModel(Section):
+    """A document that has a `model` section."""
+
+    model: SerializeAsAny[PotentialConfig]
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _by_type(cls, section: Any) -> PotentialConfig:
+        return by_type(section, {name: kind.Config for name, kind in POTENTIALS.items()}, "standard")
+
+
+def parse_model(section: Any, source: str) -> PotentialConfig:
+    """`source` begins each message."""
+    return parse(WithModel, {"model": section}, source).model
+
+
+def build(config: PotentialConfig, capped: bool = False, min_distance: float | None = None) -> Potential:
+    return POTENTIALS[config.type](config, capped, min_distance)
+
+
+def starter_of(name: object) -> type[Starter]:
+    """For a `type` as an input gives it. An unknown one is left for the parser to report."""
+    kind = POTENTIALS.get(str(name or "standard"), Potential)
+    return next((STARTERS[base] for base in kind.__mro__ if base in STARTERS), Starter)

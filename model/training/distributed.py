@@ -118,8 +118,11 @@ def launch(command: Sequence[str], size: int) -> int:
     shared = {
         "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // size)),
         **os.environ,
-        **{"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"},
-        **{"WORLD_SIZE": str(size), "DPAOT_LAUNCHER": str(os.getpid())},
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(store.port),
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        "WORLD_SIZE": str(size),
+        "DPAOT_LAUNCHER": str(os.getpid()),
     }
     ranks = [subprocess.Popen(command, env={**shared, "RANK": str(k), "LOCAL_RANK": str(k)}) for k in range(size)]
 

@@ -1,34 +1,37 @@
 """What is fitted once from a sample of the data, and never trained."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import torch
 
+from ...runtime.declarations import total_of
 from ...runtime.frames import Floats
 from ..data import Sample
 from ..data.graphs import GraphBuilder
-from ..data.system import TOTAL_LABEL
 from ..graph.graph import Graph
-from ..potentials.fitted.potential import Model
+from ..potential import Potential, PotentialConfig
 from .sampler import Dataset
 
 ATOMS_PER_GRAPH = 1000
 ENOUGH_ATOMS = 20_000  # of each type, for the statistics of the environment
 
 
-def bias_labels(output: str) -> list[str]:
-    label = TOTAL_LABEL[output]
-    return [label] if output == "energy" else [label, f"atomic_{label}"]
+def bias_labels(config: PotentialConfig) -> dict[str, bool]:
+    """Those that the offsets are fitted to, and whether each is per atom. Atomic energies are only a convention."""
+    rows = config.outputs[0]
+    total = total_of(config.outputs, rows)
+    outputs = [total] if config.kind == "energy" else [total, rows]
+    return {output.label: output.per_atom for output in outputs if output.label}
 
 
 class Statistics:
     """Frames are read again for each pass, so the size of the sample costs no memory."""
 
-    def __init__(self, model: Model, dataset: Dataset, graphs: GraphBuilder, n_batches: int, seed: int) -> None:
+    def __init__(self, model: Potential, dataset: Dataset, graphs: GraphBuilder, n_batches: int, seed: int) -> None:
         self._model, self._dataset, self._graphs, self._seed = model, dataset, graphs, seed
-        self._labels = bias_labels(model.head.OUTPUT)
-        self._draws = dataset.for_statistics(n_batches, seed, self._labels)
+        self._labels = bias_labels(model.config)
+        self._draws = dataset.for_statistics(n_batches, seed, list(self._labels))
 
     def _samples(self) -> Iterator[Sample]:
         return (sample for draw in self._draws for sample in self._dataset.samples(draw))
@@ -52,21 +55,17 @@ class Statistics:
             yield chunk
 
     def __iter__(self) -> Iterator[Graph]:
-        return (Graph(self._model.prepare(*self._graphs(chunk).inputs)[0]) for chunk in self._chunks())
+        return (Graph(self._model.prepare(*self._graphs(chunk).edges)[0]) for chunk in self._chunks())
 
-    def fit_descriptor(self) -> None:
-        self._model.descriptor.fit_statistics(self)
-
-    def fit_parameters(self) -> None:
-        head = self._model.head
-        if not head.config.n_inputs:
+    def fit_inputs(self) -> None:
+        config = self._model.config
+        if not config.inputs:
             return
         frames = [sample.frame.without_virtual() for sample in self._samples()]
-        columns = np.array([frame.fparam for frame in frames]), np.concatenate([frame.aparam for frame in frames])
-        mean, std = (np.concatenate([measure(rows, axis=0) for rows in columns]) for measure in (np.mean, np.std))
-        head.parameter_mean.copy_(torch.from_numpy(mean[: head.config.n_inputs]))
-        floor = self._model.config.data_stat_protect
-        head.parameter_inverse_std.copy_(torch.from_numpy(1 / np.maximum(std, floor)[: head.config.n_inputs]))
+        columns = [np.vstack([frame.inputs[each.name] for frame in frames]) for each in config.inputs]
+        mean = np.concatenate([rows.mean(0) for rows in columns])
+        deviation = np.concatenate([rows.std(0) for rows in columns]).clip(min=config.data_stat_protect)
+        self._model.fit_inputs(torch.from_numpy(mean), torch.from_numpy(deviation))
 
     def fit_bias(self, residual: bool) -> bool:
         """Fits the offset of each type to the labels, or with `residual` shifts it by the model's error.
@@ -74,27 +73,30 @@ class Statistics:
         Returns False if the sample has no label to fit it to.
         """
         model = self._model
-        current = model.head.out_bias.cpu().numpy()
-        presets = _presets(model)
+        if model.offsets is None:
+            return False
+        current = model.offsets.cpu().numpy()
+        presets = _presets(model.config)
         fixed = {t: value - current[t] if residual else value for t, value in presets.items()}
         observations = self._with_predictions() if residual else ((sample, 0.0) for sample in self._samples())
         fitted, found = _solve(observations, self._labels, model.has_output.cpu().numpy(), current.shape[1], fixed)
-        model.head.out_bias.copy_(torch.from_numpy(fitted + current if residual else fitted))
+        model.offsets.copy_(torch.from_numpy(fitted + current if residual else fitted))
         return found
 
     def _with_predictions(self) -> Iterator[tuple[Sample, Floats | float]]:
         for sample in self._samples():
             if any(label in sample.labels for label in self._labels):
                 with torch.no_grad():
-                    rows = self._model(Graph(self._model.prepare(*self._graphs([sample]).inputs)[0]))
-                yield sample, rows.cpu().numpy()
+                    rows = self._model(Graph(self._model.prepare(*self._graphs([sample]).edges)[0]))
+                yield sample, rows[self._model.config.outputs[0].name].cpu().numpy()
 
 
-def _presets(model: Model) -> dict[int, Floats]:
-    output, width = model.head.OUTPUT, model.head.out_bias.shape[1]
+def _presets(config: PotentialConfig) -> dict[int, Floats]:
+    total = total_of(config.outputs, config.outputs[0])
+    output, width = config.kind, total.width
     presets = {}
-    for key, values in (model.config.preset_out_bias or {}).items():
-        if key not in (output, TOTAL_LABEL[output]):
+    for key, values in (config.preset_out_bias or {}).items():
+        if key not in (output, total.label):
             raise ValueError(f"model.preset_out_bias has the key '{key}', but the model's output is '{output}'")
         presets = {t: np.ravel(value).astype(np.float64) for t, value in enumerate(values) if value is not None}
     if any(len(value) != width for value in presets.values()):
@@ -104,7 +106,7 @@ def _presets(model: Model) -> dict[int, Floats]:
 
 def _solve(
     observations: Iterable[tuple[Sample, Floats | float]],
-    labels: Sequence[str],
+    labels: Mapping[str, bool],  # see `bias_labels`
     has_output: np.ndarray,
     width: int,
     fixed: dict[int, Floats],
@@ -117,12 +119,13 @@ def _solve(
         real = sample.frame.types >= 0
         types = sample.frame.types[real]
         counts = np.bincount(types, minlength=n_types) * has_output
-        if labels[0] in sample.labels:
-            compositions.append(counts)
-            totals.append(sample.labels[labels[0]] - np.sum(np.atleast_2d(predicted), axis=0))
-        if labels[1:] and labels[1] in sample.labels:
-            np.add.at(atomic_sum, types, sample.labels[labels[1]][real] - predicted)
-            atomic_count += counts
+        for label in labels.keys() & sample.labels.keys():
+            if labels[label]:
+                np.add.at(atomic_sum, types, sample.labels[label][real] - predicted)
+                atomic_count += counts
+            else:
+                compositions.append(counts)
+                totals.append(sample.labels[label] - np.sum(np.atleast_2d(predicted), axis=0))
 
     bias, free = np.zeros((n_types, width)), np.ones(n_types, dtype=bool)
     for t, value in fixed.items():

@@ -22,7 +22,7 @@ from ..host import gpu
 from ..host.compiler import cache_folder
 from ..host.files import PathLike, atomic_path, write_text
 from ..host.machine import native_requirements
-from . import Artefact, is_artefact
+from .file import Artefact, is_artefact
 from .selection import candidates
 
 WORKER = "dpaot.export.worker"  # run as a program, since the runtime does not import export

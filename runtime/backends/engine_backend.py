@@ -1,117 +1,103 @@
-"""The `fused` backend: the C++ engine, through its C interface."""
+"""Has the engine's driver evaluate frames. It finds the neighbours, runs the program, and assembles the results."""
 
-import ctypes
 import os
-import warnings
 import weakref
-from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int32, c_void_p
-from functools import cache
+from collections.abc import Iterator, Sequence
+from ctypes import byref, c_void_p
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import library
+from ..declarations import Output
 from ..frames import Frame
-from ..result import Result
+from ..info import ModelInfo
+from ..result import Result, result_of
 
-LIBRARY = Path(__file__).parent.with_name("libdpaot.so")
-SOURCES = Path(__file__).parent.with_name("engine")
-HEADERS = Path(__file__).parent.with_name("include")
-_ABI = 1
-_BAD_INPUT, _BAD_FILE = 1, 2
+ATOMS_PER_CALL = 20_000  # of small frames; between two calls Python can answer Ctrl-C
+ONLY_IF_ATOMIC = ("atom_energy", "atom_virial")
 
 
-class _Options(ctypes.Structure):
-    _fields_ = (
-        *(("backend", c_char_p), ("threads", c_int32), ("python", c_char_p)),
-        *(("device", c_char_p), ("node_rank", c_int32)),
-    )
+class EngineBackend:
+    device: Any = "cpu"
 
-
-class _Atoms(ctypes.Structure):
-    _fields_ = (
-        ("count", c_int32),
-        *((name, c_void_p) for name in ("positions", "types", "fparam", "aparam", "ids", "cell", "periodic", "list")),
-    )
-
-
-class _Results(ctypes.Structure):
-    _fields_ = (
-        ("energy", c_double),
-        *((name, c_void_p) for name in ("forces", "virial", "atom_energy", "atom_virial", "atom_tensor")),
-    )
-
-
-@cache
-def _engine() -> ctypes.CDLL:
-    if not LIBRARY.exists():
-        raise RuntimeError(f"the engine {LIBRARY} is missing; install dpaot again with pip, which builds it")
-    engine = ctypes.CDLL(str(LIBRARY))
-    signatures: dict[str, tuple[Any, list[Any]]] = {
-        "dpaot_open_abi": (c_int, [c_int32, c_char_p, POINTER(_Options), POINTER(c_void_p)]),
-        "dpaot_close": (None, [c_void_p]),
-        "dpaot_compute_committee": (c_int, [POINTER(c_void_p), c_int32, POINTER(_Atoms), POINTER(_Results)]),
-        "dpaot_last_error": (c_char_p, []),
-        "dpaot_next_warning": (c_char_p, [c_void_p]),
-        "dpaot_private_free_memory": (ctypes.c_int64, []),
-    }
-    for name, (result, arguments) in signatures.items():
-        function = getattr(engine, name)
-        function.restype, function.argtypes = result, arguments
-    return engine
-
-
-def free_memory() -> int:
-    """Bytes that this process can still take."""
-    return _engine().dpaot_private_free_memory()
-
-
-def _check(status: int, where: str = "") -> None:
-    if status:
-        message = where + _engine().dpaot_last_error().decode(errors="replace")
-        raise ValueError(message) if status in (_BAD_INPUT, _BAD_FILE) else RuntimeError(message)
-
-
-def _address(array: NDArray[Any] | None) -> int | None:
-    return None if array is None or not array.size else array.ctypes.data
-
-
-class FusedBackend:
-    device = "cpu"
-
-    def __init__(self, path: Path, threads: int) -> None:
-        self._handle = c_void_p()
-        _check(
-            _engine().dpaot_open_abi(
-                _ABI, os.fsencode(path), byref(_Options(b"fused", threads, None, b"cpu")), byref(self._handle)
-            )
-        )
-        weakref.finalize(self, _engine().dpaot_close, self._handle).atexit = False
+    def __init__(self, info: ModelInfo, handle: c_void_p) -> None:
+        self._info = info
+        self._handle = handle
+        weakref.finalize(self, library.engine().dpaot_close, handle).atexit = False
 
     @classmethod
     def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
-        handles = (c_void_p * len(backends))(*(backend._handle for backend in backends))
-        results = [
-            _compute(handles, frame, atomic, f"frame {k}: " * (len(frames) > 1)) for k, frame in enumerate(frames)
-        ]
-        for handle in handles:
-            while message := _engine().dpaot_next_warning(handle):
-                warnings.warn(message.decode(), RuntimeWarning, stacklevel=5)
-        return [[row[k] for row in results] for k in range(len(backends))]
+        """[backend][frame]. The backends share the search for neighbours."""
+        results: list[list[Result]] = [[] for _ in backends]
+        for first, group in _in_groups(frames):
+            arrays = [[backend._empty_outputs(frame, atomic) for backend in backends] for frame in group]
+            status = _call_engine(backends, group, first if len(frames) > 1 else -1, arrays)
+            for backend in backends:
+                backend._raise_own_failure()
+            library.check(status)
+            for of_frame in arrays:
+                for own, outputs in zip(results, of_frame, strict=True):
+                    own.append(result_of({name: array[()] for name, array in outputs.items()}))
+        return results
+
+    def take_warnings(self) -> list[str]:
+        """Those that are new. A model gives each kind once."""
+        messages = []
+        while message := library.engine().dpaot_next_warning(self._handle):
+            messages.append(message.decode(errors="replace"))
+        return messages
+
+    def wanted_outputs(self, atomic: bool) -> list[Output]:
+        return [output for output in self._info.outputs if atomic or output.name not in ONLY_IF_ATOMIC]
+
+    def _empty_outputs(self, frame: Frame, atomic: bool) -> dict[str, NDArray[np.float64]]:
+        return {output.name: np.empty(output.shape(len(frame.types))) for output in self.wanted_outputs(atomic)}
+
+    def _raise_own_failure(self) -> None:
+        """For a program that runs in Python, whose exception cannot pass through the engine."""
 
 
-def _compute(handles: Any, frame: Frame, atomic: bool, where: str) -> list[Result]:
-    n = len(frame.types)
-    inputs = [np.ascontiguousarray(array) for array in (frame.coords, frame.types, frame.fparam, frame.aparam)]
-    box, periodic = None if frame.box is None else np.ascontiguousarray(frame.box), np.array(frame.pbc, np.int32)
-    atoms = _Atoms(n, *map(_address, (*inputs, None, box, periodic)))
-    shapes = ((n, 3), (3, 3), (n,), (n, 3, 3))[: 4 if atomic else 2]
-    arrays = [[np.empty(shape) for shape in shapes] for _ in handles]
-    results = (_Results * len(handles))(*(_Results(0.0, *map(_address, own)) for own in arrays))
-    _check(_engine().dpaot_compute_committee(handles, len(handles), byref(atoms), results), where)
-    names = "forces", "virial", "atom_energy", "atom_virial"
-    return [
-        Result(np.float64(found.energy), **dict(zip(names, own, strict=False)))
-        for found, own in zip(results, arrays, strict=True)
-    ]
+class FusedBackend(EngineBackend):
+    def __init__(self, info: ModelInfo, path: Path, threads: int) -> None:
+        handle = c_void_p()
+        options = library.Options(backend=b"fused", threads=threads, device=b"cpu")
+        library.check(library.engine().dpaot_open_abi(library.ABI, os.fsencode(path), byref(options), byref(handle)))
+        super().__init__(info, handle)
+
+
+def _in_groups(frames: list[Frame]) -> Iterator[tuple[int, list[Frame]]]:
+    """Each group, with the number of its first frame."""
+    first = n_atoms = 0
+    for end, frame in enumerate(frames, 1):
+        n_atoms += len(frame.types)
+        if n_atoms >= ATOMS_PER_CALL or end == len(frames):
+            yield first, frames[first:end]
+            first, n_atoms = end, 0
+
+
+def _call_engine(
+    backends: Sequence[EngineBackend], frames: list[Frame], first_number: int, arrays: list[list[dict[str, Any]]]
+) -> int:
+    """Fills `arrays`, which go by frame, backend and name, and returns the status."""
+    atoms = [frame.for_engine() for frame in frames]
+    inputs = [np.ascontiguousarray(frame.inputs[each.name]) for frame in frames for each in backends[0]._info.inputs]
+    outputs = []
+    for of_frame in arrays:
+        for backend, own in zip(backends, of_frame, strict=True):
+            outputs += [own.get(output.name) for output in backend._info.outputs]
+    return library.engine().dpaot_private_compute(
+        _pointers([backend._handle for backend in backends]),
+        len(backends),
+        (library.Atoms * len(atoms))(*atoms),
+        len(atoms),
+        first_number,
+        _pointers([library.address(array) for array in inputs]),
+        _pointers([library.address(array) for array in outputs]),
+    )
+
+
+def _pointers(addresses: list[Any]) -> Any:
+    return (c_void_p * len(addresses))(*addresses)

@@ -5,59 +5,99 @@ system is first measured on a part of it.
 """
 
 import ctypes
-import re
 import resource
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from torch import Tensor
 
-from .blocks import Evaluate, block
-from .engine_backend import free_memory
+from .. import library
+from .device_steps import block
 
 FEW_EDGES = 10_000  # too few to be worth a look at the memory
 _USABLE_SHARE = 0.9  # of the free memory, since a part tells the need of the whole only roughly
 _SAMPLE_EVERY = 0.001  # seconds
-# A compiled package does not pass on why it failed.
-_MAY_BE_MEMORY = re.compile("bad_alloc|allocate memory|out of memory|API call failed")
+
+Found = TypeVar("Found")
+Run = Callable[[list[Tensor]], object]
 
 
-def within_memory(evaluate: Evaluate, edges: Sequence[Tensor], measure: bool) -> list[Tensor]:
-    """evaluate(edges), or a MemoryError that tells how many atoms fit. `measure` is for sizes not yet seen on a CPU."""
-    n_atoms = len(edges[0])
-    cause = None
+def free_memory() -> int:
+    """Bytes that this process can still take."""
+    return library.ask("free memory")
+
+
+def count_edges(edges: list[Tensor]) -> int:
+    _, center, *_ = edges
+    return len(center)
+
+
+def within_memory(run: Callable[[list[Tensor]], Found], edges: list[Tensor], measure: bool) -> Found:
+    """run(edges), or a MemoryError that tells how many atoms fit. `measure` is for sizes not yet seen on a CPU."""
+    types, *_ = edges
+    n_atoms = len(types)
+    failure = None
     try:
-        fit = _centers_expected_to_fit(evaluate, edges) if measure else n_atoms
+        fit = _centers_expected_to_fit(run, edges) if measure else n_atoms
         if fit >= n_atoms:
-            return evaluate(edges)
-    except (RuntimeError, MemoryError) as error:  # on a GPU, or under `ulimit`, an allocation does fail
-        if isinstance(error, RuntimeError) and not _MAY_BE_MEMORY.search(str(error)):
+            return run(edges)
+    except MemoryError:  # on a GPU, or under `ulimit`, an allocation does fail
+        failure = "out of memory"
+    except RuntimeError as error:
+        if _centers_that_fit(str(error), run, edges, 0) < 0:  # with no centre to try, this only reads the message
             raise
-        cause = str(error)  # the error itself holds on to the tensors
-    if cause is not None:
-        fit = _centers_that_fit(evaluate, edges)
+        failure = str(error)  # the error itself holds on to the tensors
+    if failure is not None:
+        fit = _centers_that_fit(failure, run, edges, n_atoms)
         if not fit:
-            raise RuntimeError(f"the program fails even on one atom: {cause}")
+            raise RuntimeError(f"the program fails even on one atom: {failure}")
     raise MemoryError(
         f"out of memory with {n_atoms} atoms. About {fit} would fit: use fewer, or run LAMMPS on "
         f"{-(-n_atoms // fit)} MPI ranks that each have this much memory"
     )
 
 
-def _centers_expected_to_fit(evaluate: Evaluate, edges: Sequence[Tensor]) -> int:
+def _first_centers(edges: list[Tensor], count: int) -> list[Tensor]:
+    _, part = block(edges, 0, count)
+    return part
+
+
+def _centers_that_fit(failure: str, run: Run, edges: list[Tensor], n_atoms: int) -> int:
+    """By the engine's search; negative if `failure` does not speak of memory."""
+    interruptions: list[BaseException] = []
+
+    def runs(count: int) -> bool:
+        try:
+            if not interruptions:
+                run(_first_centers(edges, count))
+        except (RuntimeError, MemoryError):
+            return False
+        except BaseException as interruption:  # it cannot pass through the engine
+            interruptions.append(interruption)
+        return True
+
+    message = failure.encode(errors="replace")
+    fit = library.engine().dpaot_private_centers_that_fit(message, n_atoms, library.TryCenters(runs))
+    if interruptions:
+        raise interruptions[0]
+    return fit
+
+
+def _centers_expected_to_fit(run: Run, edges: list[Tensor]) -> int:
     """From ever larger parts, until all would fit with ease, or a part takes much of the memory or of the system."""
-    n_atoms, center = len(edges[0]), edges[1]
-    n_edges = len(center)
-    evaluate(block(edges, 0, 1)[1])  # what a first call sets up does not grow with the system
+    types, center, *_ = edges
+    n_atoms, n_edges = len(types), len(center)
+    run(_first_centers(edges, 1))  # what a first call sets up does not grow with the system
     _return_freed_pages()
     free = int(_USABLE_SHARE * free_memory())
     part_edges = FEW_EDGES // 4
     while True:
-        part = block(edges, 0, int(center[part_edges]) + 1)[1]
-        used = _peak_growth(partial(evaluate, part))
-        edges_that_fit = len(part[1]) * free // max(used, 1)
+        part = _first_centers(edges, int(center[part_edges]) + 1)
+        used = _peak_growth(partial(run, part))
+        edges_that_fit = count_edges(part) * free // max(used, 1)
         if edges_that_fit > 4 * n_edges:
             return n_atoms
         larger = min(4 * part_edges, edges_that_fit // 2, n_edges // 2)
@@ -104,15 +144,3 @@ def _record_bytes() -> int:
 def _return_freed_pages() -> None:
     """What malloc keeps for reuse would hide the growth."""
     ctypes.CDLL(None).malloc_trim(0)
-
-
-def _centers_that_fit(evaluate: Evaluate, edges: Sequence[Tensor]) -> int:
-    fit, fail = 0, len(edges[0])
-    while fail - fit > max(fit // 4, 1):
-        trial = (fit + fail) // 2
-        try:
-            evaluate(block(edges, 0, trial)[1])
-            fit = trial
-        except (RuntimeError, MemoryError):
-            fail = trial
-    return fit

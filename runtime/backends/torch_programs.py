@@ -3,6 +3,7 @@
 import copy
 import tempfile
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,18 +12,26 @@ from ..artefact import Artefact, ProgramEntry
 from ..host import gpu
 from ..host.machine import Unloadable
 from ..info import ModelInfo
-from ..neighbors.edges import EDGE_ARRAYS
-from ..torch_private import load_script, plainly
+from ..neighbors.edges import EdgeArrays
+from ..torch_private import load_script, package_loader
 from . import halo  # noqa: F401 (programs call the operators of halo)
 from .resident_backend import ResidentBackend
 from .torch_backend import EagerModel, Inputs, Prepare, Program, TorchBackend
 
+UNCHECKED_PREPARE = "hasty"  # its name in the `prepare` of a fused program for a GPU
+
 
 def backend_on(
-    device: torch.device, info: ModelInfo, prepare: Prepare, program: Program, threads: int, hasty: Prepare | None
+    device: torch.device,
+    info: ModelInfo,
+    prepare: Prepare,
+    program: Program,
+    threads: int,
+    unchecked_prepare: Prepare | None,
 ) -> TorchBackend:
     """The device "cpu:0" is treated as a GPU is, so that those paths can be tested anywhere."""
-    return (TorchBackend if device.index is None else ResidentBackend)(info, prepare, program, device, threads, hasty)
+    kind = TorchBackend if device.index is None else ResidentBackend
+    return kind(info, prepare, program, device, threads, unchecked_prepare)
 
 
 def open_eager(model: EagerModel, name: str, threads: int) -> TorchBackend:
@@ -42,10 +51,10 @@ def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, thr
     try:
         if entry.kind == "torchscript":
             module = load_script(files["module"], device)
-            prepare, program = plainly(module.prepare), _by_position(plainly(module.program))
+            prepare, program = _without_optimizer(module.prepare), _by_position(_without_optimizer(module.program))
         else:
             module = load_script(files["prepare"], device) if "prepare" in files else _unprepared
-            prepare = plainly(module)
+            prepare = _without_optimizer(module)
             if entry.kind == "onnx":
                 from .onnx_program import load_onnx
 
@@ -57,12 +66,22 @@ def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, thr
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise Unloadable(f"torch {torch.__version__} could not load it: {cause}") from error
-    hasty = plainly(module.hasty) if entry.kind == "fused" else None
-    return backend_on(device, artefact.info, prepare, program, threads, hasty)
+    unchecked_prepare = _without_optimizer(getattr(module, UNCHECKED_PREPARE)) if entry.kind == "fused" else None
+    return backend_on(device, artefact.info, prepare, program, threads, unchecked_prepare)
+
+
+def _without_optimizer(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Sizes change at each call, which defeats TorchScript's optimizer."""
+
+    def call(*arguments: Any) -> Any:
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            return method(*arguments)
+
+    return call
 
 
 def _unprepared(*edges: Tensor) -> tuple[Inputs, str]:
-    return dict(zip(EDGE_ARRAYS, edges, strict=True)), ""
+    return EdgeArrays(*edges)._asdict(), ""
 
 
 def _by_position(run: Callable[[list[Tensor]], Sequence[Tensor]]) -> Program:
@@ -73,9 +92,8 @@ def load_package(package: bytes, device: torch.device) -> Callable[[Sequence[Ten
     with tempfile.NamedTemporaryFile(suffix=".pt2") as file:
         file.write(package)
         file.flush()
-        # torch._inductor.aoti_load_package wraps this loader, but imports the compiler and probes for g++.
         index = device.index if device.type == "cuda" else -1
-        loader = torch._C._aoti.AOTIModelPackageLoader(file.name, "model", False, 1, index)
+        loader = package_loader(file.name, index)
 
     def run(values: Sequence[Tensor]) -> list[Tensor]:
         with torch.cuda.device(index):  # its stream is that of the current device; -1 does nothing

@@ -32,10 +32,31 @@ struct Malformed : std::runtime_error {
     explicit Malformed(const char* first, const Parts&... parts) : std::runtime_error(text(first, parts...)) {}
 };
 
+// Runs `body`, and turns a Malformed into an error that names the file.
+template <class Body>
+auto blaming(const std::string& path, Body body) {
+    try {
+        return body();
+    } catch (const Malformed& fault) {
+        throw Error(DPAOT_BAD_FILE, path, " is damaged: ", fault.what(), ". Copy or export it again");
+    }
+}
+
 class Warnings {
 public:
     void once(const std::string& topic, std::string message) {
         if (seen_.insert(topic).second) pending_.push_back(std::move(message));
+    }
+
+    // Each line is a warning. Two that differ only in their figures are of one topic.
+    void once_each(const std::string& lines) {
+        std::istringstream stream(lines);
+        for (std::string line; std::getline(stream, line);) {
+            std::string topic;
+            for (const char letter : line)
+                if (letter != '.' && (letter < '0' || letter > '9')) topic += letter;
+            if (!line.empty()) once(topic, line);
+        }
     }
 
     const char* next() {

@@ -1,28 +1,17 @@
-"""The GPUs of this machine. The driver is asked first, as that needs no torch."""
+"""The GPUs of this machine. The engine is asked first, as it needs no torch."""
 
 import ctypes
 import sys
 import warnings
 from functools import cache
 
-_MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+from ..library import ask
 
 
 @cache
 def capabilities() -> list[int]:
     """Of each visible GPU, such as 90."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return []
-    count, major, minor, found = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), []
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    for index in range(count.value):
-        driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, index)
-        driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, index)
-        found.append(10 * major.value + minor.value)
-    return found
+    return ask("gpus")
 
 
 def driver_version() -> str:
@@ -52,15 +41,10 @@ def has_code_for(capability: int, architectures: list[str]) -> bool:
     return False
 
 
-def why_absent(index: int) -> str | None:
-    count = len(capabilities())
-    return None if index < count else f"there is no GPU {index}, of {count} visible" if count else "no GPU is visible"
-
-
 @cache
 def why_torch_fails(index: int) -> str | None:
     """Whether torch can compute on that GPU, with the remedy if not."""
-    if reason := why_absent(index):
+    if reason := ask("absent gpu", gpu=index):
         return reason
     import torch
 

@@ -29,9 +29,10 @@ typedef enum {
 typedef struct {
     const char* backend; /* a kind of program, such as "fused"; NULL for the fastest that can run */
     int32_t threads;     /* 0 means 1 */
-    const char* python;  /* has dpaot, and is run to convert models and locate libtorch; NULL: $DPAOT_PYTHON, or python3 */
-    const char* device;  /* "cpu", "cuda" or "cuda:N"; NULL or "auto" for the fastest */
-    int32_t node_rank;   /* of this process on its node. Unless N is given, processes take the GPUs in turn */
+    const char*
+        python; /* has dpaot, and is run to convert models and locate libtorch; NULL: $DPAOT_PYTHON, or python3 */
+    const char* device; /* "cpu", "cuda" or "cuda:N"; NULL or "auto" for the fastest */
+    int32_t node_rank;  /* of this process on its node. Unless N is given, processes take the GPUs in turn */
 } dpaot_options;
 
 /* Valid until the model is closed. */
@@ -42,7 +43,7 @@ typedef struct {
     int32_t n_fparam;
     int32_t n_aparam;
     int32_t has_default_fparam;
-    int32_t halo_width; /* above 0 for a message-passing model: the widest rows that it exchanges */
+    int32_t halo_width;  /* above 0 for a message-passing model: the widest rows that it exchanges */
     int32_t tensor_size; /* 3 for a dipole model, 9 for a polarizability model, 0 for an energy model */
     const char* backend;
     const char* precision; /* "float32" or "float64" */
@@ -97,6 +98,24 @@ typedef struct {
     double* atom_tensor; /* [count, tensor_size] */
 } dpaot_results;
 
+/* An input or an output that a model declares. Its array is [count, width] if it is per atom, and else [width]. */
+typedef struct {
+    const char* name;
+    int32_t width;
+    int32_t per_atom;
+    const char* derivative_of; /* the output of which it is minus a derivative, or NULL */
+} dpaot_quantity;
+
+typedef struct {
+    const char* name;
+    const double* values;
+} dpaot_input;
+
+typedef struct {
+    const char* name;
+    double* values;
+} dpaot_output;
+
 /* `path` is any model file. One that is no artefact is converted by `options.python`, once, and cached.
  * Call it through dpaot_open, which tells the library what header the caller was compiled with. */
 DPAOT_API dpaot_status dpaot_open_abi(int32_t abi, const char* path, const dpaot_options* options, dpaot_model** model);
@@ -109,6 +128,15 @@ DPAOT_API dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atom
 /* Several models of the same elements and parameters, for which the neighbours are found once. results is [count]. */
 DPAOT_API dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
                                                dpaot_results* results);
+
+/* What the model takes and gives, from index 0 on; NULL after the last. Valid until the model is closed. */
+DPAOT_API const dpaot_quantity* dpaot_model_input(const dpaot_model* model, int32_t index);
+DPAOT_API const dpaot_quantity* dpaot_model_output(const dpaot_model* model, int32_t index);
+
+/* As dpaot_compute, for any inputs and outputs. Each list ends with an entry whose name is NULL.
+ * `inputs` may be NULL, and `atoms` still gives fparam and aparam. Only the outputs that are listed are written. */
+DPAOT_API dpaot_status dpaot_compute_named(dpaot_model* model, const dpaot_atoms* atoms, const dpaot_input* inputs,
+                                           const dpaot_output* outputs);
 
 /* Why the last call on this thread failed. */
 DPAOT_API const char* dpaot_last_error(void);

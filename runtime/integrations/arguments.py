@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..frames import Frame, to_frames
+from ..arguments import to_frames
+from ..frames import Frame
 from ..info import ModelInfo
 
 # They steer how DeePMD-kit computes, and cannot change a result.
@@ -40,12 +41,12 @@ def frames_of(
     n_atoms = types.shape[-1]
     coords = _by_frame("coords", coords, n_atoms, 3)
     cells = _by_frame("cells", cells, 3, 3)
-    fparam = _by_frame("fparam", fparam, info.numb_fparam)
-    if aparam is not None and np.size(aparam) == info.numb_aparam:
+    fparam = _by_frame("fparam", fparam, info.width_of("fparam"))
+    if aparam is not None and np.size(aparam) == info.width_of("aparam"):
         aparam = np.ravel(aparam)  # the same for all atoms
     else:
-        aparam = _by_frame("aparam", aparam, n_atoms, info.numb_aparam)
-    frames, _ = to_frames(info, coords, types, cells, None, fparam, aparam)
+        aparam = _by_frame("aparam", aparam, n_atoms, info.width_of("aparam"))
+    frames, _ = to_frames(info, coords, types, cells, None, {"fparam": fparam, "aparam": aparam})
     return frames
 
 

@@ -1,48 +1,81 @@
-"""DeePMD-kit's ASE calculator."""
+"""An ASE calculator."""
 
-import os
-from collections.abc import Mapping
-from typing import Any
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from ase import Atoms
+from ase.calculators import calculator
+from ase.stress import full_3x3_to_voigt_6_stress
 
-from ..ase import Calculator
 from ..host.files import PathLike
-from .evaluators import DeepPot
+from ..runtime import Runtime
+
+if TYPE_CHECKING:
+    from ..backends.torch_backend import EagerModel
 
 
-class DP(Calculator):
-    """`type_dict` maps element symbols to the model's types; by default they go by name."""
+class Calculator(calculator.Calculator):
+    """Takes what `Runtime` takes, or a `Runtime`.
 
-    name = "DP"
-    implemented_properties = (*Calculator.implemented_properties, "virial")
+    It reads the inputs of a model by their names, as in `atoms.info["fparam"]` and `atoms.arrays["aparam"]`.
+    """
+
+    name = "dpaot"
+    implemented_properties: tuple[str, ...] = ("energy", "free_energy", "forces", "stress", "energies")
 
     def __init__(
         self,
-        model: PathLike,
-        label: str = "DP",
-        type_dict: Mapping[str, int] | None = None,
-        neighbor_list: Any = None,
-        head: str | None = None,
-        nlist_backend: str = "auto",
-        *,
-        atoms: Atoms | None = None,
-        directory: PathLike | None = None,
-        **kwargs: Any,
+        model: "PathLike | EagerModel | Runtime",
+        device: str = "auto",
+        backend: str = "auto",
+        threads: int | None = None,
     ) -> None:
-        self.dp = DeepPot(model, head=head, **kwargs)
-        super().__init__(self.dp._runtime)
-        self.label = label
-        if directory is not None:
-            self.directory = os.fspath(directory)
-        self.type_dict = dict(type_dict or {name: t for t, name in enumerate(self.dp.get_type_map())})
-        if not self.type_dict:
-            raise ValueError(f"{model} names no elements; give their types, as in type_dict={{'O': 0, 'H': 1}}")
-        if atoms is not None:
-            atoms.calc = self
+        super().__init__()
+        self.runtime = model if isinstance(model, Runtime) else Runtime(model, device, backend, threads)
+        if (kind := self.runtime._info.kind) != "energy":
+            raise ValueError(f"the calculator needs an energy model, and this is a {kind} model; use Runtime")
 
     def _types(self, atoms: Atoms) -> Any:
-        symbols = atoms.get_chemical_symbols()
-        if unknown := sorted(set(symbols) - set(self.type_dict)):
-            raise ValueError(f"unknown element {', '.join(unknown)}: the model has {', '.join(self.type_dict)}")
-        return [self.type_dict[symbol] for symbol in symbols]
+        return atoms.get_chemical_symbols()
+
+    def _model_parameters(self, atoms: Atoms) -> dict[str, Any]:
+        values = {}
+        for declared in self.runtime._info.inputs:
+            is_column = declared.per_atom and declared.name in atoms.arrays
+            values[declared.name] = atoms.arrays[declared.name] if is_column else atoms.info.get(declared.name)
+        return values
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        """ASE does not watch the parameters, and would serve stale results after they change."""
+        changes = super().check_state(atoms, tol)
+        if self.atoms is not None:
+            before, now = self._model_parameters(self.atoms), self._model_parameters(atoms)
+            changes = changes + [name for name in now if not calculator.equal(before[name], now[name])]
+        return changes
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = tuple(calculator.all_changes),
+    ) -> None:
+        super().calculate(atoms, properties, system_changes)
+        self.results: dict[str, Any] = {}
+        for name in self.atoms.info.keys() & self._model_parameters(self.atoms):  # Atoms.copy shares these entries
+            self.atoms.info[name] = copy.deepcopy(self.atoms.info[name])
+        out = self.runtime.evaluate(
+            self.atoms.positions,
+            self._types(self.atoms),
+            self.atoms.cell.array,
+            pbc=self.atoms.pbc,
+            atomic="energies" in properties,
+            **self._model_parameters(self.atoms),
+        )
+        self.results = {"energy": float(out.energy), "free_energy": float(out.energy), "forces": out.forces}
+        if "virial" in self.implemented_properties:
+            self.results["virial"] = out.virial
+        if out.stress is not None:
+            self.results["stress"] = full_3x3_to_voigt_6_stress(out.stress)
+        if out.atom_energy is not None:
+            self.results["energies"] = out.atom_energy

@@ -8,10 +8,11 @@ import numpy as np
 
 from ..artefact import CONFIG, Artefact
 from ..artefact.conversion import artefact_for, convert
+from ..declarations import USUAL_OUTPUTS
 from ..frames import Floats, Frame
 from ..host.files import PathLike
 from ..host.forks import fork_safe
-from ..info import OUTPUT_SIZES, is_unnamed
+from ..info import is_unnamed
 from ..result import Result
 from ..runtime import Runtime
 from .arguments import check_atomic, frames_of, refuse_unknown
@@ -34,7 +35,7 @@ class DeepEval:
     Further positional arguments are those of DeePMD-kit 1.x and 2.x, such as `load_prefix`, and change nothing.
     """
 
-    OUTPUTS: ClassVar[tuple[str, ...]] = tuple(OUTPUT_SIZES)  # those of the models that the class takes
+    OUTPUTS: ClassVar[tuple[str, ...]] = tuple(USUAL_OUTPUTS)  # those of the models that the class takes
 
     has_efield = False
     has_hessian = False
@@ -44,17 +45,17 @@ class DeepEval:
         if model_file is None or cls not in (DeepEval, DeepTensor):  # a script's subclass may take other arguments
             return super().__new__(cls)
         converted = convert(model_file, "auto", "auto", head)  # __init__ gives its warnings
-        output = Artefact(converted.path).info.output
+        output = Artefact(converted.path).info.kind
         return super().__new__(_CLASSES[output] if output in cls.OUTPUTS else cls)
 
     def __init__(self, model_file: PathLike, *args: Any, head: str | None = None, **kwargs: Any) -> None:
         refuse_unknown(kwargs)
         self._runtime = Runtime(artefact_for(model_file, head=head))
         self._info = self._runtime._info
-        if (output := self._info.output) not in self.OUTPUTS:
+        if (output := self._info.kind) not in self.OUTPUTS:
             raise ValueError(
                 f"{type(self).__name__} cannot run {model_file}, whose output is the {output}; "
-                f"use {_CLASSES[output].__name__}"
+                f"use {_CLASSES.get(output, Runtime).__name__}"
             )
 
     def __enter__(self) -> Self:
@@ -88,13 +89,13 @@ class DeepEval:
         return self._info.cutoff
 
     def get_dim_fparam(self) -> int:
-        return self._info.numb_fparam
+        return self._info.width_of("fparam")
 
     def get_dim_aparam(self) -> int:
-        return self._info.numb_aparam
+        return self._info.width_of("aparam")
 
     def has_default_fparam(self) -> bool:
-        return self._info.default_fparam is not None
+        return self._info.default_of("fparam") is not None
 
     def has_chg_spin_ebd(self) -> bool:
         return False

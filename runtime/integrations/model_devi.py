@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..committee import Committee, deviation_table, deviation_text
+from ..committee import Committee, deviation_table, deviation_text, spread
 from ..frames import Floats, Frame
 from ..host.files import PathLike, append_text
 from ..runtime import Runtime
@@ -78,8 +78,7 @@ def calc_model_devi_f(
     fs: Any, real_f: Any = None, relative: float | None = None, atomic: bool = False
 ) -> tuple[Floats, ...]:
     """From forces [M, F, N, 3], the largest, least and mean deviation [F]; with `atomic` also all of them, [F, N]."""
-    deviation, origin = _spread(fs, real_f)
-    by_atom = np.linalg.norm(deviation, axis=-1)
+    by_atom, origin = spread(fs, real_f)
     if relative is not None:
         by_atom /= np.linalg.norm(origin, axis=-1) + relative
     figures = by_atom.max(-1), by_atom.min(-1), by_atom.mean(-1)
@@ -88,19 +87,13 @@ def calc_model_devi_f(
 
 def calc_model_devi_v(vs: Any, real_v: Any = None, relative: float | None = None) -> tuple[Floats, ...]:
     """From virials [M, F, 9], the largest, least and root mean square deviation [F] of their components."""
-    deviation, origin = _spread(vs, real_v)
+    deviation, origin = spread(np.expand_dims(vs, -1), None if real_v is None else np.expand_dims(real_v, -1))
     if relative is not None:
-        deviation /= np.linalg.norm(origin, axis=-1, keepdims=True) + relative
+        deviation /= np.linalg.norm(origin, axis=-2) + relative
     return deviation.max(-1), deviation.min(-1), np.sqrt(np.square(deviation).mean(-1))
 
 
 def calc_model_devi_e(es: Any, real_e: Any = None) -> Floats:
     """From energies [M, F, 1], their deviation [F]."""
-    deviation, _ = _spread(es, real_e)
-    return deviation[..., 0]
-
-
-def _spread(values: Any, labels: Any) -> tuple[Floats, Floats]:
-    """The models' root mean square distance from an origin, and that origin: the labels, or else their mean."""
-    origin = np.mean(values, axis=0) if labels is None else np.asarray(labels)
-    return np.sqrt(np.square(values - origin).mean(0)), origin
+    deviation, _ = spread(es, real_e)
+    return deviation

@@ -7,12 +7,10 @@ import numpy as np
 import torch
 
 from .. import forces
-from ..backends.torch_backend import naming_frame
 from ..backends.torch_settings import own_settings
-from ..frames import Floats, Frame
+from ..frames import Floats, Frame, naming_frame
 from ..host.machine import default_threads
-from ..info import OUTPUT_SIZES
-from ..neighbors.edges import VesinSearch, find_pairs, join_frames
+from ..neighbors.edges import edges_of
 
 
 class TensorDerivatives:
@@ -28,7 +26,7 @@ class TensorDerivatives:
         if not frames:
             raise ValueError("coords holds no frames")
         n_atoms = len(frames[0].types)
-        size = OUTPUT_SIZES[self._info.output]
+        size = self._info.width_of("tensor")
         tensors = np.zeros((len(frames), n_atoms, size))
         atom_forces = np.zeros((len(frames), n_atoms, size, 3))
         atom_virials = np.zeros((len(frames), n_atoms, size, 9))
@@ -42,8 +40,7 @@ class TensorDerivatives:
 
     def _of_real_atoms(self, frame: Frame) -> list[Floats]:
         """[N, D], [N, D, 3] and [N, D, 9]."""
-        pairs = find_pairs(frame, self._info.cutoff, VesinSearch())
-        inputs, warning = self._model.prepare(*join_frames([frame], [pairs], self._device).inputs)
+        inputs, warning = self._model.prepare(*edges_of([frame], self._info.cutoff, self._device))
         if warning:
             warnings.warn(warning, RuntimeWarning, stacklevel=5)
         vec = inputs["vec"].requires_grad_()

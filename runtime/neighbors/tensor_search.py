@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..frames import MAX_NEIGHBORS, ROUNDING, Floats
-from .crowding import check_counts
-from .edges import check_crowding, completed_cell
+from ..frames import Floats
+from ..library import limits
+from .cells import completed_cell
+from .crowding import check_counts, check_crowding
 
 CENTERS_AT_ONCE = 8192
 BINS = 2**20  # along each axis. Farther atoms share bins, which only adds pairs to try
@@ -56,7 +57,7 @@ class TensorSearch:
     """Periodic images are atoms of their own. The list is reused while the skin covers all moves and strain."""
 
     def __init__(self, cutoff: float, skin: float) -> None:
-        self._cutoff = cutoff + ROUNDING
+        self._cutoff = cutoff + limits().rounding
         self._reach = self._cutoff + skin
         self._key: tuple[object, ...] | None = None
 
@@ -72,7 +73,7 @@ class TensorSearch:
             self._owner, self._shift = self._images(x, pbc)
             self._first, self._image = self._pairs(self._placed(x, cell), len(x))
             self._key = len(x), pbc
-            self._is_dense = len(x) > 0 and int(self._first.diff().max()) > MAX_NEIGHBORS
+            self._is_dense = len(x) > 0 and int(self._first.diff().max()) > limits().max_neighbors
         runs = self._first[:-1, None], self._first[1:, None]
         found = fastest_near(x.device)(self._placed(x, cell), *runs, self._image, self._owner, self._cutoff)
         if self._is_dense:  # any other list is spared the wait for the GPU

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 from triton import JITFunction
+
+from ..torch_private import is_traced
 
 
 def first_edges(center: Tensor, center_types: Tensor) -> Tensor:
@@ -18,5 +19,5 @@ def launch(kernel: Any, grid: tuple[int, ...], *tensors: Tensor, **constants: An
     tensors = tuple(tensor.contiguous() for tensor in tensors)
     if isinstance(kernel, JITFunction):
         torch.library.wrap_triton(kernel)[grid](*tensors, **constants)
-    elif not is_fake(tensors[0]):  # under TRITON_INTERPRET=1
+    elif not is_traced(tensors[0]):  # under TRITON_INTERPRET=1
         kernel[grid](*tensors, **constants)

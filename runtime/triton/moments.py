@@ -4,7 +4,7 @@ The environment row is X = [x0, q vec], and G comes from the tables. Names with 
 One warp serves a centre, on tiles of a few edges and a part of the channels. It fetches the edges a tile ahead.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -15,10 +15,29 @@ from .launch import launch
 
 TILE = 512  # bytes: one widest load for each thread
 MOST_PARTS = 4  # of the channels; each takes registers
-RADIAL = (
-    *("cutoff", "inverse_ramp", "protection", "mean", "inverse_std", "inverse_vector_std"),
-    *("inverse_break", "outer_density", "inner_density", "outer_pieces"),
-)
+
+
+class Radial(NamedTuple):
+    """The constants of one type of centre, in the order in which `_radial` loads them."""
+
+    cutoff: float
+    inverse_ramp: float  # of the switch
+    protection: float
+    mean: float
+    inverse_std: float
+    inverse_vector_std: float
+    inverse_break: float  # 1 / r where the two zones of the tables meet
+    outer_density: float  # pieces for each unit of 1 / r
+    inner_density: float
+    outer_pieces: float
+
+
+@triton.jit
+def _radial(row):
+    fields = ()
+    for k in tl.static_range(10):
+        fields += (tl.load(row + k),)
+    return fields
 
 
 @triton.jit
@@ -33,22 +52,31 @@ def _edges(vec, kinds, start, end, EDGES: tl.constexpr):
 def _geometry(x, y, z, radial, PIECES: tl.constexpr):
     """So that all stays finite, the tables are not read beyond their ends."""
     real = radial.dtype.element_ty
-    cutoff, inverse_ramp, inverse_break = tl.load(radial), tl.load(radial + 1), tl.load(radial + 6)
+    (
+        cutoff,
+        inverse_ramp,
+        protection,
+        mean,
+        inverse_std,
+        inverse_vector_std,
+        inverse_break,
+        outer_density,
+        inner_density,
+        outer_pieces,
+    ) = _radial(radial)
     x, y, z = x.to(real), y.to(real), z.to(real)
     r = tl.sqrt(x * x + y * y + z * z)
     t = tl.minimum(tl.maximum((cutoff - r) * inverse_ramp, 0), 1)
     w, d_w = t * t * t * (10 + t * (6 * t - 15)), -30 * inverse_ramp * t * t * (1 - t) * (1 - t)
-    inverse_r, inverse = 1 / r, 1 / (r + tl.load(radial + 2))
+    inverse_r, inverse = 1 / r, 1 / (r + protection)
     s = w * inverse
     d_s = (d_w - s) * inverse
-    x0, d_x0 = (s - tl.load(radial + 3)) * tl.load(radial + 4), d_s * tl.load(radial + 4)
-    q, d_q = s * inverse * tl.load(radial + 5), (d_s - s * inverse) * inverse * tl.load(radial + 5)
+    x0, d_x0 = (s - mean) * inverse_std, d_s * inverse_std
+    q, d_q = s * inverse * inverse_vector_std, (d_s - s * inverse) * inverse * inverse_vector_std
 
     outer = inverse_r < inverse_break
-    density = tl.where(outer, tl.load(radial + 7), tl.load(radial + 8))
-    position = tl.where(
-        outer, (inverse_r - 1 / cutoff) * density, (inverse_r - inverse_break) * density + tl.load(radial + 9)
-    )
+    density = tl.where(outer, outer_density, inner_density)
+    position = tl.where(outer, (inverse_r - 1 / cutoff) * density, (inverse_r - inverse_break) * density + outer_pieces)
     piece = tl.minimum(tl.maximum(position, 0), PIECES - 1).to(tl.int32)
     place, d_place = tl.minimum(position - piece.to(real), 2), -density * inverse_r * inverse_r
     return x, y, z, inverse_r, x0, d_x0, q, d_q, piece, place, d_place
@@ -137,7 +165,7 @@ def part_of(width: int) -> int:
 def _sizes(tables: Tensor) -> dict[str, int]:
     _, types, pieces, _, width = map(int, tables.shape)
     tile = {"PART": part_of(width), "EDGES": max(TILE // (part_of(width) * tables.element_size()), 2), "num_warps": 1}
-    return {"TYPES": types, "PIECES": pieces, "WIDTH": width, "RADIAL": len(RADIAL), **tile}
+    return {"TYPES": types, "PIECES": pieces, "WIDTH": width, "RADIAL": len(Radial._fields), **tile}
 
 
 @torch.library.triton_op("dpaot::moments", mutates_args=())

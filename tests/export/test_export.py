@@ -7,6 +7,7 @@ import pytest
 from support import command, model_file, new_model, random_frame, spawn
 
 from dpaot.export import export
+from dpaot.export.packing import Built
 from dpaot.export.targets import aoti
 from dpaot.model import load
 from dpaot.runtime import Runtime
@@ -50,7 +51,7 @@ def compiled(artefact, monkeypatch):
     source = Artefact(artefact("se_e2_a", "aoti"))
     (entry,) = source.programs
     members = {name: source.read(name) for name in entry.members.values()}
-    monkeypatch.setattr(aoti, "build_package", lambda *arguments: (entry, members))
+    monkeypatch.setattr(aoti, "build_package", lambda *arguments: Built(entry, members))
 
 
 @pytest.mark.compiles

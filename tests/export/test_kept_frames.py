@@ -12,7 +12,8 @@ from ase.neighborlist import neighbor_list
 from data_support import system_frames, train, training_input, tree_of, write_tree
 from support import assert_close, command, new_model, quietly, random_frame
 
-from dpaot.export import export, programs
+from dpaot.export import export
+from dpaot.export.targets.fused import checked
 from dpaot.export.targets.fused.frames import fused_frames
 from dpaot.model import load
 from dpaot.model.data import Sample
@@ -143,7 +144,7 @@ def test_check_covers_frames_that_tuning_never_saw(tmp_path, monkeypatch):
         frames = fused_frames(model, data)
         return frames._replace(tuning=[each for each in frames.tuning if len(each.types) < 2 and each.box is None])
 
-    monkeypatch.setattr(programs, "fused_frames", tuned_on_lone_atoms)
+    monkeypatch.setattr(checked, "fused_frames", tuned_on_lone_atoms)
     with pytest.raises(ValueError, match="cannot meet the tolerance: its force error is"):
         export(new_model(), tmp_path / "model", programs=["fused"])
 

@@ -44,8 +44,8 @@ def built(name, kind):
     place_on(graph := lowered.graph(), torch.device(DEVICE))
     graph.to(DEVICE)
 
-    def run(edges, hasty=False):
-        inputs, warning = (prepare.hasty if hasty else prepare)(*edges)
+    def run(edges, unchecked=False):
+        inputs, warning = (prepare.hasty if unchecked else prepare)(*edges)
         return inputs, warning, [each.cpu() for each in graph(*(value.to(DEVICE) for value in inputs.values()))]
 
     return model, run
@@ -61,7 +61,7 @@ def star(model, counts, closest=0.9):
         np.repeat(np.arange(len(counts)), counts),
         random.integers(n_atoms, size=n_edges),
         directions / np.linalg.norm(directions, axis=1, keepdims=True) * lengths[:, None],
-        random.normal(size=(len(counts), model.info.numb_fparam + model.info.numb_aparam)),
+        random.normal(size=(len(counts), sum(each.width for each in model.config.inputs))),
     )
     return tuple(map(torch.from_numpy, arrays))
 
@@ -129,11 +129,11 @@ def test_options_and_pairs_closer_than_the_tables_reach(name):
     [([0] * 3 + [1] * 20, 1.0, False), ([0] * 4, 1.0, True), ([1] * 21, 1.0, True), ([0, 1], 0.5, True)],
     ids=["full", "too many O", "too many H", "close"],
 )
-def test_hasty_inputs_are_right_or_refused(types, closest, unusual):
+def test_unchecked_inputs_are_right_or_refused(types, closest, unusual):
     model, run = built("deleted", "fused")
     _, center, _, vec, parameters = star(model, [0, len(types)], closest)
     edges = torch.tensor([1, 0, *types]), center, 2 + torch.arange(len(types)), vec, parameters
-    (energy, _, force, _, flag), whole = run(edges, hasty=True)[2], run(edges)[2]
+    (energy, _, force, _, flag), whole = run(edges, unchecked=True)[2], run(edges)[2]
     assert bool(flag) == unusual
     if not unusual:
         torch.testing.assert_close((energy, force), (whole[0], whole[2]), rtol=0, atol=1e-12)
@@ -161,9 +161,9 @@ def test_runtime_takes_the_assembled_forces(closest):
     (model, run), frame = built("se_e2_a", "fused"), random_frame(0, n=6, side=5)
     frame[0][1] = frame[0][0] + [closest, 0, 0]
     runtime = Runtime(model, "cpu:0")
-    runtime._backend._hasty, runtime._backend.prepare = (
-        lambda *edges, hasty=hasty: ((found := run(edges, hasty))[0] | {"outputs": found[2]}, found[1])
-        for hasty in (True, False)
+    runtime._backend.unchecked_prepare, runtime._backend.prepare = (
+        lambda *edges, unchecked=unchecked: ((found := run(edges, unchecked))[0] | {"outputs": found[2]}, found[1])
+        for unchecked in (True, False)
     )
     runtime._backend.program = lambda inputs: inputs["outputs"]
     for atomic in (False, True):

@@ -23,12 +23,13 @@ from support import (
 )
 
 from dpaot.export import export
+from dpaot.export.packing import Built
 from dpaot.export.targets import aoti, onnx
 from dpaot.runtime import Runtime, forces
 from dpaot.runtime.artefact import Artefact
 from dpaot.runtime.frames import Frame
 from dpaot.runtime.host import gpu
-from dpaot.runtime.neighbors.edges import EDGE_ARRAYS, VesinSearch, join_frames
+from dpaot.runtime.neighbors.edges import EdgeArrays, edges_of
 
 pytestmark = pytest.mark.compiles
 FRAME = random_frame(0, n=30, side=8)
@@ -150,7 +151,7 @@ def test_cards_that_a_build_of_torch_serves(capability, architectures, expected)
 def test_exporting_an_artefact_again_builds_only_what_is_missing(both, here, monkeypatch):
     source = Artefact(both)
     members = {name: source.read(name) for name in source.programs[0].members.values()}
-    monkeypatch.setattr(aoti, "build_package", lambda *arguments: (source.programs[0], members))
+    monkeypatch.setattr(aoti, "build_package", lambda *arguments: Built(source.programs[0], members))
     path, lines = for_elsewhere(both, machine="vax"), []
     for _ in range(2):
         export(path, device="cpu", report=lines.append)
@@ -179,11 +180,11 @@ def test_unzipped_member_runs_without_dpaot(here, kind):
     with zipfile.ZipFile(export(model, "artefact", programs=[kind], device="cpu")) as archive:
         (name,) = [name for name in archive.namelist() if name.startswith("programs/")]
         Path(Path(name).name).write_bytes(archive.read(name))
-    frame = Frame(*FRAME, (True,) * 3, np.array([0.5]), np.zeros((30, 0)))
-    edges = join_frames([frame], [VesinSearch()(frame, model.cutoff)])
+    frame = Frame(*FRAME, (True,) * 3, {"fparam": np.array([0.5])})
+    edges = edges_of([frame], model.cutoff)
     order = torch.randperm(len(edges.vec), generator=torch.Generator().manual_seed(0))
     shuffled = edges.types, edges.center[order], edges.neighbor[order], edges.vec[order], edges.parameters
-    np.savez("edges", **dict(zip(EDGE_ARRAYS, shuffled, strict=True)))
+    np.savez("edges", **EdgeArrays(*shuffled)._asdict())
     start = "import sys, numpy; sys.modules['dpaot'] = None; edges = dict(numpy.load('edges.npz'))"
     done = spawn(sys.executable, "-c", f"{start}{STOCK[kind]}numpy.savez('outputs', *outputs)")
     assert done.returncode == 0, done.stdout

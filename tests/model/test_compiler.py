@@ -10,7 +10,8 @@ import torch
 from support import assert_close, new_model, random_frame, spawn
 
 from dpaot.lammps_interface.plugin import build_plugin
-from dpaot.model.compile.tracing import compile_package, export_graph, trace
+from dpaot.model.compile.inductor import compile_package
+from dpaot.model.compile.tracing import export_graph, trace
 from dpaot.model.formats import save
 from dpaot.runtime import Runtime
 from dpaot.runtime.backends.torch_programs import load_package

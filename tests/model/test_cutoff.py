@@ -14,7 +14,7 @@ from dpaot.model.data.system import Sample
 from dpaot.runtime import Committee, Runtime
 from dpaot.runtime.frames import Frame
 from dpaot.runtime.neighbors import tensor_search
-from dpaot.runtime.neighbors.edges import VesinSearch
+from dpaot.runtime.neighbors.edges import find_pairs
 
 JUMPS = "se_e2_a_one_side_excluded"  # its cutoff is 5 A
 WITHIN_TWO_SPACINGS = 6 + 12 + 8 + 6  # neighbours in a simple cubic lattice
@@ -32,18 +32,17 @@ def lattice(cutoff, seed=None):
 
 
 def centers_found_by(search, coords, types, box, cutoff):
-    frame = Frame(coords, types, box, (True, True, True), np.zeros(0), np.zeros((len(types), 0)))
-    if search == "skin":
-        with_skin = VesinSearch(1.0)
-        return [with_skin(frame, cutoff) for _ in range(3)][-1][0]
+    frame = Frame(coords, types, box, (True, True, True))
+    if search == "engine":
+        return find_pairs(frame, cutoff).center
     if search in ("tensors", "triton"):
         return tensor_search.TensorSearch(cutoff, 1.0)(torch.tensor(coords, device=DEVICE), box, frame.pbc)[0].cpu()
-    return GraphBuilder(search, cutoff, torch.device("cpu"))([Sample(frame, {}, "")]).center
+    return GraphBuilder(search, cutoff, torch.device("cpu"))([Sample(frame, {}, "")]).edges.center
 
 
 @pytest.mark.parametrize(
     "search",
-    ["vesin", "skin", "dense", "tensors", *(pytest.param(name, marks=pytest.mark.full) for name in ("nv", "triton"))],
+    ["vesin", "engine", "dense", "tensors", *(pytest.param(name, marks=pytest.mark.full) for name in ("nv", "triton"))],
 )
 def test_searches_keep_pairs_at_the_cutoff_and_none_beyond(search, monkeypatch):
     if search == "nv":
@@ -65,7 +64,7 @@ def test_neighbor_stat_counts_them(here, capsys):
 
 @pytest.mark.parametrize(
     ("case", "radius", "array", "is_kept"),
-    [("dpa2_small", 4.0, "messages.filled", True), ("dpa3_overflow", 3.7, "is_angular", False)],
+    [("dpa2_small", 4.0, "messages.filled", True), ("dpa3_overflow", 3.7, "angular.has", False)],
 )
 def test_inner_cutoffs(case, radius, array, is_kept):
     """As in DeePMD-kit, a block of DPA-2 takes an edge at its cutoff, and the angles of DPA-3 do not."""

@@ -9,9 +9,10 @@ from cases import rows
 from support import DEVICE, assert_close, quietly
 
 from dpaot.model import load
+from dpaot.model.data.graphs import vesin_pairs
 from dpaot.runtime import Runtime
 from dpaot.runtime.frames import Frame
-from dpaot.runtime.neighbors.edges import VesinSearch, find_pairs
+from dpaot.runtime.neighbors.edges import find_pairs
 from dpaot.runtime.neighbors.tensor_search import TensorSearch
 
 SEEDS = range(32)
@@ -52,8 +53,12 @@ def test_searches_find_every_pair(seed):
     vec = vec[:, :, None] + np.array(list(itertools.product(*(range(-n, n + 1) for n in reach)))) @ box
     near = np.nonzero((np.linalg.norm(vec, axis=3) < 5) & vec.any(axis=3))
     expected = in_order(*near[:2], vec[near])
-    frame = Frame(x, np.zeros(len(x), np.int32), box, pbc, np.zeros(0), np.zeros((len(x), 0)))
-    for pairs in (find_pairs(frame, 5.0, VesinSearch(1.0)), TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)[:3]):
+    frame = Frame(x, np.zeros(len(x), np.int32), box, pbc)
+    for pairs in (
+        find_pairs(frame, 5.0),
+        vesin_pairs(frame, 5.0),
+        TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)[:3],
+    ):
         assert len(pairs[0]) == len(expected)
         if len(expected):
             assert_close(in_order(*pairs), expected, atol=1e-10)

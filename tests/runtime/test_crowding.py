@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 import torch
+import vesin
 from support import DEVICE, ROOT, new_model
 
 from dpaot.model.data.graphs import GraphBuilder
 from dpaot.model.data.system import Sample
 from dpaot.runtime import Runtime
-from dpaot.runtime.frames import MAX_NEIGHBORS, Frame
+from dpaot.runtime.frames import Frame
+from dpaot.runtime.library import limits
 from dpaot.runtime.neighbors import crowding, tensor_search
-from dpaot.runtime.neighbors import edges as neighbors
 
+MAX_NEIGHBORS = 20_000
 BOX = 400.0 * np.eye(3)
 
 
@@ -20,7 +22,7 @@ def no_search(monkeypatch):
     def refuse(*arguments, **keywords):
         pytest.fail("a search began")
 
-    monkeypatch.setattr(neighbors.vesin, "NeighborList", refuse)
+    monkeypatch.setattr(vesin, "NeighborList", refuse)
     monkeypatch.setattr(tensor_search.TensorSearch, "_pairs", refuse)
 
 
@@ -63,7 +65,7 @@ def test_heap_of_coincident_atoms(opened, no_search, kind):
 @pytest.mark.parametrize("method", ["vesin", "dense"])
 def test_heap_in_training_data(no_search, method):
     coords, types, box = heap("periodic")
-    frame = Frame(coords, types, box, (True, True, True), np.zeros(0), np.zeros((len(types), 0)))
+    frame = Frame(coords, types, box, (True, True, True))
     with pytest.raises(ValueError, match="frame 7: atoms 10 and 11 are coincident"):
         GraphBuilder(method, 5.0, torch.device("cpu"))([Sample(frame, {}, "frame 7")])
 
@@ -77,7 +79,7 @@ def test_one_neighbour_too_many(opened, no_search, others):
 
 def test_limit_itself_passes():
     """engine/check.cpp does so for the engine."""
-    neighbors.check_crowding(grid(MAX_NEIGHBORS + 1, 0.05), None, (False, False, False), 5.0)
+    crowding.check_crowding(grid(MAX_NEIGHBORS + 1, 0.05), None, (False, False, False), 5.0)
     names = torch.tensor([4, 7, 9])
     crowding.check_counts(torch.repeat_interleave(torch.tensor([3, MAX_NEIGHBORS, 5])), names)
     with pytest.raises(ValueError, match="atom 7 has over"):
@@ -85,4 +87,5 @@ def test_limit_itself_passes():
 
 
 def test_manual_states_the_limit():
+    assert limits().max_neighbors == MAX_NEIGHBORS
     assert f"| neighbours of an atom | {MAX_NEIGHBORS:,} " in (ROOT / "docs" / "conventions.md").read_text()

@@ -23,13 +23,15 @@ from support import (
 from torch import Tensor
 
 from dpaot.export import export
-from dpaot.export.lower import Lowered, frozen
-from dpaot.export.programs import Builder, write
+from dpaot.export.lower import Lowered, with_constant_weights
+from dpaot.export.packing import write
+from dpaot.export.programs import Builder
 from dpaot.export.targets.aoti import build_package
-from dpaot.model import Model, load
+from dpaot.model import load
+from dpaot.model.data.graphs import vesin_pairs
+from dpaot.model.potentials import build
 from dpaot.runtime import Committee, Runtime, forces
 from dpaot.runtime.frames import Frame
-from dpaot.runtime.neighbors.edges import VesinSearch
 from dpaot.runtime.neighbors.tensor_search import TensorSearch
 
 pytestmark = pytest.mark.gpu
@@ -52,7 +54,7 @@ def test_list_through_moves_and_strain(n, side, pbc):
         strain = np.eye(3) + (step > 9) * (random.normal(0, 0.002, (3, 3)) - 0.015 * np.eye(3))
         coords, box = (coords + random.normal(0, 0.04, coords.shape)) @ strain, box @ strain
         found = search(torch.tensor(coords, device=DEVICE), box, pbc)[:3]
-        assert multiset(*found) == multiset(*VesinSearch()(Frame(coords, types, box, pbc, None, None), 4.0))
+        assert multiset(*found) == multiset(*vesin_pairs(Frame(coords, types, box, pbc), 4.0))
         assert (found[0].diff() >= 0).all()
         lists += [search._image] * (not lists or lists[-1] is not search._image)
     assert 1 < len(lists) < 13
@@ -192,7 +194,7 @@ def test_empty_rank_and_coincident_atoms_on_the_device(artefact, here):
 class TwoPrepares(torch.nn.Module):
     def __init__(self, model):
         super().__init__()
-        self.whole, self.hasty = model.prepare, Model(model.config, capped=False).prepare
+        self.whole, self.hasty = model.prepare, build(model.config, capped=False).prepare
 
     def forward(self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, parameters: Tensor):
         return self.whole(types, center, neighbor, vec, parameters)
@@ -203,7 +205,7 @@ class TwoPrepares(torch.nn.Module):
 @pytest.mark.full
 def test_lammps_runs_a_package_shaped_like_a_gpu_s(here):
     """It assembles its forces, and asks for the whole `prepare` where the cap binds. This one is built for the CPU."""
-    model = frozen(load(model_file("se_e2_a_overflow")))
+    model = with_constant_weights(load(model_file("se_e2_a_overflow")))
 
     def program(inputs):
         (energy, g), center = model.program(inputs), inputs["center"]

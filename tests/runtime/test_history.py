@@ -11,7 +11,6 @@ from dpaot.model import load
 from dpaot.runtime import Committee, Runtime
 from dpaot.runtime.ase import Calculator
 from dpaot.runtime.integrations.evaluators import DeepPot
-from dpaot.runtime.neighbors import edges as neighbors
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -165,14 +164,19 @@ def test_chain_whose_cell_shrinks_around_its_atom():
         assert_close(found.energy, expected.energy, atol=1e-12)
 
 
-def test_list_is_kept_through_md_in_one_cell(monkeypatch):
-    made, make = [], neighbors.vesin.NeighborList
-    monkeypatch.setattr(neighbors.vesin, "NeighborList", lambda **given: made.append(given["skin"]) or make(**given))
-    runtime = Runtime(new_model(), "cpu")
-    coords, types, box = random_frame(0)
-    for step in range(6):
-        runtime.evaluate(coords * (1 + 0.001 * step), types, box, pbc=[True, True, False])
-    assert made == [0, 1]
+def test_list_is_kept_through_md_in_one_cell():
+    """A list that is built again has its rows in another order, once the atoms have drifted across its bins."""
+    runtime, lists = Runtime(new_model(), "cpu"), []
+    prepare = runtime._backend.prepare
+    runtime._backend.prepare = lambda *edges: lists.append(edges[0].tolist()) or prepare(*edges)
+    coords, types, box = random_frame(0, n=60, side=9)
+    for shift in (0, 0.1, 0.2, 0.28, 2.0):
+        runtime.evaluate(coords + shift, types, box, pbc=[True, True, False])
+    assert [each == lists[0] for each in lists] == [True, True, True, True, False]
+    fresh = Runtime(new_model(), "cpu")
+    fresh._backend.prepare = runtime._backend.prepare
+    fresh.evaluate(coords + 0.28, types, box, pbc=[True, True, False])
+    assert lists[-1] != lists[0]
 
 
 def test_failed_call_leaves_no_warning_to_the_next(artefact, recwarn):

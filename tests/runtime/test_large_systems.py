@@ -11,7 +11,7 @@ from support import DEVICE, assert_close, model_file, parameters_for, quietly, r
 
 from dpaot.model import load
 from dpaot.runtime import Runtime
-from dpaot.runtime.backends import blocks
+from dpaot.runtime.backends import torch_backend
 
 FRAME = random_frame(0, n=900, side=21)  # over 40,000 edges, so three blocks
 PEAK = 'int(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))) / 1024'
@@ -19,7 +19,7 @@ PEAK = 'int(next(line.split()[1] for line in open("/proc/self/status") if line.s
 
 def at_once(case, monkeypatch, **keywords):
     with monkeypatch.context() as patch:
-        patch.setattr(blocks, "edges_at_once", lambda *_: 10**9)
+        patch.setattr(torch_backend, "edges_at_once", lambda *_: 10**9)
         return quietly(Runtime(load(model_file(case)), "cpu").evaluate, *FRAME, atomic=True, **keywords)
 
 
@@ -81,7 +81,8 @@ def test_python_tells_how_many_atoms_would_fit(artefact, backend):
     script = f"""
 import re, resource, numpy as np
 from dpaot.model import load
-from dpaot.runtime import Runtime, memory
+from dpaot.runtime import Runtime
+from dpaot.runtime.backends import memory
 rt = Runtime({source}, "cpu")
 def run(side):
     coords = 2.3 * np.indices((side,) * 3).reshape(3, -1).T
@@ -133,7 +134,8 @@ def test_python_tells_how_many_atoms_would_fit_under_ulimit():
     script = f"""
 import resource, numpy as np
 from dpaot.model import load
-from dpaot.runtime import Runtime, memory
+from dpaot.runtime import Runtime
+from dpaot.runtime.backends import memory
 rt = Runtime(load({str(model_file("dpa4_mini"))!r}), "cpu")
 def run(side):
     rt.evaluate(2.3 * np.indices((side,) * 3).reshape(3, -1).T, [0] * side**3, 2.3 * side * np.eye(3))

@@ -10,9 +10,9 @@ from ase.data import chemical_symbols
 from support import command, random_frame
 
 from dpaot.model import load
+from dpaot.model.data.graphs import vesin_pairs
 from dpaot.model.training.run.curve import read_curve
 from dpaot.runtime.frames import Frame
-from dpaot.runtime.neighbors.edges import VesinSearch
 
 NAMES = ["O", "H"]
 
@@ -21,8 +21,8 @@ def labelled(seed, n=8, periodic=True, types=None):
     """A frame with the labels of a soft pair potential."""
     coords, own_types, box = random_frame(seed, n=n, side=max(4.5, 2.3 * n ** (1 / 3)), closest=1.2)
     types = own_types if types is None else np.array(types)
-    frame = Frame(coords, types, box if periodic else None, (periodic,) * 3, np.zeros(0), np.zeros((n, 0)))
-    center, neighbor, vec = VesinSearch()(frame, 3.5)
+    frame = Frame(coords, types, box if periodic else None, (periodic,) * 3)
+    center, neighbor, vec = vesin_pairs(frame, 3.5)
     r = np.linalg.norm(vec, axis=1)
     strength = 0.02 * (1 + types[center] + types[neighbor])
     gradient = (-3 * strength * (3.5 - r) ** 2 / r)[:, None] * vec

@@ -14,10 +14,8 @@ import pytest
 import torch
 
 from dpaot.cli import main
-from dpaot.model import Model
 from dpaot.model.descriptors.parts.environment import Environment
-from dpaot.model.potentials.fitted.config import ModelConfig
-from dpaot.model.schema import parse
+from dpaot.model.potentials import build, parse_model
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -58,11 +56,12 @@ def model_file(case):
 
 def parameters_for(runtime, types):
     """fparam and aparam for `evaluate`, where the model needs them. aparam goes by type, so it follows its atom."""
-    info, given = runtime._info, {}
-    if info.numb_aparam:
-        given["aparam"] = np.sin(np.asarray(types)[..., None] + np.arange(info.numb_aparam))
-    if info.numb_fparam and info.default_fparam is None:
-        given["fparam"] = np.cos(np.arange(info.numb_fparam))
+    given = {}
+    for declared in runtime._info.inputs:
+        if declared.per_atom:
+            given[declared.name] = np.sin(np.asarray(types)[..., None] + np.arange(declared.width))
+        elif declared.default is None:
+            given[declared.name] = np.cos(np.arange(declared.width))
     return given
 
 
@@ -87,7 +86,7 @@ def new_model(descriptor=(), fitting_net=(), capped=False, **model):
     if dict(descriptor).get("type") in ("dpa2", "dpa3", "dpa4"):
         section["descriptor"] = {"seed": 1}
     section["descriptor"] |= dict(descriptor)
-    built = Model(parse(ModelConfig, section, "test"), capped)
+    built = build(parse_model(section, "test"), capped)
     random = torch.Generator().manual_seed(0)
     for weight in built.parameters():
         if weight.dim() > 1 and not weight.any():  # a new DPA-4 has no forces

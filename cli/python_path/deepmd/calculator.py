@@ -1,5 +1,5 @@
 """The ASE calculator."""
 
-from dpaot.runtime.integrations.calculator import DP
+from dpaot.runtime.integrations.deepmd_calculator import DP
 
 __all__ = ["DP"]

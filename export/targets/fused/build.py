@@ -7,10 +7,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ....model import Model
+from ....model.potential import Potential
+from ....model.potentials.fitted.potential import Fitted
 from ....runtime.artefact import ProgramEntry, write_artefact
 from ....runtime.backends.engine_backend import FusedBackend
 from ...lower import CannotBuild
+from ...packing import Built
 from ...verify.reference import Reference
 from . import layout
 from .basis import fit_basis
@@ -29,8 +31,9 @@ class OutOfReach(CannotBuild):
         super().__init__(f"it cannot meet the tolerance: {reason}. Raise --tolerance to have it")
 
 
-def why_too_large(model: Model) -> str | None:
+def why_too_large(model: Potential) -> str | None:
     """Tables are keyed by pairs of types, so their size goes with the square of the number of elements."""
+    assert isinstance(model, Fitted)
     n_types = len(model.type_map)
     if n_types**2 * model.descriptor.n_axes <= MAX_CURVES:
         return None
@@ -38,7 +41,7 @@ def why_too_large(model: Model) -> str | None:
 
 
 class FusedBuilder:
-    def __init__(self, model: Model, reach: float, reference: Reference) -> None:
+    def __init__(self, model: Potential, reach: float, reference: Reference) -> None:
         self._form, self._reach, self._reference = form_of(model), reach, reference
         self._precision = model.info.precision
         self._bases = [fit_basis(self._form, t, reach) for t in range(self._form.n_types)]
@@ -46,7 +49,7 @@ class FusedBuilder:
         self._grids = Grids(self._form, reach)
         self._try_grid()
 
-    def build(self, tolerance: float) -> tuple[ProgramEntry, dict[str, bytes]]:
+    def build(self, tolerance: float) -> Built:
         full = self._form.width
         self._choose_grid(tolerance)
         widths = range(layout.WIDTH_STEP, full, layout.WIDTH_STEP)
@@ -88,7 +91,7 @@ class FusedBuilder:
             chosen.append(basis.pairs[keep])
         return chosen
 
-    def _program(self, chosen: list[Tensor], precision: str) -> tuple[ProgramEntry, dict[str, bytes]]:
+    def _program(self, chosen: list[Tensor], precision: str) -> Built:
         dtype = getattr(torch, precision)
         arrays = layout.reduced_arrays(self._form, self._grid, self._tables, self._bases, chosen, dtype)
         details = {
@@ -99,12 +102,13 @@ class FusedBuilder:
         }
         name = f"programs/fused-{precision}/tables.safetensors"
         entry = ProgramEntry("fused", "cpu", "any", precision, {"tables": name}, details=details)
-        return entry, {name: layout.serialise(self._fixed | arrays)}
+        return Built(entry, {name: layout.serialise(self._fixed | arrays)})
 
     def _error(self, chosen: list[Tensor]) -> float:
         """In float64, so that rounding does not hide what the approximation costs."""
         entry, members = self._program(chosen, "float64")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "candidate"
-            write_artefact(path, self._form.model.info, [entry], members, {})
-            return max(self._reference.errors(FusedBackend(path, 1)).values())
+            info = self._form.model.info
+            write_artefact(path, info, [entry], members, {})
+            return max(self._reference.errors(FusedBackend(info, path, 1)).values())

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ....model import Model
 from ....model.descriptors.dpa1.descriptor import DPA1
 from ....model.descriptors.parts.environment import Environment
 from ....model.descriptors.se_e2_a.descriptor import EmbeddingConfig, SeE2A
-from ....model.heads.base import EnergyHead
+from ....model.heads.energy import EnergyHead
 from ....model.nn.lookup import Lookup
 from ....model.nn.mlp import MLP
+from ....model.potential import Potential
+from ....model.potentials.fitted.potential import Fitted
 
 NORMAL, SILENCED, DELETED = range(3)  # what becomes of a pair of types
 
@@ -53,7 +54,9 @@ def layers_of(nets: MLP, k: int) -> list[Dense]:
     ]
 
 
-def why_not_fused(model: Model) -> str | None:
+def why_not_fused(model: Potential) -> str | None:
+    if not isinstance(model, Fitted):
+        return "it serves a descriptor with a fitting net only"
     descriptor, head = model.descriptor, model.head
     if not isinstance(head, EnergyHead):
         return "it serves energy models only"
@@ -64,7 +67,8 @@ def why_not_fused(model: Model) -> str | None:
     return None
 
 
-def form_of(model: Model) -> "Form":
+def form_of(model: Potential) -> "Form":
+    assert isinstance(model, Fitted)
     model = model.in_precision("float64").requires_grad_(False)
     return _SeE2AForm(model) if isinstance(model.descriptor, SeE2A) else _DPA1Form(model)
 
@@ -82,7 +86,7 @@ class Form:
     smoothing_radius: float | None = None  # see `TwoBody.switch`; without it, s is w
     appended: Tensor  # [T, any], what follows A^T A in the descriptor
 
-    def __init__(self, model: Model, silenced: Tensor, n_slots: int, appended: Tensor) -> None:
+    def __init__(self, model: Fitted, silenced: Tensor, n_slots: int, appended: Tensor) -> None:
         head = model.head
         assert isinstance(head, EnergyHead)
         self._net = cast(MLP, head.net)
@@ -134,7 +138,7 @@ class Form:
 
 
 class _SeE2AForm(Form):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Fitted) -> None:
         self._descriptor = descriptor = cast(SeE2A, model.descriptor)
         T = descriptor.n_types
         Y = descriptor.type_embedding()[:T] if descriptor.type_embedding else torch.zeros(T, 0, dtype=torch.float64)
@@ -156,7 +160,7 @@ class _SeE2AForm(Form):
 
 
 class _DPA1Form(Form):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Fitted) -> None:
         descriptor = cast(DPA1, model.descriptor)
         self._block = block = descriptor.two_body
         self._Y = Y = descriptor.type_embedding()

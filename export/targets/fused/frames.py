@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ....model import Model
 from ....model.data import Request, open_systems
 from ....model.data.frame_choice import choose_frames
 from ....model.descriptors.parts.environment import Environment, switch
-from ....runtime.frames import MAX_NEIGHBORS, Frame
+from ....model.potential import Potential
+from ....runtime.frames import Frame
 from ....runtime.host.files import PathLike
-from ....runtime.neighbors.edges import VesinSearch, completed_cell, find_pairs
+from ....runtime.library import limits
+from ....runtime.neighbors.cells import completed_cell
+from ....runtime.neighbors.edges import find_pairs
 from ...verify import probes
 
 DATA_FRAMES = 500  # about so many of --data are read, to choose from
@@ -30,10 +32,10 @@ class FusedFrames(NamedTuple):
     density: float  # of the densest generated frames, in atoms per cubic Angstrom
 
 
-def fused_frames(model: Model, data: PathLike | None) -> FusedFrames:
+def fused_frames(model: Potential, data: PathLike | None) -> FusedFrames:
     given, reach = ([], probes.reach_of(model)) if data is None else _data_frames(model, data)
     known = [*model.frames, *given]
-    possible = min(probes.densest_lattice(reach), 0.9 * MAX_NEIGHBORS / probes.sphere(model))
+    possible = min(probes.densest_lattice(reach), 0.9 * limits().max_neighbors / probes.sphere(model))
     density = min(BEYOND * _density_of_use(model, known), possible)
 
     def half(seed: int) -> list[Frame]:
@@ -45,7 +47,7 @@ def fused_frames(model: Model, data: PathLike | None) -> FusedFrames:
     return FusedFrames(half(0) + probes.small_frames(model, reach), half(1), reach, density)
 
 
-def _data_frames(model: Model, path: PathLike) -> tuple[list[Frame], float]:
+def _data_frames(model: Potential, path: PathLike) -> tuple[list[Frame], float]:
     """Frames that stand for a data set, and the reach that it calls for."""
     systems = open_systems([path], Request.of(model.config))
     each = math.ceil(DATA_FRAMES / len(systems))
@@ -58,25 +60,25 @@ def _data_frames(model: Model, path: PathLike) -> tuple[list[Frame], float]:
     return frames, probes.reach_for(model, min(shortest, model.min_distance or math.inf))
 
 
-def _density_of_use(model: Model, known: list[Frame]) -> float:
+def _density_of_use(model: Potential, known: list[Frame]) -> float:
     """Atoms per cubic Angstrom, within the cutoff of the most crowded atom that the model is meant for."""
-    centers = (find_pairs(frame, model.cutoff, VesinSearch())[0] for frame in known)
+    centers = (find_pairs(frame, model.cutoff).center for frame in known)
     most_neighbors = max((int(np.bincount(center).max(initial=0)) for center in centers), default=0)
     # Without training frames, sel tells. It may be far too generous, which the statistics show.
     credible = probes.ORDINARY if model.frames else max(probes.ORDINARY, ABOVE_AVERAGE * _average_density(model))
     return max(most_neighbors / probes.sphere(model), min(probes.density_of_sel(model), credible))
 
 
-def _average_density(model: Model) -> float:
+def _average_density(model: Potential) -> float:
     """That of a uniform gas which would give the model's statistics: 3 S std^2 is the sum of (w / r)^2 over edges."""
     environment = next(each for each in model.modules() if isinstance(each, Environment))
-    edge_sum = 3 * sum(model.descriptor.cap) * float(environment.std[:, 1].max()) ** 2
+    edge_sum = 3 * sum(model.sel) * float(environment.std[:, 1].max()) ** 2
     r = torch.linspace(probes.reach_of(model), model.cutoff, 100, dtype=torch.float64)
     w = switch(r, environment.rcut_smth, model.cutoff)
     return edge_sum / (4 * math.pi * float(torch.trapezoid(w**2, r)))
 
 
-def _without_ties(model: Model, frame: Frame, random: np.random.Generator) -> Frame:
+def _without_ties(model: Potential, frame: Frame, random: np.random.Generator) -> Frame:
     """Rounding would decide about a pair at the very cutoff, or two at one distance of which a cap keeps one."""
     if model.capped:
         frame = _beyond_own_images(frame, model.cutoff)
@@ -91,10 +93,6 @@ def _beyond_own_images(frame: Frame, cutoff: float) -> Frame:
     widths = 1 / np.linalg.norm(np.linalg.inv(cell), axis=0)
     repeats = np.where(frame.pbc, np.ceil(cutoff / widths), 1).astype(int)
     shifts = np.array(list(itertools.product(*map(range, repeats)))) @ cell
-    return replace(
-        frame,
-        coords=(shifts[:, None] + frame.coords).reshape(-1, 3),
-        types=np.tile(frame.types, len(shifts)),
-        box=None if frame.box is None else repeats[:, None] * frame.box,
-        aparam=np.tile(frame.aparam, (len(shifts), 1)),
-    )
+    repeated = frame.of_atoms(np.tile(np.arange(len(frame.types)), len(shifts)))
+    box = None if frame.box is None else repeats[:, None] * frame.box
+    return replace(repeated, coords=(shifts[:, None] + frame.coords).reshape(-1, 3), box=box)

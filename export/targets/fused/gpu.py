@@ -1,20 +1,21 @@
 """The arrays of a fused program as a torch program on the Triton kernels. Importing this needs triton."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from ....model import Model
-from ....model.graph.graph import Prepare, joined_warnings
 from ....model.graph.indexing import fixed_rows
 from ....model.graph.layout import take
+from ....model.graph.prepare import Prepare, joined_warnings
 from ....model.nn.activations import Activation
+from ....model.potential import Potential
 from ....runtime.torch_private import script
 from ....runtime.triton.dense import ROWS, dense
-from ....runtime.triton.moments import RADIAL, moments, part_of
+from ....runtime.triton.moments import Radial, moments, part_of
 from ....runtime.triton.products import products
 from ....runtime.triton.survey import survey
 from ...lower import Inputs, Lowered
@@ -29,7 +30,7 @@ ALIGNED = 16  # columns; rows of such a length load fastest
 class FusedProgram:
     """Each array holds those of all centre types, padded to one shape."""
 
-    def __init__(self, model: Model, arrays: Arrays, tensor_cores: bool) -> None:
+    def __init__(self, model: Potential, arrays: Arrays, tensor_cores: bool) -> None:
         def of_types(name: str) -> list[Tensor]:
             return [arrays[f"center.{t}.{name}"] for t in range(len(model.type_map))]
 
@@ -45,7 +46,7 @@ class FusedProgram:
             [_radial(arrays, model.cutoff, each) for each in of_types("statistics")], dtype=dtype
         )
         self.reach = arrays["radii"][:1].clone()
-        self.limits = model.prepare.limits if model.capped else torch.tensor([2**31])
+        self.limits = model.prepare.cap if model.capped else torch.tensor([2**31])
         self.shift, self.scale = arrays["parameter_shift"], arrays["parameter_scale"]
         self.offset, self.has_energy, self.subtracts_vacuum = (
             torch.stack(of_types(name)) for name in ("offset", "has_energy", "subtracts_vacuum")
@@ -74,7 +75,7 @@ class FusedProgram:
             self.layers.append((torch.stack(matrices), torch.stack(biases), torch.stack(steps), activation, bool(skip)))
 
     def __call__(self, inputs: Inputs) -> Sequence[Tensor]:
-        """An energy model's outputs, and last whether `FusedPrepare.hasty` was too little."""
+        """An energy model's outputs, and last whether it needs the checks of `FusedPrepare`."""
         graph = KernelGraph(inputs)
         edges = graph.vec, graph.types, graph.neighbor, graph.first
         kinds, ranks, census, unusual = survey(*edges, self.reach, self.limits, len(self.base))
@@ -119,24 +120,25 @@ class FusedProgram:
         return x[:, 0].double()
 
 
-def _radial(arrays: Arrays, cutoff: float, statistics: Tensor) -> list[float]:
-    (reach, kink, rcut_smth), (outer, inner) = arrays["radii"].tolist(), arrays["pieces"].tolist()
+def _radial(arrays: Arrays, cutoff: float, statistics: Tensor) -> Radial:
+    reach, kink, rcut_smth = arrays["radii"].tolist()
+    outer, inner = arrays["pieces"].tolist()
     mean, std, vector_std = statistics.tolist()
-    values = {"cutoff": cutoff, "inverse_ramp": 1 / (cutoff - rcut_smth), "protection": float(arrays["protection"])}
-    values |= {"mean": mean, "inverse_std": 1 / std, "inverse_vector_std": 1 / vector_std, "inverse_break": 1 / kink}
-    values |= {"outer_density": outer / (1 / kink - 1 / cutoff), "inner_density": inner / (1 / reach - 1 / kink)}
-    return [(values | {"outer_pieces": outer})[name] for name in RADIAL]
+    return Radial(
+        cutoff=cutoff,
+        inverse_ramp=1 / (cutoff - rcut_smth),
+        protection=float(arrays["protection"]),
+        mean=mean,
+        inverse_std=1 / std,
+        inverse_vector_std=1 / vector_std,
+        inverse_break=1 / kink,
+        outer_density=outer / (1 / kink - 1 / cutoff),
+        inner_density=inner / (1 / reach - 1 / kink),
+        outer_pieces=outer,
+    )
 
 
-class _NoIndices(nn.Module):
-    def forward(
-        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
-    ) -> tuple[dict[str, Tensor], str]:
-        nothing: dict[str, Tensor] = {}
-        return nothing, ""
-
-
-class _Hasty(nn.Module):
+class _Unchecked(nn.Module):
     """The inputs of `FusedPrepare`, right if no atom has too many neighbours or too close a one. It reads no edge."""
 
     def forward(
@@ -152,13 +154,15 @@ class _Hasty(nn.Module):
 class FusedPrepare(nn.Module):
     """Also evaluates, by the `exact` model, the centres that have a neighbour closer than the tables reach.
 
-    Drivers try `hasty` first.
+    Drivers first try the submodule that skips these checks. Its name, `hasty`, is part of the format.
     """
 
-    def __init__(self, model: Model, exact: Standalone, reach: float) -> None:
+    def __init__(self, model: Potential, exact: Standalone, reach: float) -> None:
         super().__init__()
-        self.prune = Prepare(model.prepare.deleted, model.prepare.limits.tolist(), 1, _NoIndices(), model.prepare.total)
-        self.hasty, self.exact, self.reach = _Hasty(), exact, reach
+        self.prune = Prepare([replace(model.lists[0], form="edges", n_counts=0)], [], len(model.type_map))
+        self.hasty = _Unchecked()
+        self.exact = exact
+        self.reach = reach
         self.notice = (
             f"some atoms are closer than the fused tables reach ({reach:g} A). They are evaluated exactly, which is "
             "slower; if that is usual for your system, run what `dp-export MODEL --data FRAMES` writes"
@@ -184,7 +188,7 @@ class FusedPrepare(nn.Module):
 
 
 def lower_fused(
-    model: Model, tables: bytes, exact: Standalone, edges: Sequence[Tensor], tensor_cores: bool
+    model: Potential, tables: bytes, exact: Standalone, edges: Sequence[Tensor], tensor_cores: bool
 ) -> tuple[Lowered, nn.Module]:
     """The program and its `prepare`. `edges` must hold a close pair, or its absence would be compiled in."""
     arrays = safetensors.torch.load(tables)

@@ -1,4 +1,4 @@
-"""The arrays of a fused program, as runtime/engine/fused_model.cpp reads them."""
+"""The arrays of a fused program, as runtime/engine/programs/fused/tables.cpp reads them."""
 
 import safetensors.torch
 import torch
@@ -70,8 +70,8 @@ def fixed_arrays(form: Form, dtype: torch.dtype) -> Arrays:
         "parameter_scale": form.parameter_scale,
     }
     if model.capped:
-        cap = model.descriptor.cap
-        arrays |= {"cap": _integers(cap[: form.n_types]), "total_cap": _integers(model.descriptor.total_cap)}
+        edges = model.lists[0]
+        arrays |= {"cap": _integers(edges.cap[: form.n_types]), "total_cap": _integers(edges.total_cap)}
     if isinstance(form.embeddings, Lookup):
         for k in range(int(form.nets.max()) + 1):
             arrays |= _under(f"lookup.{k}", _lookup(form.embeddings, k))

@@ -8,14 +8,14 @@ knots have no such noise, so the values are found again by integrating those.
 import torch
 from torch import Tensor
 
-from ....model import Model
 from ....model.nn.lookup import Lookup
+from ....model.potential import Potential
 from .tables import HERMITE
 
 MAX_DRIFT = 1e-4  # of the largest value. Integration that strays further has met a step too long for it
 
 
-def smoothed(model: Model) -> Model:
+def smoothed(model: Potential) -> Potential:
     """The model itself, unless it has tables that were made in float32."""
     tables = [each.coefficients for each in model.modules() if isinstance(each, Lookup)]
     if not tables or not torch.equal(tables[0].float().double(), tables[0]):

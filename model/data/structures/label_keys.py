@@ -57,7 +57,7 @@ class FrameLabels:
         self.values: dict[str, Floats] = {}
         self.doubts: list[str] = []
         self.near_misses: dict[str, str] = {}  # an absent label -> a doubt, should no other frame have it either
-        for label, layout in request.layouts().items():
+        for label, layout in request.layouts.items():
             self._read(label, layout)
 
     def _read(self, label: str, layout: Layout) -> None:

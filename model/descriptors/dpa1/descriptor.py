@@ -1,6 +1,5 @@
 """The DPA-1 descriptors se_atten and se_atten_v2 (Zhang et al., npj Comput. Mater. 2024)."""
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
@@ -8,13 +7,13 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ...foreign import ForeignState
+from ....runtime.declarations import NeighborList
 from ...graph.graph import Graph
 from ...graph.layout import masked, take
-from ...graph.rows import ListIndexer, Rows
 from ...nn.layers import LayerNorm, Linear, Maker, softmax_among_slots, unit
 from ...nn.lookup import Lookup
 from ..base import EXCLUDED_PAIR_JUMPS, DescriptorConfig, Jump, NeighborCounts, TotalSel, resolved
+from ..parts.slots import Slots
 from ..parts.tensorflow_rules import AttentionRules
 from ..parts.two_body import ORDER_DEPENDENT, TwoBody
 from ..parts.type_embedding import TypedConfig, TypedDescriptor
@@ -83,12 +82,6 @@ class DPA1Config(TypedConfig, EmbeddingConfig):
 class Attention(nn.Module):
     """Mixes the edges of each centre."""
 
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        "project": "attention_layer.in_proj",
-        "output": "attention_layer.out_proj",
-        "norm": "attn_layer_norm",
-    }
-
     def __init__(self, config: DPA1Config, n_slots: int, make: Maker) -> None:
         super().__init__()
         self.config, self.n_slots = config, n_slots
@@ -97,16 +90,16 @@ class Attention(nn.Module):
         self.output = Linear(config.attn, config.neuron[-1], make)
         self.norm = LayerNorm(config.neuron[-1], config.ln_eps, config.trainable_ln, make)
 
-    def forward(self, G: Tensor, rows: Rows, gate: Tensor | float) -> Tensor:
+    def forward(self, G: Tensor, slots: Slots, gate: Tensor | float) -> Tensor:
         """G is [N, K, M]; `gate` [N, K, K] multiplies the weights after the softmax."""
         assert self.project.bias is not None
         blocks = zip(self.project.matrix.chunk(3, dim=1), self.project.bias.chunk(3), strict=True)
         query, key, value = (G @ W + b for W, b in blocks)
         if self.config.normalize:
             query, key, value = (unit(each, self.config.unit_floor) for each in (query, key, value))
-        logits, filled = self.scale * (query @ key.mT), rows.filled[:, None]
+        logits, filled = self.scale * (query @ key.mT), slots.filled[:, None]
         if self.config.smooth_type_embedding:
-            logits = (logits + 20) * rows.w * rows.w.mT
+            logits = (logits + 20) * slots.w * slots.w.mT
         if self.config.smooth_type_embedding and self.config.empty_slots:
             weights = softmax_among_slots(logits, filled, self.n_slots)
         else:
@@ -120,10 +113,6 @@ class Attention(nn.Module):
 class DPA1(TypedDescriptor):
     Config = DPA1Config
     NAME = "dpa1"
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        "two_body": "se_atten",
-        "layers": "se_atten.dpa1_attention.attention_layers",
-    }
 
     def __init__(self, config: DPA1Config, type_map: list[str]) -> None:
         assert isinstance(config.sel, int)
@@ -138,38 +127,38 @@ class DPA1(TypedDescriptor):
         self.layers = nn.ModuleList(Attention(config, config.sel, make) for _ in range(config.attn_layer))
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
-        rows, Y = self.two_body.rows(graph), self.type_embedding()
+        slots, Y = self.two_body.slots(graph), self.type_embedding()
         if self.excluded_attend:
-            rows.X = masked(rows.X, ~take(self.excluded.flatten(), rows.t * self.n_types + rows.u))
-        G, P = self.two_body.embed(rows.X[..., :1], rows.w, rows.t, rows.u, Y), self.empty_slot(Y)
-        gate = self.gate(rows) if self.layers else 1.0
+            slots.X = masked(slots.X, ~take(self.excluded.flatten(), slots.t * self.n_types + slots.u))
+        G, P = self.two_body.embed(slots.X[..., :1], slots.w, slots.t, slots.u, Y), self.empty_slot(Y)
+        gate = self.gate(slots) if self.layers else 1.0
         for layer in self.layers:
             assert isinstance(layer, Attention)
-            G, P = layer(G, rows, gate), None if P is None else layer.of_empty_slot(P)
-        D, B = contract(self.two_body.moments(graph, rows, G, P), self.config.axis_neuron)
+            G, P = layer(G, slots, gate), None if P is None else layer.of_empty_slot(P)
+        D, B = contract(self.two_body.moments(graph, slots, G, P), self.config.axis_neuron)
         return self.with_own_type(D, take(Y, graph.center_types)), B
 
     def empty_slot(self, Y: Tensor) -> Tensor | None:
         return self.two_body.empty_slot(Y) if self.config.empty_slots else None
 
-    def gate(self, rows: Rows) -> Tensor | float:
+    def gate(self, slots: Slots) -> Tensor | float:
         """w_e w_f if smooth, times the cosine between the two edges with attn_dotr."""
-        factor = rows.w if self.config.smooth_type_embedding else None
+        factor = slots.w if self.config.smooth_type_embedding else None
         if self.config.attn_dotr:
-            factor = unit(rows.X[..., 1:], self.config.unit_floor) * (1 if factor is None else factor)
+            factor = unit(slots.X[..., 1:], self.config.unit_floor) * (1 if factor is None else factor)
         gate = 1.0 if factor is None else factor @ factor.mT
         if self.masks_self:
-            place = torch.arange(rows.X.shape[1], device=rows.X.device)
-            gate = gate * (place[:, None] != place).to(rows.X.dtype)
+            place = torch.arange(slots.X.shape[1], device=slots.X.device)
+            gate = gate * (place[:, None] != place).to(slots.X.dtype)
         return gate
 
-    @property
-    def cap(self) -> list[int]:
-        return [self.config.sel]
-
-    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
-        left_out = torch.zeros_like(self.excluded) if self.excluded_attend else self.excluded
-        return ListIndexer([(TwoBody.LIST, math.inf, 0, "sel")], left_out, deleted)
+    def lists(self) -> list[NeighborList]:
+        config = self.config
+        left_out = [] if self.excluded_attend else config.exclude_types
+        return [
+            NeighborList("edges", config.rcut, cap=[config.sel], total_cap=config.sel, n_counts=1),
+            NeighborList(TwoBody.LIST, config.rcut, "slots", left_out),
+        ]
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         config, weights = super().select_types(kept)
@@ -179,15 +168,3 @@ class DPA1(TypedDescriptor):
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         self.two_body.fit_statistics(graphs)
-
-    @classmethod
-    def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
-        block = state.within("se_atten")
-        defaults = {"neuron": [25, 50, 100], "axis_neuron": 16, "smooth_type_embedding": True}  # of old frozen files
-        found = block.settings("neuron", "axis_neuron", "type_one_side", "attn_layer", "tebd_dim")
-        if (smooth := block.get("smooth")) is not None:
-            found["smooth_type_embedding"] = smooth
-        if "smooth_type_embdding" in section:
-            section = {key.replace("embdding", "embedding"): value for key, value in section.items()}
-        # A model that was fine-tuned keeps the statistics of its source, whatever its config says.
-        return {**defaults, **section, **found, "set_davg_zero": not block.take("mean").any()}

@@ -8,15 +8,15 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ...foreign import ForeignState
+from ....runtime.declarations import NeighborList
 from ...graph.graph import Graph
 from ...graph.layout import take
-from ...graph.rows import ListIndexer, Rows
 from ...nn.activations import Activation, ActivationName
 from ...nn.layers import Linear
 from ...schema import Section
 from ..base import EXCLUDED_PAIR_JUMPS, Jump, NeighborCounts, TotalSel, check_radii, resolved
 from ..parts.environment import Environment
+from ..parts.slots import Slots
 from ..parts.two_body import ORDER_DEPENDENT, TwoBody
 from ..parts.type_embedding import TypedConfig, TypedDescriptor
 from ..se_e2_a.descriptor import contract
@@ -96,12 +96,6 @@ class DPA2(TypedDescriptor):
 
     Config = DPA2Config
     NAME = "dpa2"
-    DELETES_PAIRS = True
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        **{"two_body": "repinit", "three_body": "repinit_three_body", "environment": "repformers"},
-        **{"to_node": "g1_shape_tranform", "type_to_node": "tebd_transform"},
-        **{"to_edge": "repformers.g2_embd", "layers": "repformers.layers"},
-    }
 
     def __init__(self, config: DPA2Config, type_map: list[str]) -> None:
         init, former, make = config.repinit, config.repformer, config.maker()
@@ -126,54 +120,46 @@ class DPA2(TypedDescriptor):
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         Y = self.type_embedding()
-        own, rows = take(Y, graph.center_types), Rows(graph, "messages", self.environment)
+        own, slots = take(Y, graph.center_types), Slots(graph, "messages", self.environment)
         x = self.surroundings(graph, Y)
         x = self.to_node(x) if self.to_node else x
         n = self.act(x + self.type_to_node(own) if self.type_to_node else x)
-        g = self.act(self.to_edge(rows.X[..., :1]))
+        g = self.act(self.to_edge(slots.X[..., :1]))
         for layer in self.layers:
-            n, g = layer(n, graph.halo(n), g, rows)
-        return self.with_own_type(n, own), first_moment(g, rows, self.config.repformer).mT
+            n, g = layer(n, graph.halo(n), g, slots)
+        return self.with_own_type(n, own), first_moment(g, slots, self.config.repformer).mT
 
     def surroundings(self, graph: Graph, Y: Tensor) -> Tensor:
-        rows = self.two_body.rows(graph)
-        G = self.two_body.embed(rows.X[..., :1], rows.w, rows.t, rows.u, Y)
+        slots = self.two_body.slots(graph)
+        G = self.two_body.embed(slots.X[..., :1], slots.w, slots.t, slots.u, Y)
         two, _ = contract(
-            self.two_body.moments(graph, rows, G, self.two_body.empty_slot(Y)), self.config.repinit.axis_neuron
+            self.two_body.moments(graph, slots, G, self.two_body.empty_slot(Y)), self.config.repinit.axis_neuron
         )
         if self.three_body is None:
             return two
         return torch.cat(
-            [two, self.three_body(Rows(graph, self.three_body_list, self.three_body.environment), Y)], dim=1
+            [two, self.three_body(Slots(graph, self.three_body_list, self.three_body.environment), Y)], dim=1
         )
 
-    @property
-    def cap(self) -> list[int]:
-        return [self.config.repinit.nsel]
-
-    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
+    def lists(self) -> list[NeighborList]:
         init, former = self.config.repinit, self.config.repformer
-        lists = [(TwoBody.LIST, math.inf, 0, ""), ("messages", former.rcut, capped * former.nsel, "repformer.nsel")]
+        excluded = self.config.exclude_types
+        lists = [
+            NeighborList("edges", init.rcut, cap=[init.nsel], total_cap=init.nsel, n_counts=1),
+            NeighborList(TwoBody.LIST, init.rcut, "slots", excluded),
+            NeighborList("messages", former.rcut, "slots", excluded, cap=[former.nsel], cap_key="repformer.nsel"),
+        ]
         if self.three_body and self.three_body_list != "messages":
-            lists.append((self.three_body_list, init.three_body_rcut, capped * init.three_body_sel, "three_body_sel"))
-        return ListIndexer(lists, self.excluded, deleted)
+            cutoff, cap = init.three_body_rcut, [init.three_body_sel]
+            lists.append(NeighborList(self.three_body_list, cutoff, "slots", excluded, cap, cap_key="three_body_sel"))
+        return lists
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         def fit(environment: Environment, name: str, n_slots: int, zero_mean: bool) -> None:
-            environment.fit((Rows(graph, name, environment).sample() for graph in graphs), n_slots, zero_mean)
+            environment.fit((Slots(graph, name, environment).sample() for graph in graphs), n_slots, zero_mean)
 
         init, former = self.config.repinit, self.config.repformer
         self.two_body.fit_statistics(graphs)
         fit(self.environment, "messages", former.nsel, former.set_davg_zero)
         if self.three_body:
             fit(self.three_body.environment, self.three_body_list, init.three_body_sel, init.set_davg_zero)
-
-    @classmethod
-    def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
-        block = state.within("repinit")
-        table = block.get("compress_data.0")
-        if isinstance(table, Tensor) and table.numel():
-            raise ValueError(
-                "it is a compressed DPA-2 model, which is not implemented in dpaot; use the uncompressed one"
-            )
-        return {**section, "repinit": {**section.get("repinit", {}), "set_davg_zero": not block.take("mean").any()}}

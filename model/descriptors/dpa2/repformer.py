@@ -9,11 +9,11 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from torch import Tensor, nn
 
 from ...graph.layout import take
-from ...graph.rows import Rows
 from ...nn.activations import Activation, ActivationName
 from ...nn.layers import LayerNorm, Linear, Maker, Residual, UpdateStyle, softmax_among_slots, symmetrised
 from ...schema import Section
 from ..base import TotalSel, check_radii
+from ..parts.slots import Slots
 
 
 class RepformerConfig(Section):
@@ -68,9 +68,9 @@ class RepformerConfig(Section):
         )
 
 
-def first_moment(z: Tensor, rows: Rows, config: Any) -> Tensor:
+def first_moment(z: Tensor, slots: Slots, config: Any) -> Tensor:
     """Q [N, 3, Z]: the sum of w h (x) z over the edges of each centre."""
-    return (rows.w * rows.X[..., 1:] / (math.sqrt(config.nsel) if config.use_sqrt_nnei else config.nsel)).mT @ z
+    return (slots.w * slots.X[..., 1:] / (math.sqrt(config.nsel) if config.use_sqrt_nnei else config.nsel)).mT @ z
 
 
 def _heads_first(x: Tensor, n_heads: int) -> Tensor:
@@ -79,8 +79,6 @@ def _heads_first(x: Tensor, n_heads: int) -> Tensor:
 
 
 class NodeAttention(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {"query": "mapq", "key_value": "mapkv", "output": "head_map"}
-
     def __init__(self, config: Any, make: Maker) -> None:
         super().__init__()
         self.config = config
@@ -89,24 +87,17 @@ class NodeAttention(nn.Module):
         self.key_value = Linear(D, (width + D) * heads, make, bias=False)
         self.output = Linear(heads * D, D, make)
 
-    def forward(self, n: Tensor, n_j: Tensor, rows: Rows) -> Tensor:
+    def forward(self, n: Tensor, n_j: Tensor, slots: Slots) -> Tensor:
         """Keys and values are linear in n_j, so their maps act on each centre's query and sum, not on its edges."""
         width, heads = self.config.attn1_hidden, self.config.attn1_nhead
         to_key, to_value = self.key_value.matrix.unflatten(1, (-1, heads)).split([width, n.shape[1]], dim=1)
         probe = torch.einsum("nca,dca->nad", self.query(n).unflatten(1, (width, heads)), to_key)
-        logits = (probe @ n_j.mT / math.sqrt(width) + 20) * rows.w.mT
-        weights = rows.w.mT * softmax_among_slots(logits, rows.filled[:, None], self.config.nsel)
+        logits = (probe @ n_j.mT / math.sqrt(width) + 20) * slots.w.mT
+        weights = slots.w.mT * softmax_among_slots(logits, slots.filled[:, None], self.config.nsel)
         return self.output(torch.einsum("nad,dca->nac", weights @ n_j, to_value).flatten(1))
 
 
 class EdgeAttention(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        "query_key": "attn2g_map.mapqk",
-        "value": "attn2_mh_apply.mapv",
-        "output": "attn2_mh_apply.head_map",
-        "norm": "attn2_lm",
-    }
-
     def __init__(self, config: Any, make: Maker) -> None:
         super().__init__()
         self.config = config
@@ -116,15 +107,15 @@ class EdgeAttention(nn.Module):
         self.output = Linear(G * heads, G, make)
         self.norm = LayerNorm(G, config.ln_eps, config.trainable_ln, make)
 
-    def forward(self, g: Tensor, rows: Rows) -> Tensor:
+    def forward(self, g: Tensor, slots: Slots) -> Tensor:
         config, heads = self.config, self.config.attn2_nhead
-        h = rows.X[..., 1:]
-        overlap, switches = (h @ h.mT)[:, None], (rows.w * rows.w.mT)[:, None]
+        h = slots.X[..., 1:]
+        overlap, switches = (h @ h.mT)[:, None], (slots.w * slots.w.mT)[:, None]
         query, key = _heads_first(self.query_key(g), 2 * heads).chunk(2, dim=1)
         scores = query @ key.mT / math.sqrt(config.attn2_hidden)
         logits = ((scores * overlap if config.attn2_has_gate else scores) + 20) * switches
         weights = (
-            switches * overlap / math.sqrt(3) * softmax_among_slots(logits, rows.filled[:, None, None], config.nsel)
+            switches * overlap / math.sqrt(3) * softmax_among_slots(logits, slots.filled[:, None, None], config.nsel)
         )
         mixed = weights @ _heads_first(self.value(g), heads)
         return self.norm(self.output(mixed.permute(0, 2, 3, 1).flatten(2)))
@@ -132,12 +123,6 @@ class EdgeAttention(nn.Module):
 
 class Repformer(nn.Module):
     """Updates the node state n [N, D] and, unless it is the last layer, the edge state g [N, K, G]."""
-
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        **{"node_self": "g1_self_mlp", "convolution": "proj_g1g2", "node_mix": "linear1", "node_attention": "loc_attn"},
-        **{"edge_self": "linear2", "node_product": "proj_g1g1g2", "edge_attention": ""},
-        **{"node_update": "g1_residual", "edge_update": "g2_residual"},
-    }
 
     def __init__(self, config: RepformerConfig, last: bool, make: Maker) -> None:
         super().__init__()
@@ -163,32 +148,32 @@ class Repformer(nn.Module):
         self.node_update = Residual(sum(node_terms), D, *style)
         self.edge_update = Residual(sum(term is not None for term in edge_terms), G, *style)
 
-    def forward(self, n: Tensor, n_all: Tensor, g: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+    def forward(self, n: Tensor, n_all: Tensor, g: Tensor, slots: Slots) -> tuple[Tensor, Tensor]:
         """`n_all` [A, D] is n with the halo."""
-        n_j = take(n_all, rows.neighbor)
-        return self.node_update(n, self.node_terms(n, n_all, n_j, g, rows)), self.next_edges(n, n_j, g, rows)
+        n_j = take(n_all, slots.neighbor)
+        return self.node_update(n, self.node_terms(n, n_all, n_j, g, slots)), self.next_edges(n, n_j, g, slots)
 
-    def node_terms(self, n: Tensor, n_all: Tensor, n_j: Tensor, g: Tensor, rows: Rows) -> list[Tensor]:
-        config, share = self.config, rows.w / cast(int, self.config.nsel)
+    def node_terms(self, n: Tensor, n_all: Tensor, n_j: Tensor, g: Tensor, slots: Slots) -> list[Tensor]:
+        config, share = self.config, slots.w / cast(int, self.config.nsel)
         terms, mixed = ([], [n]) if self.node_self is None else ([self.act(self.node_self(n))], [])
         if self.convolution and config.g1_out_conv:
             terms.append((self.convolution(share * g) * n_j).sum(1))
         elif self.convolution:
-            mixed.append((share * g * take(self.convolution(n_all), rows.neighbor)).sum(1))
+            mixed.append((share * g * take(self.convolution(n_all), slots.neighbor)).sum(1))
         for z, is_on in ((g, config.update_g1_has_grrg), (n_j, config.update_g1_has_drrd)):
             if is_on:
-                mixed.append(symmetrised(first_moment(z, rows, config), config.axis_neuron))
+                mixed.append(symmetrised(first_moment(z, slots, config), config.axis_neuron))
         terms.append(self.act(self.node_mix(torch.cat(mixed, dim=1))))
         if self.node_attention:
-            terms.append(self.node_attention(n, n_j, rows))
+            terms.append(self.node_attention(n, n_j, slots))
         return terms
 
-    def next_edges(self, n: Tensor, n_j: Tensor, g: Tensor, rows: Rows) -> Tensor:
+    def next_edges(self, n: Tensor, n_j: Tensor, g: Tensor, slots: Slots) -> Tensor:
         if self.edge_self is None:
             return g
         terms = [self.act(self.edge_self(g))]
         if self.node_product:
-            terms.append(rows.w * self.node_product(n[:, None] * n_j))
+            terms.append(slots.w * self.node_product(n[:, None] * n_j))
         if self.edge_attention:
-            terms.append(self.edge_attention(g, rows))
+            terms.append(self.edge_attention(g, slots))
         return self.edge_update(g, terms)

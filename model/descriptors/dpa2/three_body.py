@@ -1,16 +1,15 @@
 """The three-body block of DPA-2."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ...graph.layout import take
-from ...graph.rows import Rows
 from ...nn.layers import Maker
 from ...nn.mlp import MLP, Layer
 from ..parts.environment import Environment
+from ..parts.slots import Slots
 
 
 class ThreeBody(nn.Module):
@@ -18,8 +17,6 @@ class ThreeBody(nn.Module):
 
     The nets are a few channels wide and the pairs are many, so channels come first: [channels, N, K, K].
     """
-
-    FOREIGN: ClassVar[Mapping[str, str]] = {"net": "filter_layers", "type_net": "filter_layers_strip"}
 
     def __init__(self, config: Any, n_types: int, protection: float, make: Maker) -> None:
         super().__init__()
@@ -31,17 +28,17 @@ class ThreeBody(nn.Module):
         self.net = MLP(1, [1 if strip else 1 + width, *config.three_body_neuron], *options)
         self.type_net = MLP(1, [width, *config.three_body_neuron], *options) if strip else None
 
-    def forward(self, rows: Rows, Y: Tensor) -> Tensor:
-        h = rows.X[..., 1:]
+    def forward(self, slots: Slots, Y: Tensor) -> Tensor:
+        h = slots.X[..., 1:]
         c = (h @ h.mT)[None]
         first, *rest = self.net.stages()
-        g = _apply(first, c) if self.type_net else _apply_with_types(first, c, take(Y, rows.u).permute(2, 0, 1))
+        g = _apply(first, c) if self.type_net else _apply_with_types(first, c, take(Y, slots.u).permute(2, 0, 1))
         for layer in rest:
             g = _apply(layer, g)
         if self.type_net:
             y = torch.cat(torch.broadcast_tensors(Y[:, None], Y[None]), dim=-1).flatten(0, 1)
-            pair = rows.u[:, :, None] * len(Y) + rows.u[:, None]
-            g = g * (1 + rows.w * rows.w.mT * take(self.type_net(y), pair).permute(3, 0, 1, 2))
+            pair = slots.u[:, :, None] * len(Y) + slots.u[:, None]
+            g = g * (1 + slots.w * slots.w.mT * take(self.type_net(y), pair).permute(3, 0, 1, 2))
         return (c * g).sum((2, 3)).T / self.n_slots**2
 
 

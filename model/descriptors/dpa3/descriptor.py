@@ -4,14 +4,11 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
-import torch
 from torch import Tensor, nn
 
-from ....runtime.frames import ROUNDING
+from ....runtime.declarations import NeighborList
 from ...graph.graph import Graph
-from ...graph.indexing import slots_by_center, starts_of
 from ...graph.layout import take
-from ...graph.rows import within
 from ...nn.activations import Activation, ActivationName
 from ...nn.layers import Linear
 from ..base import Jump, NeighborCounts, resolved
@@ -59,11 +56,6 @@ class DPA3Config(TypedConfig):
 class DPA3(TypedDescriptor):
     Config = DPA3Config
     NAME = "dpa3"
-    DELETES_PAIRS = True
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        **{"environment": "repflows", "layers": "repflows.layers"},
-        **{"to_edge": "repflows.edge_embd", "to_angle": "repflows.angle_embd"},
-    }
 
     def __init__(self, config: DPA3Config, type_map: list[str]) -> None:
         flow, make = config.repflow, config.maker()
@@ -88,7 +80,7 @@ class DPA3(TypedDescriptor):
         if flow.update_angle:
             geometry.u = self.switch(take(r, graph["angular.edge"]), flow.a_rcut_smth, flow.a_rcut)
             d = take(vec / (r + 1e-6), graph["angular.edge"])
-            cosine = (take(d, graph["angle.e"]) * take(d, graph["angle.f"])).sum(1, keepdim=True)
+            cosine = (take(d, graph["angular.first"]) * take(d, graph["angular.second"])).sum(1, keepdim=True)
             a = self.to_angle((1 - 1e-6) / math.sqrt(math.pi) * cosine)
 
         # An update is made only if a later one, or the output, reads it.
@@ -104,14 +96,16 @@ class DPA3(TypedDescriptor):
         axes = geometry.first_moment(geometry.slots.spread(g)).mT if self.needs_axes else n[:, :0, None]
         return self.with_own_type(n, take(Y, graph.center_types)), axes
 
-    @property
-    def cap(self) -> list[int]:
-        return [self.config.repflow.e_sel]
-
-    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
+    def lists(self) -> list[NeighborList]:
         flow = self.config.repflow
-        cutoff = flow.a_rcut - ROUNDING  # an edge at a_rcut forms no angles
-        return _Indexer(self.excluded | deleted, flow.update_angle, cutoff, capped * flow.a_sel)
+        excluded = self.config.exclude_types
+        lists = [NeighborList("edges", flow.e_rcut, "slots", excluded, cap=[flow.e_sel], total_cap=flow.e_sel)]
+        if flow.update_angle:
+            angular = NeighborList(
+                "angular", flow.a_rcut, "pairs", cap=[flow.a_sel], cap_key="a_sel", keeps_cutoff=False
+            )
+            lists.append(angular)
+        return lists
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         flow = self.config.repflow
@@ -120,35 +114,3 @@ class DPA3(TypedDescriptor):
         else:
             samples = ((graph.vec, graph.types[graph.center], graph.center_types) for graph in graphs)
             self.environment.fit(samples, flow.e_sel, zero_mean=True)
-
-
-class _Indexer(nn.Module):
-    """Drops excluded edges itself, because they first take part in the ranking for angles."""
-
-    dropped: Tensor
-
-    def __init__(self, dropped: Tensor, has_angles: bool, cutoff: float, limit: int) -> None:
-        super().__init__()
-        self.register_buffer("dropped", dropped, persistent=False)
-        self.drops, self.has_angles, self.cutoff, self.limit = bool(dropped.any()), has_angles, cutoff, limit
-
-    def forward(
-        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
-    ) -> tuple[dict[str, Tensor], str]:
-        angular, warning = within(center, vec, n_centers, self.cutoff, self.limit if self.has_angles else 0, "a_sel")
-        if self.drops:
-            keep = ~self.dropped[types[center], types[neighbor]]
-            center, neighbor, vec, angular = center[keep], neighbor[keep], vec[keep], angular[keep]
-        arrays = {"center": center, "neighbor": neighbor, "vec": vec}
-        arrays.update(slots_by_center("slots", center, n_centers))
-        arrays["slots.neighbor"] = neighbor[arrays["slots.item"]]
-        if self.has_angles:
-            edge = angular.nonzero()[:, 0]
-            owner = center[edge]
-            counts = torch.bincount(owner, minlength=n_centers)
-            e = torch.repeat_interleave(counts[owner])
-            f = torch.arange(e.size(0), device=e.device) + (starts_of(counts)[owner] - starts_of(counts[owner]))[e]
-            arrays.update(
-                {"is_angular": angular, "angular.edge": edge, "angular.center": owner, "angle.e": e, "angle.f": f}
-            )
-        return arrays, warning

@@ -54,18 +54,18 @@ class RepflowConfig(Section):
         check_radii(self, "e_rcut_smth", "e_rcut")
         check_radii(self, "a_rcut_smth", "a_rcut")
         node_part, edge_part = self.compressed_widths
-        rules = {
-            "a_rcut must not exceed e_rcut": self.a_rcut <= self.e_rcut,
-            "axis_neuron must not exceed n_dim or e_dim": self.axis_neuron <= min(self.n_dim, self.e_dim),
-            "use_dynamic_sel needs smooth_edge_update": self.smooth_edge_update or not self.use_dynamic_sel,
-            "use_exp_switch needs both rcut_smth above 0": min(self.e_rcut_smth, self.a_rcut_smth) > 0
-            or not self.use_exp_switch,
-            "a_dim must be a multiple of 2 a_compress_rate": self.a_dim % (2 * self.a_compress_rate or 1) == 0,
-            "a_compress_use_split takes more channels than n_dim or e_dim has": not self.a_compress_use_split
-            or (node_part <= self.n_dim and edge_part <= self.e_dim),
-        }
-        if broken := [rule for rule, holds in rules.items() if not holds]:
-            raise ValueError(broken[0])
+        if self.a_rcut > self.e_rcut:
+            raise ValueError("a_rcut must not exceed e_rcut")
+        if self.axis_neuron > min(self.n_dim, self.e_dim):
+            raise ValueError("axis_neuron must not exceed n_dim or e_dim")
+        if self.use_dynamic_sel and not self.smooth_edge_update:
+            raise ValueError("use_dynamic_sel needs smooth_edge_update")
+        if self.use_exp_switch and min(self.e_rcut_smth, self.a_rcut_smth) <= 0:
+            raise ValueError("use_exp_switch needs both rcut_smth above 0")
+        if self.a_compress_rate and self.a_dim % (2 * self.a_compress_rate):
+            raise ValueError("a_dim must be a multiple of 2 a_compress_rate")
+        if self.a_compress_use_split and (node_part > self.n_dim or edge_part > self.e_dim):
+            raise ValueError("a_compress_use_split takes more channels than n_dim or e_dim has")
         return self
 
     @property
@@ -83,6 +83,7 @@ class Geometry:
 
     def __init__(self, graph: Graph, w: Tensor, h: Tensor, config: RepflowConfig) -> None:
         self.graph, self.slots = graph, graph.layout("slots")
+        self.slot_neighbors = take(graph.neighbor, self.slots.item)  # [N, K]
         self.share = w / config.slots(config.e_sel)  # [E, 1]
         self._weighted_h = self.slots.spread(w * h / math.sqrt(config.slots(config.e_sel))).mT  # [N, 3, K]
         self.u: Tensor  # [angular edges, 1], their second switch
@@ -94,17 +95,6 @@ class Geometry:
 
 class Repflow(nn.Module):
     """Updates the states of nodes n [N, D], edges g [E, G] and angles a [P, A]. All terms read the old states."""
-
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        **{"node_self": "node_self_mlp", "node_sym": "node_sym_linear", "node_edge": "node_edge_linear"},
-        **{
-            "edge_self": "edge_self_linear",
-            "edge_angle": "edge_angle_linear1",
-            "edge_from_angles": "edge_angle_linear2",
-        },
-        **{"angle_self": "angle_self_linear", "compress_n": "a_compress_n_linear", "compress_e": "a_compress_e_linear"},
-        **{"node_update": "n_residual", "edge_update": "e_residual", "angle_update": "a_residual"},
-    }
 
     def __init__(self, config: RepflowConfig, act: Activation, make: Maker) -> None:
         super().__init__()
@@ -140,11 +130,11 @@ class Repflow(nn.Module):
         g = self.compress_e(g) if self.compress_e else g[:, :edge_part]
         of_angle, of_center, of_f, of_e = linear.of_parts(a, n, g, g)
         of_e = of_e + take(of_center, graph["angular.center"])
-        return self.act(of_angle + take(of_e, graph["angle.e"]) + take(of_f, graph["angle.f"]))
+        return self.act(of_angle + take(of_e, graph["angular.first"]) + take(of_f, graph["angular.second"]))
 
     def nodes(self, n: Tensor, n_all: Tensor, g: Tensor, geometry: Geometry) -> Tensor:
         graph, K = geometry.graph, self.config.axis_neuron
-        rows = geometry.slots.spread(g), take(n_all, graph["slots.neighbor"])
+        rows = geometry.slots.spread(g), take(n_all, geometry.slot_neighbors)
         invariants = torch.cat([symmetrised(geometry.first_moment(z), K) for z in rows], dim=1)
         messages = sum_into(
             geometry.share * self.on_edges(self.node_edge, n, n_all, g, graph), graph.center, n.shape[0]
@@ -157,14 +147,18 @@ class Repflow(nn.Module):
         terms = [self.on_edges(self.edge_self, n, n_all, g, graph)]
         if self.config.update_angle:
             u, angular = geometry.u, graph["angular.edge"]
-            messages = take(u, graph["angle.f"]) * self.on_angles(self.edge_angle, n, g, a, graph)
-            z = u * sum_into(messages, graph["angle.e"], u.shape[0]) / math.sqrt(self.config.slots(self.config.a_sel))
+            messages = take(u, graph["angular.second"]) * self.on_angles(self.edge_angle, n, g, a, graph)
+            z = (
+                u
+                * sum_into(messages, graph["angular.first"], u.shape[0])
+                / math.sqrt(self.config.slots(self.config.a_sel))
+            )
             # Other edges have z = 0, and so share one value of the term; or without smoothing, z = g.
             others = self.act(
                 self.edge_from_angles(z.new_zeros(1, g.shape[1]) if self.config.smooth_edge_update else g)
             )
             own = self.act(self.edge_from_angles(z))
-            terms.append(sum_into(own, angular, g.shape[0]) + ~graph["is_angular"][:, None] * others)
+            terms.append(sum_into(own, angular, g.shape[0]) + ~graph["angular.has"][:, None] * others)
         return self.edge_update(g, terms)
 
     def angles(self, n: Tensor, g: Tensor, a: Tensor, geometry: Geometry) -> Tensor:

@@ -9,6 +9,8 @@ from ...schema import FullPrecision
 from ..base import DescriptorConfig, NeighborCounts, TotalSel
 
 NAMES = ("dpa4", "DPA4", "SeZM", "sezm")
+DEFAULT_SEL = 256
+NEEDS_DESCRIPTOR = "the model type dpa4 and the fitting net dpa4_ener need the dpa4 descriptor"
 Degree = Annotated[int, Field(ge=0, le=10)]
 _ForEachPlace = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value] * 3)
 
@@ -41,7 +43,7 @@ class DPA4Config(DescriptorConfig):
 
     type: Annotated[str, BeforeValidator(lambda name: "dpa4")]
     rcut: PositiveFloat = Field(6.0, description="In Angstrom")
-    sel: TotalSel = Field(256, description="Matters only in an imported model whose model.type is standard")
+    sel: TotalSel = Field(DEFAULT_SEL, description="Matters only in an imported model whose model.type is standard")
     env_exp: tuple[PositiveInt, PositiveInt] = Field((7, 5), description="Orders of the envelopes of basis and edge")
     channels: PositiveInt = 64
     n_radial: PositiveInt = 16
@@ -109,5 +111,12 @@ class DPA4Config(DescriptorConfig):
     def hidden_width(self) -> int:
         return self.ffn_neurons or default_width(self.channels)
 
+    def check_model(self, model: Any) -> None:
+        if model.kind != "energy":
+            raise ValueError(f"a {model.fitting_net.type} head on the dpa4 descriptor is not implemented in dpaot")
+        for key in ("pair_exclude_types", "atom_exclude_types"):
+            if getattr(model, key):
+                raise ValueError(f"'{key}' with the dpa4 descriptor is not implemented in dpaot")
+
     def with_sel(self, counts: NeighborCounts) -> Self:
-        return self if isinstance(self.sel, int) else self.model_copy(update={"sel": 256})  # nothing depends on it
+        return self if isinstance(self.sel, int) else self.model_copy(update={"sel": DEFAULT_SEL})

@@ -1,8 +1,6 @@
 """The step in which an atom hears from its neighbours."""
 
 import math
-from collections.abc import Mapping
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -24,12 +22,6 @@ def _by_stream(W: Tensor) -> Tensor:
 
 
 class Attention(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        **{"norm": "attn_qk_norm", "Wq": "attn_q_proj.weight", "Wk": "attn_k_proj.weight"},
-        **{"w_logit": "adamw_attn_logit_w", "zeta": "adamw_attn_z_bias_raw"},
-        **{"gate_norm": "attn_output_gate_norm", "w_gate": "adamw_attn_gate_w"},
-    }
-
     def __init__(self, config: DPA4Config, init: Init) -> None:
         super().__init__()
         F, Cf, A, self.eps = config.n_focus, config.stream_width, config.n_atten_head, config.eps
@@ -55,12 +47,6 @@ class Attention(nn.Module):
 
 
 class Convolution(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        **{"mix_in": "pre_focus_mix", "mix_out": "post_focus_mix", "messages": "", "attention": ""},
-        **{"focus_norm": "focus_compete_norm", "w_focus": "adamw_focus_compete_w"},
-        "product": "message_node_grid_product",
-    }
-
     def __init__(self, config: DPA4Config, L: int, M: int, init: Init) -> None:
         super().__init__()
         C, F, Cf = config.channels, config.n_focus, config.stream_width

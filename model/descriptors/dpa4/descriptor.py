@@ -1,34 +1,22 @@
 """The blocks of DPA-4, and the descriptor that they make."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
-
 import torch
 from torch import Tensor, nn
 
-from ...foreign import ForeignState
+from ....runtime.declarations import NeighborList
 from ...graph.graph import Graph
-from ...graph.indexing import slots_by_center
 from ...nn.layers import Maker
 from ...nn.mlp import random_source
 from ..base import Descriptor, DescriptorConfig
-from .config import DPA4Config
+from .config import DEFAULT_SEL, DPA4Config
 from .convolution import Convolution
 from .edges import EdgeFeatures, Edges
 from .grid import FeedForward, ScalarFeedForward
 from .layers import EquivariantNorm, Init
 from .seed import Seed
 
-# Stored tables that follow from the config, or are unused.
-_DERIVED = (
-    *("expand_index", "balance_weight", "m0_idx", "pos_indices", "neg_indices", "kernel_compact_index"),
-    *("kernel_dense_index", "descriptor.gie.", "descriptor.wigner_calc.", "version_tensor"),
-)
-
 
 class Block(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {"conv": "so2_conv", "post_norm": "post_so2_norm", "norms": "pre_ffn_norms"}
-
     def __init__(self, config: DPA4Config, L: int, M: int, init: Init) -> None:
         super().__init__()
         C, units = config.channels, range(config.ffn_blocks)
@@ -52,7 +40,6 @@ class Block(nn.Module):
 class DPA4(Descriptor):
     Config = DPA4Config
     NAME = "dpa4"
-    FOREIGN: ClassVar[Mapping[str, str]] = {"edges": "", "seed": "", "read_out": "output_ffn"}
 
     def __init__(self, config: DPA4Config, type_map: list[str]) -> None:
         super().__init__(config, type_map)
@@ -82,31 +69,10 @@ class DPA4(Descriptor):
             features = x[0] + self.read_out(x, only_scalar=True)[0]
         return features, features[:, :0, None]
 
-    @property
-    def cap(self) -> list[int]:
-        return [self.config.sel if isinstance(self.config.sel, int) else 256]
-
-    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
-        return _Indexer()
-
-    def fit_statistics(self, graphs: Iterable[Graph]) -> None:
-        """It has none."""
+    def lists(self) -> list[NeighborList]:
+        sel = self.config.sel if isinstance(self.config.sel, int) else DEFAULT_SEL
+        return [NeighborList("edges", self.config.rcut, "slots", cap=[sel], total_cap=sel)]
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         weights = self.state_dict()
         return self.config, weights | {key: weights[key][[*kept, -1]] for key in ("edges.embedding", "seed.embedding")}
-
-    @classmethod
-    def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
-        version = state.get("version_tensor")
-        if version is None or float(version) < 1.1 - 1e-6:
-            raise ValueError("its DPA-4 is older than version 1.1, whose equations dpaot implements; train it again")
-        state.discard_containing(*_DERIVED)
-        return section
-
-
-class _Indexer(nn.Module):
-    def forward(
-        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
-    ) -> tuple[dict[str, Tensor], str]:
-        return slots_by_center("slots", center, n_centers), ""

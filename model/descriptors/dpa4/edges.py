@@ -1,10 +1,8 @@
 """What the edges know before any message is passed."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -62,12 +60,6 @@ class Edges:
 
 
 class EdgeFeatures(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        "embedding": "type_embedding.adam_type_embedding",
-        "omega": "radial_basis.adam_freqs",
-        "net": "radial_embedding.net",
-    }
-
     def __init__(self, config: DPA4Config, n_types: int, init: Init) -> None:
         super().__init__()
         self.config, C, L = config, config.channels, config.degrees[0]

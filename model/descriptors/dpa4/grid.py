@@ -1,8 +1,5 @@
 """The non-linear maps of node features: products of two functions on the sphere, or on SO(3)."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, silu
@@ -17,11 +14,6 @@ class GridNet(nn.Module):
     Its operation is a mixture of `branches` products if that is above 0, else a wide product if `mlp`, else a
     plain one. With `joint`, x is y, and each factor of the wide product reads both W_x and W_y.
     """
-
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        **{"W_gate": "scalar_gate.weight", "W_route": "grid_op.router.weight", "W_o": "grid_op.out_proj.weight"},
-        **{"W_left": "grid_op.left_proj.weight", "W_right": "grid_op.right_proj.weight"},
-    }
 
     T: Tensor  # [G, R]
     P: Tensor  # [R, G]
@@ -91,8 +83,6 @@ class GridNet(nn.Module):
 
 
 class FeedForward(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {"W_1": "so3_linear_1.weight", "W_2": "so3_linear_2.weight", "net": "act"}
-
     def __init__(
         self, degree: int, frames: int | None, channels: int, width: int, branches: int, mlp: bool, init: Init
     ) -> None:
@@ -109,8 +99,6 @@ class FeedForward(nn.Module):
 
 
 class ScalarFeedForward(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {"W_1": "so3_linear_1.weight", "W_2": "so3_linear_2.weight"}
-
     def __init__(self, channels: int, width: int, init: Init) -> None:
         super().__init__()
         self.W_1, self.W_2 = init.truncated(1, channels, 2 * width), init.constant(0, 1, width, channels)
@@ -122,13 +110,6 @@ class ScalarFeedForward(nn.Module):
 
 class MessageProduct(nn.Module):
     """The product of the summed messages with an atom's own features, stream by stream."""
-
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        "W_expand": "frame_expand.weight",
-        "W_contract": "frame_contract.weight",
-        "scale": "residual_scale",
-        "net": "",
-    }
 
     def __init__(
         self, degree: int, frames: int, streams: int, width: int, branches: int, mlp: bool, init: Init

@@ -1,14 +1,21 @@
-"""The gated net of DPA-4's own energy head."""
+"""DPA-4's own energy head, a gated net."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
+from pydantic import BeforeValidator, Field, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from ...graph.graph import Groups
+from ...heads.energy import EnergyConfig, EnergyHead
+from ...nn.activations import ActivationName
 from ...nn.layers import Linear, Maker
+from ...nn.mlp import random_source
+from ...schema import FullPrecision
+from ..base import DescriptorConfig
+from .config import NEEDS_DESCRIPTOR, DPA4Config, default_width
 
 
 class GatedLayer(nn.Module):
@@ -22,8 +29,6 @@ class GatedLayer(nn.Module):
 
 
 class GatedNet(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {"hidden": "networks.0.hidden_layers", "last": "networks.0.output_layer"}
-
     n_nets = 1
 
     def __init__(self, widths: Sequence[int], make: Maker) -> None:
@@ -33,3 +38,31 @@ class GatedNet(nn.Module):
 
     def forward(self, x: Tensor, groups: Groups | None = None) -> Tensor:
         return self.last(self.hidden(x))
+
+
+class GatedConfig(EnergyConfig):
+    IGNORED: ClassVar[Collection[str]] = (*EnergyConfig.IGNORED, "resnet_dt")
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        **dict.fromkeys(("numb_fparam", "numb_aparam", "dim_case_embd"), (0,)),
+        **dict.fromkeys(("case_film_embd", "use_aparam_as_mask", "tensorflow"), (False,)),
+        "default_fparam": (None,),
+        "atom_ener": ([],),
+        "activation_function": ("silu",),
+    }
+
+    type: Annotated[str, BeforeValidator(lambda name: "dpa4_ener")]
+    neuron: list[NonNegativeInt] = Field([0], description="Hidden widths; 0 means as the descriptor's ffn_neurons 0")
+    activation_function: ActivationName = "silu"
+    precision: FullPrecision = "float32"
+
+    def check_descriptor(self, descriptor: DescriptorConfig) -> None:
+        if not isinstance(descriptor, DPA4Config):
+            raise ValueError(NEEDS_DESCRIPTOR)
+
+
+class GatedHead(EnergyHead):
+    Config = GatedConfig
+
+    def make_net(self, n_nets: int, n_features: int, n_out: int) -> GatedNet:
+        widths = [n_features, *(width or default_width(n_features) for width in self.config.neuron)]
+        return GatedNet(widths, Maker(self.dtype, random_source(self.config.seed)))

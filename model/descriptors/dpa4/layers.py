@@ -1,8 +1,7 @@
 """Initial weights, norms and per-degree maps. Node features are [(L + 1)^2, N, C]."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -45,8 +44,6 @@ def normalised(x: Tensor, eps: float) -> Tensor:
 
 
 class RMSNorm(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {"gain": "adam_scale"}
-
     def __init__(self, shape: Sequence[int], eps: float, init: Init) -> None:
         super().__init__()
         self.gain, self.eps = init.constant(1, *shape), eps
@@ -71,8 +68,6 @@ class PerDegree(nn.Module):
 
 class EquivariantNorm(nn.Module):
     """Gives each degree the same say in the variance. Only scalars are centred and shifted."""
-
-    FOREIGN: ClassVar[Mapping[str, str]] = {"gain": "adam_scale"}
 
     degree: Tensor
     share: Tensor

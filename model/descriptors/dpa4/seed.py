@@ -1,8 +1,6 @@
 """The features that an atom starts with."""
 
 import math
-from collections.abc import Mapping
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -16,15 +14,6 @@ from .layers import Init, RMSNorm
 
 
 class Seed(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {
-        "embedding": "env_seed_embedding.env_type_embed.adam_type_embedding",
-        **{"Wa": "env_seed_embedding.rbf_proj_layer1.matrix", "Wb": "env_seed_embedding.rbf_proj_layer2.matrix"},
-        **{"Wc": "env_seed_embedding.g_layer1.matrix", "Wd": "env_seed_embedding.g_layer2.matrix"},
-        "We": "env_seed_embedding.output_proj.matrix",
-        **{"scale_norm": "film_scale_norm", "log_scale": "film_scale_strength_log"},
-        **{"shift_norm": "film_shift_norm", "log_shift": "film_shift_strength_log"},
-    }
-
     degree: Tensor
 
     def __init__(self, config: DPA4Config, n_types: int, init: Init) -> None:

@@ -1,18 +1,18 @@
 """Embeds each edge by its length and types, and sums the moments: DPA-1, and the first stage of DPA-2."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ...graph.graph import Graph
 from ...graph.layout import masked, take
-from ...graph.rows import Rows
 from ...nn.layers import Maker
 from ...nn.lookup import Lookup
 from ...nn.mlp import MLP
 from .environment import Environment, length
+from .slots import Slots
 from .tensorflow_rules import AttentionRules
 from .type_embedding import pair_inputs
 
@@ -25,8 +25,7 @@ ORDER_DEPENDENT = (
 class TwoBody(nn.Module):
     """concat: G = g([x, y]).  strip: G = g(x) (1 + s h(y)).  y holds type embeddings, and s is a switch or 1."""
 
-    FOREIGN: ClassVar[Mapping[str, str]] = {"net": "filter_layers", "type_net": "filter_layers_strip"}
-    LIST = "edges"
+    LIST = "two_body"
 
     net: MLP | Lookup
     type_table: Tensor  # [T, T + 1, M]: h of a compressed graph. The last column is for empty slots
@@ -55,11 +54,11 @@ class TwoBody(nn.Module):
             self.net = MLP(1, [1 if self.strip else 1 + width, *config.neuron], *options)
             self.type_net = MLP(1, [width, *config.neuron], *options) if self.strip else None
 
-    def rows(self, graph: Graph) -> Rows:
-        rows = Rows(graph, self.LIST, self.environment)
+    def slots(self, graph: Graph) -> Slots:
+        slots = Slots(graph, self.LIST, self.environment)
         if self.smoothing_radius is not None:
-            rows.w = masked(self.switch(rows.vec), rows.filled)
-        return rows
+            slots.w = masked(self.switch(slots.vec), slots.filled)
+        return slots
 
     def switch(self, vec: Tensor) -> Tensor:
         """s [..., 1]: w, but for a smooth TensorFlow graph."""
@@ -96,14 +95,14 @@ class TwoBody(nn.Module):
             return self.net(torch.cat([x, type_term], dim=-1))
         return self.net(x) * (1 + (s * type_term if self.smooth else type_term))
 
-    def moments(self, graph: Graph, rows: Rows, G: Tensor, P: Tensor | None) -> Tensor:
+    def moments(self, graph: Graph, slots: Slots, G: Tensor, P: Tensor | None) -> Tensor:
         """A [N, 4, M]. An excluded neighbour uses up a slot and adds nothing."""
-        A = rows.X.mT @ G
+        A = slots.X.mT @ G
         if P is not None:
-            vacant = (self.n_slots - graph["neighbor_count"])[:, None, None]
-            empty = vacant * take(self.environment.empty_slot() * P, rows.t)
+            vacant = (self.n_slots - graph["neighbor_counts"])[:, :, None]
+            empty = vacant * take(self.environment.empty_slot() * P, slots.t)
             A = torch.cat([A[:, :1] + empty, A[:, 1:]], dim=1)
         return A / self.n_slots
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
-        self.environment.fit((self.rows(graph).sample() for graph in graphs), self.n_slots, self.config.set_davg_zero)
+        self.environment.fit((self.slots(graph).sample() for graph in graphs), self.n_slots, self.config.set_davg_zero)

@@ -1,7 +1,7 @@
 """A learnt vector for each type, and the base of the descriptors that use it."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -9,7 +9,7 @@ from ase.data import atomic_numbers
 from pydantic import BeforeValidator, Field, PositiveInt
 from torch import Tensor, nn
 
-from ...graph.graph import pair_table
+from ...graph.prepare import pair_table
 from ...nn.activations import ActivationName
 from ...nn.layers import Linear, Maker
 from ...nn.mlp import MLP, random_source
@@ -67,8 +67,6 @@ def pair_inputs(center: Tensor, neighbor: Tensor, one_side: bool) -> Tensor:
 
 
 class TypeEmbedding(nn.Module):
-    FOREIGN: ClassVar[Mapping[str, str]] = {"linear": "embedding.embedding_net.layers.0"}
-
     inputs: Tensor  # [T, T] one-hot, or [T, 118]
 
     def __init__(self, type_map: list[str], width: int, bias: bool, by_electrons: bool, make: Maker) -> None:

@@ -5,13 +5,12 @@ from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
-from torch import Tensor, nn
+from torch import Tensor
 
-from ....runtime.forces import sum_into
-from ...foreign import ForeignState
-from ...graph.graph import Graph, pair_table
-from ...graph.indexing import count_neighbors, group_by_net, group_in_fixed_rows, slots_by_center
+from ....runtime.declarations import NeighborList
+from ...graph.graph import Graph
 from ...graph.layout import take
+from ...graph.prepare import Grouping, pair_table
 from ...nn.activations import ActivationName
 from ...nn.lookup import Lookup
 from ...nn.mlp import MLP, random_source, storage_dtype
@@ -98,7 +97,7 @@ class SeE2A(Descriptor):
     Config = SeE2AConfig
     NAME = "se_e2_a"
     HAS_PLAIN_INDICES = True
-    FOREIGN: ClassVar[Mapping[str, str]] = {"environment": "sea", "embedding": "sea.filter_layers"}
+    keeps_type_in_vacuum = True  # its type embedding is always TensorFlow's
 
     sel: Tensor  # [U], the U >= T types that have slots
     net_of: Tensor  # [T, U], by the types of centre and neighbour
@@ -175,22 +174,14 @@ class SeE2A(Descriptor):
         P = z[:, None] * self.of_pairs(z)[:, :, 0]
         return P * self.has_slots[..., None] if self.config.tensorflow else P
 
-    @property
-    def cap(self) -> list[int]:
-        return self.slots
+    def lists(self) -> list[NeighborList]:
+        total = NO_LIMIT if self.config.tensorflow else sum(self.slots)
+        return [
+            NeighborList("edges", self.config.rcut, "slots", cap=self.slots, total_cap=total, n_counts=len(self.slots))
+        ]
 
-    @property
-    def total_cap(self) -> int:
-        return NO_LIMIT if self.config.tensorflow else sum(self.slots)
-
-    def indexer(self, capped: bool, deleted: Tensor) -> nn.Module:
-        return _Indexer(self.net_of)
-
-    def plain_indices(self, types: Tensor, center: Tensor, neighbor: Tensor, n_centers: int) -> dict[str, Tensor]:
-        u, n_nets = types[neighbor], self.embedding.n_nets
-        pools = (u[:, None] == torch.arange(len(self.slots))).long()
-        groups = group_in_fixed_rows("embedding", self.net_of[types[center], u], n_nets) if n_nets > 1 else {}
-        return {"neighbor_counts": sum_into(pools, center, n_centers), **groups}
+    def groupings(self) -> list[Grouping]:
+        return [Grouping("embedding", self.net_of)]
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         def sample(graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
@@ -220,27 +211,3 @@ class SeE2A(Descriptor):
             changes["tensorflow"] = self.config.tensorflow.for_nets(nets)
             weights["has_slots"] = self.has_slots[kept][:, order]
         return self.config.model_copy(update=changes), weights
-
-    @classmethod
-    def import_config(cls, section: dict[str, Any], state: ForeignState) -> dict[str, Any]:
-        defaults = {"type_one_side": True, "neuron": [25, 50, 100], "axis_neuron": 16}  # of old frozen files
-        return {**defaults, **section, **state.within("sea").settings(*defaults)}
-
-
-class _Indexer(nn.Module):
-    net_of: Tensor
-
-    def __init__(self, net_of: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("net_of", net_of, persistent=False)
-        self.n_nets = int(net_of.max()) + 1
-
-    def forward(
-        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
-    ) -> tuple[dict[str, Tensor], str]:
-        u, n_pools = types[neighbor], self.net_of.size(1)
-        indices = slots_by_center("slots", center, n_centers)
-        indices["neighbor_counts"] = count_neighbors(center, u, n_centers, n_pools)
-        if self.n_nets > 1:
-            indices.update(group_by_net("embedding", self.net_of[types[center], u], self.n_nets))
-        return indices, ""

@@ -4,22 +4,20 @@ With g(x) = sum_k phi_k(x) g_k, the moments are sum_k (sum_e X_e phi_k(x_e)) g_k
 weights, and no array has a row of channels for each edge.
 """
 
-import copy
 import math
-from typing import TypeVar
+from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ....runtime.declarations import NeighborList
 from ....runtime.forces import sum_into
 from ...graph.graph import Graph
-from ...graph.indexing import count_neighbors, group_by_net
 from ...graph.layout import take
+from ...graph.prepare import Grouping
 from ...nn.activations import Activation
-from ...potentials.fitted.potential import Model
+from ..base import Descriptor
 from .descriptor import SeE2A
-
-M = TypeVar("M", bound=nn.Module)
 
 PIECES = 123
 STENCIL = 6  # knots around each piece, for Lagrange interpolation of degree 5
@@ -40,6 +38,13 @@ class TabulatedSeE2A(SeE2A):
         offsets = torch.arange(STENCIL, dtype=torch.float64) - (STENCIL - 1) / 2  # from the middle of a piece
         self.lagrange = torch.linalg.inv(torch.vander(offsets, increasing=True)).to(environment.mean)
         self.stencil = torch.arange(STENCIL, device=environment.mean.device)
+
+    def lists(self) -> list[NeighborList]:
+        return [replace(edges, form="edges") for edges in super().lists()]
+
+    def groupings(self) -> list[Grouping]:
+        """Centres by type, unless the fitting nets group them so already."""
+        return [] if self.net_per_type else [Grouping("centers", torch.arange(self.n_types))]
 
     def at(self, positions: Tensor) -> Tensor:
         """[T, T, len(positions), M]: g at positions counted in pieces, by the types of centre and neighbour."""
@@ -81,35 +86,10 @@ class TabulatedSeE2A(SeE2A):
         return not len(vec) or bool(vec.square().sum(1).min() >= self.reach**2)
 
 
-class _Indexer(nn.Module):
-    def __init__(self, n_pools: int, n_groups: int) -> None:
-        """n_groups: the number of types, unless the fitting nets group the centres by type already."""
-        super().__init__()
-        self.n_pools, self.n_groups = n_pools, n_groups
-
-    def forward(
-        self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, n_centers: int
-    ) -> tuple[dict[str, Tensor], str]:
-        indices = {"neighbor_counts": count_neighbors(center, types[neighbor], n_centers, self.n_pools)}
-        if self.n_groups > 1:
-            indices |= group_by_net("centers", types[:n_centers], self.n_groups)
-        return indices, ""
-
-
-def tabulated(model: Model, shortest_distance: float) -> Model | None:
-    """A view of the model that shares its weights, or None where interpolation does not apply."""
-    exact = model.descriptor
+def tabulated(exact: Descriptor, shortest_distance: float) -> TabulatedSeE2A | None:
+    """None where interpolation does not apply."""
     if not isinstance(exact, SeE2A) or exact.dtype not in TOLERANCE or exact.n_types > MAX_TYPES:
         return None
     if not Activation(exact.config.activation_function).is_smooth:
         return None
-    view, prepare = _shallow(model), _shallow(model.prepare)
-    view.descriptor, view.prepare = TabulatedSeE2A(exact, 0.9 * shortest_distance), prepare
-    prepare.indexer = _Indexer(len(exact.slots), 1 if exact.net_per_type else exact.n_types)
-    return view
-
-
-def _shallow(module: M) -> M:
-    view = copy.copy(module)
-    view._modules = dict(module._modules)
-    return view
+    return TabulatedSeE2A(exact, 0.9 * shortest_distance)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...foreign import common_row
-from ...potentials.fitted.config import MAX_TYPES
+from ...potential import MAX_TYPES
 from .graph import Damaged, FrozenGraph, Node
 from .nets import Arrays, read_embedding_net, shape_of, stacked, under
 

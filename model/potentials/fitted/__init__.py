@@ -1,1 +1,1 @@
-"""x"""
+"""The potential that is a descriptor and a fitting head."""

@@ -1,18 +1,17 @@
 """Whether an input describes the model in the file that a run starts from."""
 
-import json
 import math
 from typing import Any
 
 from ...descriptors import DESCRIPTORS
 from ...nn.activations import Activation
-from .config import ModelConfig
+from ..starter import FREE_KEYS, differences_between
+from .config import FittedConfig
 
 # They steer training, or how numbers are stored, and do not change the function that given weights compute.
-FREE_MODEL_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "use_compile", "enable_tf32")
 FREE_NET_KEYS = ("seed", "trainable", "trainable_ln", "precision", "use_amp")
 UNCOMPARED = (
-    *FREE_MODEL_KEYS,
+    *FREE_KEYS,
     *FREE_NET_KEYS,
     "type_map",
     "absent_sel",
@@ -44,31 +43,14 @@ DECIDED_BY_A_GRAPH = (
 )
 
 
-def differences(wanted: ModelConfig, stored: ModelConfig) -> list[str]:
+def differences(wanted: FittedConfig, stored: FittedConfig) -> list[str]:
     own, other = wanted.model_dump(), stored.model_dump()
     if getattr(stored.descriptor, "tensorflow", None) is None:
-        return _between(own, other, "model", UNCOMPARED)
+        return differences_between(own, other, UNCOMPARED, _agree)
     descriptor = own["descriptor"]
     if "attn_layer" in descriptor and descriptor["type_embedding"] is None:  # TensorFlow adds one unasked
         descriptor["type_embedding"] = other["descriptor"]["type_embedding"]
-    return _between(own, other, "model", (*UNCOMPARED, *DECIDED_BY_A_GRAPH))
-
-
-def _between(wanted: dict[str, Any], stored: dict[str, Any], prefix: str, skipped: tuple[str, ...]) -> list[str]:
-    found = []
-    for key, value in wanted.items():
-        other = stored.get(key)
-        if key in skipped:
-            continue
-        if isinstance(value, dict) and isinstance(other, dict):
-            found += _between(value, other, f"{prefix}.{key}", skipped)
-        elif not _agree(key, value, other):
-            found.append(f"{prefix}.{key} is {_brief(value)}, not {_brief(other)}")
-    return found
-
-
-def _brief(value: Any) -> str:
-    return json.dumps(round(value, 6) if isinstance(value, float) else value).strip('"')
+    return differences_between(own, other, (*UNCOMPARED, *DECIDED_BY_A_GRAPH), _agree)
 
 
 def _with_entries(values: list[float | None]) -> list[int]:
@@ -76,7 +58,7 @@ def _with_entries(values: list[float | None]) -> list[int]:
 
 
 def _agree(key: str, value: Any, other: Any) -> bool:
-    if value == other or (key.endswith("sel") and str(value).startswith("auto")):
+    if key.endswith("sel") and str(value).startswith("auto"):
         return True
     if other is None:
         return False

@@ -1,19 +1,20 @@
-"""The `model` section of an input."""
+"""The `model` section of a descriptor and a head."""
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, SerializeAsAny, field_validator, model_validator
 
-from ....runtime.info import MAX_CUTOFF
-from ...descriptors import DESCRIPTORS, DPA4_NAMES
+from ....runtime.declarations import Input, Output
+from ...descriptors import DESCRIPTORS
 from ...descriptors.base import DescriptorConfig, TypePairs, check_types
-from ...heads.base import HEADS
-from ...heads.config import HeadConfig
-from ...schema import Section, by_type
+from ...heads import HEADS
+from ...heads.base import HeadConfig
+from ...potential import PotentialConfig
+from ...schema import by_type
 
-MAX_TYPES = 1000
+PARTS = ("descriptor", "fitting_net")
 # By the ending of a key. Far above any real model, and checked before memory is taken for one.
 LIMITS = {
     "seed": math.inf,
@@ -41,10 +42,18 @@ def _check_sizes(key: str, value: Any) -> None:
         raise ValueError(f"{key} is {value}, above the limit of {limit}")
 
 
-class ModelConfig(Section):
+class FittedConfig(PotentialConfig):
     IGNORED: ClassVar[Collection[str]] = (
-        *("data_bias_nsample", "srtab_add_bias", "bridging_r_inner", "bridging_r_outer"),
-        *("info", "finetune_head", "model_branch_alias", "smin_alpha", "sw_rmin", "sw_rmax"),
+        "data_bias_nsample",
+        "srtab_add_bias",
+        "bridging_r_inner",
+        "bridging_r_outer",
+        "info",
+        "finetune_head",
+        "model_branch_alias",
+        "smin_alpha",
+        "sw_rmin",
+        "sw_rmax",
     )
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         **dict.fromkeys(("spin", "use_srtab", "modifier", "model_dict", "shared_dict"), (None,)),
@@ -53,31 +62,43 @@ class ModelConfig(Section):
         "hessian_mode": (None, False),
     }
 
-    type: Literal["standard", "dpa4"] = "standard"
-    type_map: list[str] = Field(min_length=1, description="Element names; the position is the type")
     descriptor: SerializeAsAny[DescriptorConfig]
     fitting_net: SerializeAsAny[HeadConfig] = Field(default={}, validate_default=True)
     pair_exclude_types: TypePairs = Field([], description="Pairs of types whose edges are deleted")
     atom_exclude_types: list[NonNegativeInt] = Field([], description="Types whose output is zero")
-    preset_out_bias: dict[str, list[float | list[float] | None]] | None = Field(
-        None, description="Offsets to keep, by type, as in {'energy': [null, -13.6]}"
-    )
-    data_stat_nbatch: PositiveInt = Field(10, description="Batches of each system that statistics are taken from")
-    data_stat_protect: PositiveFloat = Field(0.01, description="Floor of the deviations of fparam and aparam")
-    use_compile: bool = Field(False, description="Compile the training step")
-    enable_tf32: bool = Field(False, description="Let float32 products use TF32 while training on a GPU")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _dpa4_defaults(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("type") in (None, "standard"):
-            return given
-        if given["type"] not in DPA4_NAMES:
-            raise ValueError(f"the type '{given['type']}' is not implemented in dpaot; choose from standard, dpa4")
-        parts = {key: given.get(key, {}) for key in ("descriptor", "fitting_net")}
-        for (key, part), kind in zip(parts.items(), ("dpa4", "dpa4_ener"), strict=True):
-            parts[key] = {"type": kind, **part} if isinstance(part, dict) else part
-        return {"enable_tf32": True, **given, **parts, "type": "dpa4"}
+    @property
+    def cutoff(self) -> float:
+        return self.descriptor.cutoff
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        head = self.fitting_net
+        fparam = Input("fparam", head.numb_fparam, default=head.default_fparam)
+        aparam = Input("aparam", head.numb_aparam, per_atom=True)
+        return tuple(each for each in (fparam, aparam) if each.width)
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return self.fitting_net.outputs
+
+    @property
+    def unlabelled_types(self) -> set[int]:
+        selected = self.fitting_net.selected
+        unselected = set() if selected is None else set(range(len(self.type_map))) - set(selected)
+        return unselected | set(self.atom_exclude_types)
+
+    @property
+    def precisions(self) -> set[str]:
+        return {self.descriptor.precision, self.fitting_net.precision}
+
+    @property
+    def trains_in_bfloat16(self) -> bool:
+        return self.descriptor.use_amp
+
+    def in_precision(self, precision: str) -> Self:
+        parts = {name: getattr(self, name).model_copy(update={"precision": precision}) for name in PARTS}
+        return self.model_copy(update=parts)
 
     @model_validator(mode="before")
     @classmethod
@@ -93,13 +114,6 @@ class ModelConfig(Section):
             raise ValueError(f"'type_embedding' does not apply to {kind.NAME}, which has its own; remove the section")
         return given | {"descriptor": descriptor | {"type_embedding": section}}
 
-    @field_validator("type_map")
-    @classmethod
-    def _few_types(cls, names: list[str]) -> list[str]:
-        if len(names) > MAX_TYPES:
-            raise ValueError(f"it has {len(names)} types, above the limit of {MAX_TYPES}; list only those in use")
-        return names
-
     @field_validator("descriptor", mode="before")
     @classmethod
     def _descriptor(cls, section: Any) -> DescriptorConfig:
@@ -112,34 +126,14 @@ class ModelConfig(Section):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        head = self.fitting_net.type
-        if self.descriptor.type != "dpa4" and "dpa4" in (self.type, head.partition("_")[0]):
-            raise ValueError("the model type dpa4 and the fitting net dpa4_ener need the dpa4 descriptor")
-        if self.descriptor.type == "dpa4" and HEADS[head].OUTPUT != "energy":
-            raise ValueError(f"a {head} head on the dpa4 descriptor is not implemented in dpaot")
-        for key in ("pair_exclude_types", "atom_exclude_types"):
-            if self.descriptor.type == "dpa4" and getattr(self, key):
-                raise ValueError(f"'{key}' with the dpa4 descriptor is not implemented in dpaot")
-        return self
-
-    @model_validator(mode="after")
-    def _within_limits(self) -> Self:
-        for name in ("descriptor", "fitting_net"):
+        self.fitting_net.check_descriptor(self.descriptor)
+        self.descriptor.check_model(self)
+        for name in PARTS:
             _check_sizes(name, getattr(self, name).model_dump())
-        if self.descriptor.cutoff > MAX_CUTOFF:
-            raise ValueError(f"the cutoff is {self.descriptor.cutoff:g} A, above the limit of {MAX_CUTOFF:g}")
-        return self
 
-    @model_validator(mode="after")
-    def _fits_type_map(self) -> Self:
         n_types = len(self.type_map)
-        if repeated := {name for name in self.type_map if self.type_map.count(name) > 1}:
-            raise ValueError(f"type_map lists {', '.join(sorted(repeated))} more than once")
         self.descriptor.check(n_types)
         self.fitting_net.check(n_types)
         check_types("pair_exclude_types", self.pair_exclude_types, n_types)
         check_types("atom_exclude_types", self.atom_exclude_types, n_types)
-        for name, values in (self.preset_out_bias or {}).items():
-            if len(values) != n_types:
-                raise ValueError(f"preset_out_bias.{name} has {len(values)} entries for {n_types} types")
         return self

@@ -8,20 +8,20 @@ import torch
 from ...descriptors.dpa1.descriptor import DPA1Config
 from ...descriptors.se_e2_a.descriptor import SeE2AConfig
 from ...graph.graph import Graph
-from ...heads.config import EnergyConfig
-from .config import ModelConfig
-from .potential import Model
+from ...heads.energy import EnergyConfig
+from .config import FittedConfig
+from .potential import Fitted
 
 LONE_ATOM_TOLERANCE = 1e-4  # eV
 
 
-def _atom_energies(config: ModelConfig) -> dict[int, float]:
+def _atom_energies(config: FittedConfig) -> dict[int, float]:
     head = config.fitting_net
     given = head.atom_ener if isinstance(head, EnergyConfig) else []
     return {t: energy for t, energy in enumerate(given) if energy is not None}
 
 
-def with_lone_atoms_pinned(config: ModelConfig, given: Container[str], say: Callable[[str], None]) -> ModelConfig:
+def with_lone_atoms_pinned(config: FittedConfig, given: Container[str], say: Callable[[str], None]) -> FittedConfig:
     """For a new model. `atom_ener` subtracts the output for zero features, so a lone atom's must be zero.
 
     `given` holds the keys that the input's descriptor section has.
@@ -37,7 +37,7 @@ def with_lone_atoms_pinned(config: ModelConfig, given: Container[str], say: Call
     return config.model_copy(update={"descriptor": descriptor, "fitting_net": head})
 
 
-def warn_of_lone_atoms(model: Model) -> None:
+def warn_of_lone_atoms(model: Fitted) -> None:
     """Where the energy of a lone atom is not the one that the input gives."""
     wanted = _atom_energies(model.config)
     if not wanted:
@@ -59,19 +59,18 @@ def warn_of_lone_atoms(model: Model) -> None:
     )
 
 
-def _lone_atom_energies(model: Model) -> list[float]:
+def _lone_atom_energies(model: Fitted) -> list[float]:
     """For each type, at the mean of fparam and aparam."""
-    head, mean = model.config.fitting_net, model.head.parameter_mean
-    types = torch.arange(len(model.type_map), device=mean.device)
-    parameters = mean.new_zeros(len(types), head.numb_fparam + head.numb_aparam)
-    parameters[:, : len(mean)] = mean
-    no_atoms, no_vectors = types[:0], mean.new_zeros(0, 3)
+    types = torch.arange(len(model.type_map), device=model.offsets.device)
+    mean, _ = model.usual_inputs()
+    parameters = mean.to(types.device).expand(len(types), -1)
+    no_atoms, no_vectors = types[:0], parameters.new_zeros(0, 3)
     inputs, _ = model.prepare(types, no_atoms, no_atoms, no_vectors, parameters)
     with torch.no_grad():
-        return model(Graph(inputs))[:, 0].tolist()
+        return model(Graph(inputs))["atom_energy"][:, 0].tolist()
 
 
-def warn_of_jumps(config: ModelConfig) -> None:
+def warn_of_jumps(config: FittedConfig) -> None:
     """For a new model, whose input can still be changed."""
     for where, remedy in config.descriptor.jumps():
         _warn(

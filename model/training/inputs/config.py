@@ -22,8 +22,7 @@ from pydantic import (
 )
 
 from ....runtime.host.files import PathLike, read_text
-from ...heads.base import HEADS
-from ...potentials.fitted.config import ModelConfig
+from ...potentials import WithModel
 from ...schema import Section, by_type
 from ..step.loss import LOSSES, LossConfig
 from ..step.optimizers import OPTIMIZERS, OptimizerConfig
@@ -105,8 +104,14 @@ class TrainingConfig(Section):
         **dict.fromkeys(("num_epoch", "num_epochs", "numb_epochs"), "numb_epoch"),
     }
     IGNORED: ClassVar[Collection[str]] = (
-        *("stat_file", "stat_file_mode", "time_training", "zero_stage", "numb_test"),
-        *("profiling", "profiling_file", "enable_profiler"),
+        "stat_file",
+        "stat_file_mode",
+        "time_training",
+        "zero_stage",
+        "numb_test",
+        "profiling",
+        "profiling_file",
+        "enable_profiler",
     )
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         "data_dict": (None, {}),
@@ -164,10 +169,9 @@ class TrainingConfig(Section):
         return kept, kept
 
 
-class Input(Section):
+class Input(WithModel):
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"loss_dict": (None,), "nvnmd": (None,)}
 
-    model: ModelConfig
     learning_rate: SerializeAsAny[Schedule] = Field(default={}, validate_default=True)
     loss: SerializeAsAny[LossConfig] = Field(default={}, validate_default=True)
     optimizer: SerializeAsAny[OptimizerConfig] = Field(default={}, validate_default=True)
@@ -191,10 +195,9 @@ class Input(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        head = self.model.fitting_net.type
-        is_energy = HEADS[head].OUTPUT == "energy"
-        if is_energy != (self.loss.type == "ener"):
-            raise ValueError(f"fitting_net.type '{head}' needs loss.type '{'ener' if is_energy else 'tensor'}'")
+        if self.model.kind not in self.loss.KINDS:
+            suited = " or ".join(f"'{name}'" for name, loss in LOSSES.items() if self.model.kind in loss.KINDS)
+            raise ValueError(f"a model whose output is the {self.model.kind} needs loss.type {suited}")
         if self.validating:
             warnings.warn("the `validating` section has no effect; see validation_data", RuntimeWarning, stacklevel=2)
         return self

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ...plain_data import Keys, as_number, section_at, take
+from ...plain_data import Keys, as_number, section_at, selected_types, take
 from ..step.schedules import Exponential
-from .tensorflow_keys import drop_tensorflow_keys, selected_types
+from .tensorflow_keys import drop_tensorflow_keys
 
 # 0.x had every key at the top. Of several names for one setting, the first wins.
 V0_DESCRIPTOR = {

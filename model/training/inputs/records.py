@@ -6,19 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ....runtime.host.files import PathLike, write_text
-from ...potentials.fitted.slots import keep_larger_sel
 from ..run.run_files import TRANSLATED_INPUT
 from ..setup import Setup
 
 
 def resolved_input(setup: Setup) -> dict[str, Any]:
     """The input with every default and `sel` filled in."""
-    resolved = setup.input.model_dump(mode="json")
-    resolved["model"] = setup.model.config.model_dump(mode="json")
-    # The `sel` that lifted a cap must do so again, if this input is used in place of the user's.
-    asked = setup.translated["model"]["descriptor"]
-    keep_larger_sel(asked, setup.model.config.descriptor, resolved["model"]["descriptor"])
-    return resolved
+    return setup.input.model_dump(mode="json") | {"model": setup.model_section}
 
 
 def write_records(setup: Setup, source: PathLike, output: PathLike, say: Callable[[str], None]) -> None:

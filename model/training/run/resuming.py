@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ....runtime.host.files import is_same_file
-from ..start import Pretrained, Start
+from ..start import Start
 from .earlier_run import state_in
 from .saving import Series
 
@@ -33,11 +33,11 @@ def _digest_of_weights(start: Start) -> str | None:
     """Not of the file, which a requeued job may have frozen again."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            weights = Pretrained(start).model.state_dict()
+            earlier, _ = start.load()
     except (ValueError, OSError):  # a resumed run no longer needs the file
         return None
     digest = hashlib.sha256()
-    for value in weights.values():
+    for value in earlier.model.state_dict().values():
         digest.update(value.double().numpy().tobytes())
     return digest.hexdigest()
 

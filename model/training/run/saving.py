@@ -8,7 +8,7 @@ from typing import Any
 
 from ....runtime.host.files import atomic_path, check_writable, write_text
 from ...formats import save
-from ...potentials.fitted.potential import Model
+from ...potential import Potential
 
 POINTER = Path("checkpoint")  # holds the name of the newest checkpoint
 
@@ -53,7 +53,7 @@ class Series:
         """The steps that have a file once `step` is saved."""
         return [*(old for old in self.steps if old < step), step][-self._keep :]
 
-    def write(self, step: int, model: Model, training: dict[str, Any] | None = None) -> None:
+    def write(self, step: int, model: Potential, training: dict[str, Any] | None = None) -> None:
         save(self.file(step), model, training)
         self.point_to(step, with_pointer=training is not None)
         kept = self.after(step)

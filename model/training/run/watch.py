@@ -70,7 +70,7 @@ def _digests(dataset: Dataset) -> Digests:
         for k in frames[::stride].tolist():
             sample = system.sample(k)
             frame = sample.frame
-            for values in (frame.coords, frame.types, frame.box, frame.fparam, frame.aparam):
+            for values in (frame.coords, frame.types, frame.box, *frame.inputs.values()):
                 structures.update(b"" if values is None else values.tobytes())
             for name in labels.keys() & sample.labels.keys():
                 labels[name].update(sample.labels[name].tobytes())

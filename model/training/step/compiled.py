@@ -9,7 +9,8 @@ from torch import Tensor
 from ....runtime.backends.torch_programs import load_package
 from ....runtime.frames import Frame
 from ....runtime.host.compiler import find_compiler
-from ...compile.tracing import compile_package, export_graph, trace
+from ...compile.inductor import compile_package
+from ...compile.tracing import export_graph, trace
 from ...data import Sample
 from ...data.graphs import GraphBuilder
 from .objective import Example, Objective
@@ -55,5 +56,7 @@ def _fillers(like: Sample, n_types: int, cutoff: float) -> list[Sample]:
     n = max(8, n_types)
     side = int(np.ceil(n ** (1 / 3)))
     coords = cutoff / 5 * np.array(np.unravel_index(np.arange(n), (side,) * 3), dtype=np.float64).T
-    types, aparam = np.arange(n, dtype=np.int32) % n_types, np.zeros((n, like.frame.aparam.shape[1]))
-    return [Sample(Frame(coords, types, None, (False, False, False), like.frame.fparam, aparam), {}, "filler")] * 2
+    types = np.arange(n, dtype=np.int32) % n_types
+    given = like.frame.inputs
+    inputs = {name: np.zeros((n, values.shape[1])) if values.ndim == 2 else values for name, values in given.items()}
+    return [Sample(Frame(coords, types, None, (False, False, False), inputs), {}, "filler")] * 2

@@ -5,7 +5,7 @@ the loss of a batch does not depend on how its frames are shared out. An absent 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,20 +13,26 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
-from ...data.system import LABELS, TOTAL_LABEL
+from ....runtime.declarations import ENERGY_OUTPUTS, Output, kind_of
 from ...schema import Section
 
 Tensors = Mapping[str, Tensor]
+ENERGY_TERMS = {"ae": "atom_energy", "e": "energy", "f": "forces", "pf": "forces", "v": "virial"}  # key -> its output
 
 
 @dataclass(frozen=True)
 class Term:
     column: str  # in the learning curve
-    label: str
+    output: Output
     start: float
     limit: float
     needs: tuple[str, ...] = ()  # labels that must come with it
     by_norm: bool = False  # one entry for each atom, not each component
+
+    @property
+    def label(self) -> str:
+        assert self.output.label is not None
+        return self.output.label
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -40,20 +46,22 @@ class Term:
         """[F, 1] or [N, 1]: 1 where the term applies."""
         present = math.prod(targets[f"has_{label}"] for label in self.labels)
         assert isinstance(present, Tensor)
-        return present[targets["frame"]] * targets["unmasked"] if LABELS[self.label].per_atom else present
+        return present[targets["frame"]] * targets["unmasked"] if self.output.per_atom else present
 
     def count(self, targets: Tensors) -> Tensor:
-        return self.mask(targets).sum() * (1 if self.by_norm else LABELS[self.label].width)
+        return self.mask(targets).sum() * (1 if self.by_norm else self.output.width)
 
     def figure(self, total: float, count: float) -> float:
         return total / count if self.column.startswith("mae") else math.sqrt(total / count)
 
 
 class LossConfig(Section):
+    KINDS: ClassVar[tuple[str, ...]]  # of the models that it trains
+
     type: str
 
-    def terms(self, output: str) -> list[Term]:
-        """Those that are on, for a model with this output."""
+    def terms(self, outputs: Sequence[Output]) -> list[Term]:
+        """Those that are on, for a model with these outputs."""
         raise NotImplementedError
 
     @property
@@ -61,9 +69,13 @@ class LossConfig(Section):
         """Labels that are 1 where absent."""
         return ()
 
+    def doubts(self) -> list[str]:
+        """What its author may not have meant, for warnings."""
+        return []
+
     def entries(self, term: Term, error: Tensor, targets: Tensors) -> tuple[Tensor, Tensor]:
         """What each entry of `error` adds to the loss, and to the figure in the learning curve."""
-        raise NotImplementedError
+        return error.square(), error.square()
 
     def sums(self, terms: list[Term], predictions: Tensors, targets: Tensors) -> Tensor:
         """[terms, 2]: the sums for the loss and for the figure."""
@@ -75,8 +87,9 @@ class LossConfig(Section):
 
 
 class EnergyLoss(LossConfig):
+    KINDS: ClassVar[tuple[str, ...]] = ("energy",)
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
-        **{f"{end}_pref_{term}": (0,) for end in ("start", "limit") for term in ("h", "gf")},
+        **dict.fromkeys(("start_pref_h", "limit_pref_h", "start_pref_gf", "limit_pref_gf"), (0,)),
         **dict.fromkeys(("enable_atom_ener_coeff", "use_default_pf", "numb_generalized_coord"), (False, None)),
     }
 
@@ -105,31 +118,31 @@ class EnergyLoss(LossConfig):
             raise ValueError("use_huber cannot be combined with loss_func mae, relative_f or the pf term")
         if self.f_use_norm and not self.use_huber and self.loss_func != "mae":
             raise ValueError("f_use_norm needs use_huber or loss_func mae")
-        if not self.terms("energy"):
+        if not self.terms(ENERGY_OUTPUTS):
             raise ValueError("every term is off: a term needs both its start_pref and its limit_pref above 0")
         return self
 
     def prefactors(self, key: str) -> tuple[float, float]:
         return getattr(self, f"start_pref_{key}"), getattr(self, f"limit_pref_{key}")
 
-    def half_set(self) -> list[str]:
-        """Terms that are off although one of their prefactors is set."""
-        return [key for key in ("e", "f", "v", "ae", "pf") if any(self.prefactors(key)) != all(self.prefactors(key))]
-
-    def terms(self, output: str) -> list[Term]:
-        measure = "mae" if self.loss_func == "mae" else "rmse"
-        labels = {"ae": "atom_ener", "e": "energy", "f": "force", "pf": "force", "v": "virial"}
+    def doubts(self) -> list[str]:
+        half_set = [key for key in ENERGY_TERMS if any(self.prefactors(key)) and not all(self.prefactors(key))]
         return [
-            Term(
-                f"{measure}_{key}",
-                label,
-                *self.prefactors(key),
-                ("atom_pref",) * (key == "pf"),
-                self.f_use_norm and key == "f",
-            )
-            for key, label in labels.items()
-            if all(self.prefactors(key))
+            f"the loss term {key} is off, because one of start_pref_{key} and limit_pref_{key} is 0" for key in half_set
         ]
+
+    def terms(self, outputs: Sequence[Output]) -> list[Term]:
+        measure = "mae" if self.loss_func == "mae" else "rmse"
+        by_name = {output.name: output for output in outputs}
+        terms = []
+        for key, name in ENERGY_TERMS.items():
+            start, limit = self.prefactors(key)
+            needs = ("atom_pref",) if key == "pf" else ()
+            if start and limit:
+                terms.append(
+                    Term(f"{measure}_{key}", by_name[name], start, limit, needs, self.f_use_norm and key == "f")
+                )
+        return terms
 
     def entries(self, term: Term, error: Tensor, targets: Tensors) -> tuple[Tensor, Tensor]:
         extensive = term.label in ("energy", "virial")
@@ -155,6 +168,7 @@ class EnergyLoss(LossConfig):
 
 
 class TensorLoss(LossConfig):
+    KINDS: ClassVar[tuple[str, ...]] = ("dipole", "polar")
     ALIASES: ClassVar[Mapping[str, str]] = {"pref_weight": "pref", "pref_atomic_weight": "pref_atomic"}
 
     pref: NonNegativeFloat = Field(description="Of the global label")
@@ -167,11 +181,11 @@ class TensorLoss(LossConfig):
             raise ValueError("pref and pref_atomic are both 0")
         return self
 
-    def terms(self, output: str) -> list[Term]:
-        label = TOTAL_LABEL[output]
+    def terms(self, outputs: Sequence[Output]) -> list[Term]:
+        rows, total = outputs
         both = (
-            Term(f"rmse_global_{output}", label, self.pref, self.pref),
-            Term(f"rmse_local_{output}", f"atomic_{label}", self.pref_atomic, self.pref_atomic),
+            Term(f"rmse_global_{kind_of(outputs)}", total, self.pref, self.pref),
+            Term(f"rmse_local_{kind_of(outputs)}", rows, self.pref_atomic, self.pref_atomic),
         )
         return [term for term in both if term.start]
 
@@ -180,7 +194,7 @@ class TensorLoss(LossConfig):
         return ("atomic_weight",) * self.enable_atomic_weight
 
     def entries(self, term: Term, error: Tensor, targets: Tensors) -> tuple[Tensor, Tensor]:
-        if not LABELS[term.label].per_atom:
+        if not term.output.per_atom:
             return error.square(), (error / targets["n_unmasked"]).square()
         squares = (error * targets["atomic_weight"] if self.enable_atomic_weight else error).square()
         return squares, squares

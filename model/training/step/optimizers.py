@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
-from ...foreign import foreign_name
+from ...formats.names import foreign_name
 from ...nn.mlp import Layer
 from ...schema import Section
 from .muon import Muon

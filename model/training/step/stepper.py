@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from ...data import Sample
 from ...data.graphs import GraphBuilder
-from ...descriptors.se_e2_a.tabulation import TabulatedSeE2A, tabulated
 from .compiled import CompiledStep
 from .objective import Example, Objective
 
@@ -21,21 +20,19 @@ class Stepper:
     def __init__(self, exact: Objective, graphs: GraphBuilder, shortest_distance: float | None) -> None:
         """`shortest_distance` in the data sets the range of the tables; None forbids them."""
         self.exact, self.graphs = exact, graphs
-        view = tabulated(exact.model, shortest_distance) if shortest_distance else None
-        self._objective = exact if view is None else Objective(view, exact.loss, exact.terms, exact.amp)
+        tabulated = exact.model.tabulated(shortest_distance) if shortest_distance else None
+        self.tables = tabulated.tables if tabulated else None
+        self._objective = Objective(tabulated.model, exact.loss, exact.terms, exact.amp) if tabulated else exact
         self._compiled: CompiledStep | None = None
         self._cannot_compile = False
-
-    @property
-    def tables(self) -> TabulatedSeE2A | None:
-        descriptor = self._objective.model.descriptor
-        return descriptor if isinstance(descriptor, TabulatedSeE2A) else None
 
     def check_tables(self) -> bool:
         """Drops the tables for good, and returns False, once the nets have grown too sharp for them."""
         if self.tables is None or self.tables.is_accurate():
             return True
-        self._objective, self._compiled = self.exact, None
+        self.tables = None
+        self._objective = self.exact
+        self._compiled = None
         return False
 
     def compile(self, samples: Sequence[Sample]) -> None:
@@ -73,7 +70,7 @@ class Stepper:
 
     def prepare(self, samples: Sequence[Sample]) -> tuple[Example, Gradients]:
         batch = self.graphs(samples)
-        if self.tables is not None and not self.tables.reaches(batch.vec):
+        if self.tables is not None and not self.tables.reaches(batch.edges.vec):
             return self.exact.example(samples, batch), self.exact.gradients
         return self._objective.example(samples, batch), (self._compiled or self._objective).gradients
 
@@ -93,8 +90,5 @@ def _without_zeros(module: nn.Module) -> Iterator[None]:
 
 
 def _first_atom(sample: Sample) -> Sample:
-    frame = sample.frame.without_virtual()
-    alone = replace(
-        frame, coords=frame.coords[:1], types=frame.types[:1], aparam=frame.aparam[:1], box=None, pbc=(False,) * 3
-    )
+    alone = replace(sample.frame.without_virtual().of_atoms(slice(1)), box=None, pbc=(False, False, False))
     return Sample(alone, {name: value[:1] if value.ndim == 2 else value for name, value in sample.labels.items()}, "")

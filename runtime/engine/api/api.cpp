@@ -1,148 +1,127 @@
-// The C interface: checks arguments and results, and turns exceptions into status codes.
-#include "../driver/artefact.h"
-#include "../neighbors/cell_list.h"
-#include "../host/machine.h"
-#include "../neighbors/pruned_list.h"
+// The C interface of include/dpaot.h.
+#include <optional>
+
+#include "../driver/evaluation.h"
+#include "status.h"
 
 using namespace dpaot;
 
-struct dpaot_model {
-    dpaot_model(const char* path, const dpaot_options& options)
-        : artefact(path, options, warnings), target(artefact.program->target()) {
-        const ModelInfo& model = artefact.info;
-        for (const std::string& name : model.type_names) names.push_back(name.c_str());
-        info = {model.cutoff, model.n_types(), names.data(), model.n_fparam, model.n_aparam,
-                !model.default_fparam.empty(), model.halo_width, model.tensor_size, artefact.backend.c_str(),
-                artefact.precision.c_str(), target.c_str(), artefact.device.c_str()};
-    }
-
-    Warnings warnings;
-    Artefact artefact;
-    CellList cells;
-    CellList committee_cells;  // for a longer cutoff than its own, so that calls in turn keep both lists
-    PrunedList pruned;
-    std::string target;
-    std::vector<const char*> names;
-    dpaot_info info;
-};
-
 namespace {
 
-constexpr double farthest = 1e9;  // Angstrom; beyond it, float64 resolves distances worse than 1e-7
-
-thread_local std::string last_error;
-
-template <class Body>
-dpaot_status guarded(Body body) {
-    try {
-        body();
-        return DPAOT_OK;
-    } catch (const Error& error) {
-        last_error = error.what();
-        return error.status;
-    } catch (const std::bad_alloc&) {
-        last_error = "out of memory; use fewer atoms for each process";
-    } catch (const std::exception& error) {
-        last_error = error.what();
+std::vector<dpaot_quantity> for_c(const std::vector<Quantity>& quantities) {
+    std::vector<dpaot_quantity> found;
+    for (const Quantity& each : quantities) {
+        const char* derivative_of = each.derivative_of.empty() ? nullptr : each.derivative_of.c_str();
+        found.push_back({each.name.c_str(), each.width, each.per_atom, derivative_of});
     }
-    return DPAOT_FAILED;
+    return found;
 }
 
-void require_pointers(bool present) {
-    if (!present) throw Error(DPAOT_BAD_INPUT, "a required pointer is NULL");
+int width_of(const Quantity* quantity) { return quantity ? quantity->width : 0; }
+
+void summarise(dpaot_model& model) {
+    const ModelInfo& info = model.info;
+    for (const std::string& name : info.type_names)
+        model.type_names.push_back(name.c_str());
+    model.inputs = for_c(info.inputs);
+    model.outputs = for_c(info.outputs);
+
+    dpaot_info& summary = model.summary;
+    summary.cutoff = info.cutoff;
+    summary.n_types = info.n_types();
+    summary.type_names = model.type_names.data();
+    summary.n_fparam = width_of(info.input("fparam"));
+    summary.n_aparam = width_of(info.input("aparam"));
+    summary.has_default_fparam = summary.n_fparam && info.input("fparam")->default_value;
+    summary.halo_width = info.halo_width;
+    summary.tensor_size = width_of(info.output("atom_tensor"));
+    summary.backend = model.backend.c_str();
+    summary.precision = model.precision.c_str();
+    summary.target = model.target.c_str();
+    summary.device = model.device.c_str();
 }
 
-bool all_finite(const double* values, size_t count) {
-    return std::all_of(values, values + count, [](double value) { return std::isfinite(value); });
+const dpaot_quantity* entry_at(const std::vector<dpaot_quantity>& quantities, int32_t index) {
+    return index >= 0 && size_t(index) < quantities.size() ? &quantities[size_t(index)] : nullptr;
 }
 
-void check_atoms(const ModelInfo& info, const dpaot_atoms& atoms) {
-    if (atoms.count < 0) throw Error(DPAOT_BAD_INPUT, "the number of atoms is negative");
-    require_pointers(atoms.count == 0 || (atoms.positions && atoms.types));
-    for (int32_t i = 0; i < atoms.count; ++i) {
-        const double* p = atoms.positions + 3 * size_t(i);
-        const int32_t type = atoms.types[i], name = atoms.ids ? atoms.ids[i] : i;
-        if (type < -1 || type >= info.n_types())
-            throw Error(DPAOT_BAD_INPUT, "atom ", name, " has type ", type, ", but the model has types 0 to ",
-                        info.n_types() - 1);
-        if (type >= 0 && !(std::abs(p[0]) + std::abs(p[1]) + std::abs(p[2]) < farthest))
-            throw Error(DPAOT_BAD_INPUT, "the coordinates of atom ", name, " are not finite, or beyond ", farthest,
-                        " A: (", p[0], ", ", p[1], ", ", p[2], "). Check the structure and the time step");
+// The caller's arrays, in the order in which the models declare them.
+struct Arrays {
+    std::vector<const double*> inputs;
+    std::vector<double*> outputs;
+};
+
+std::vector<const double*> inputs_in(const dpaot_atoms& atoms, const ModelInfo& info) {
+    std::vector<const double*> arrays;
+    for (const Quantity& input : info.inputs)
+        arrays.push_back(input.name == "fparam" ? atoms.fparam : input.name == "aparam" ? atoms.aparam : nullptr);
+    return arrays;
+}
+
+// Appends the arrays of `results`. Those that are no output of this model are set to zero.
+void append_outputs(dpaot_results& results, const ModelInfo& info, size_t n_atoms, std::vector<double*>& arrays) {
+    if (n_atoms && info.output("energy") && !results.forces)
+        throw Error(DPAOT_BAD_INPUT, "an energy model needs results.forces");
+    if (n_atoms && !info.output("energy") && !info.output("atom_tensor"))
+        throw Error(DPAOT_BAD_INPUT, "the model gives neither an energy nor a tensor; use dpaot_compute_named");
+    if (n_atoms && !info.output("energy") && !results.atom_tensor)
+        throw Error(DPAOT_BAD_INPUT, "a tensor model needs results.atom_tensor");
+
+    const struct {
+        const char* name;
+        double* array;
+        size_t size;
+    } members[] = {{"energy", &results.energy, 1},
+                   {"forces", results.forces, 3 * n_atoms},
+                   {"virial", results.virial, 9},
+                   {"atom_energy", results.atom_energy, n_atoms},
+                   {"atom_virial", results.atom_virial, 9 * n_atoms},
+                   {"atom_tensor", results.atom_tensor, 0}};
+    const size_t first = arrays.size();
+    arrays.resize(first + info.outputs.size());
+    for (const auto& [name, array, size] : members) {
+        if (const Quantity* output = info.output(name)) {
+            arrays[first + size_t(output - info.outputs.data())] = array;
+        } else if (array) {
+            std::fill_n(array, size, 0.0);
+        }
     }
-    if (info.n_aparam && atoms.count && !atoms.aparam)
-        throw Error(DPAOT_BAD_INPUT, "the model needs aparam (", info.n_aparam, " per atom)");
 }
 
-void check_list(const dpaot_neighbors& list, int32_t n_atoms, bool needs_exchange) {
-    require_pointers(list.n_centers == 0 || (list.centers && list.counts && list.neighbors));
-    if (needs_exchange && !list.exchange)
-        throw Error(DPAOT_BAD_INPUT, "the model passes messages between atoms, so the list needs an exchange");
-    if (list.n_centers < 0 || list.n_centers > n_atoms)
-        throw Error(DPAOT_BAD_INPUT, "the list has ", list.n_centers, " centres among ", n_atoms, " atoms");
-    std::vector<bool> seen(static_cast<size_t>(n_atoms));
-    for (int32_t k = 0; k < list.n_centers; ++k) {
-        const int32_t i = list.centers[k];
-        if (i < 0 || i >= n_atoms || list.counts[i] < 0 || seen[size_t(i)])
-            throw Error(DPAOT_BAD_INPUT, "centre ", k, " of the list is no atom, comes twice, or has a negative count");
-        seen[size_t(i)] = true;
+size_t position_of(const char* name, const std::vector<Quantity>& quantities, const char* role) {
+    std::string names;
+    for (size_t k = 0; k < quantities.size(); ++k) {
+        if (quantities[k].name == name) return k;
+        names += (k ? ", " : "") + quantities[k].name;
     }
+    throw Error(DPAOT_BAD_INPUT, "the model has no ", role, " '", name, "'; it has ", names.empty() ? "none" : names);
 }
 
-void check_alike(dpaot_model* const* models, int32_t count) {
-    const ModelInfo& first = models[0]->artefact.info;
-    for (int32_t k = 1; k < count; ++k) {
-        const ModelInfo& other = models[k]->artefact.info;
-        if (std::find(models, models + k, models[k]) != models + k)
-            throw Error(DPAOT_BAD_INPUT, "a model appears twice in the committee; open its file twice");
-        if (other.type_names != first.type_names || other.n_fparam != first.n_fparam || other.n_aparam != first.n_aparam)
-            throw Error(DPAOT_BAD_INPUT, "models 1 and ", k + 1, " differ in their elements or their parameters");
+// `find_arrays` returns the caller's Arrays.
+template <class FindArrays>
+dpaot_status compute(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms, FindArrays find_arrays) {
+    std::optional<Evaluation> evaluation;
+    const dpaot_exchange* exchange = nullptr;
+    dpaot_status status = guarded([&] {
+        require_pointers(models && count > 0 && atoms && !std::count(models, models + count, nullptr));
+        const auto passes_messages = [](dpaot_model* model) { return model->info.halo_width > 0; };
+        if (atoms->list && std::any_of(models, models + count, passes_messages)) exchange = atoms->list->exchange;
+        if (atoms->count < 0) throw Error(DPAOT_BAD_INPUT, "the number of atoms is negative");
+        evaluation.emplace(models, size_t(count));
+        const Arrays arrays = find_arrays();
+        evaluation->add({*atoms, arrays.inputs.data(), arrays.outputs.data()});
+    });
+    // A domain that has failed must not leave the others waiting in the exchanges of the next model.
+    for (int32_t k = 0; k < std::max(count, 1); ++k) {
+        if (exchange && exchange->agree(exchange->context, status != DPAOT_OK) && status == DPAOT_OK) {
+            last_error = "another domain failed";
+            status = DPAOT_ELSEWHERE;
+        }
+        if (status != DPAOT_OK) break;
+        status = guarded([&] { evaluation->finish(size_t(k)); });
+        if (status == DPAOT_FAILED) break;
     }
-}
-
-// One neighbour list for all the models.
-System shared_system(dpaot_model* const* models, int32_t count, const dpaot_atoms& given, bool needs_exchange) {
-    dpaot_model& first = *models[0];
-    double cutoff = 0;
-    for (int32_t k = 0; k < count; ++k) cutoff = std::max(cutoff, models[k]->info.cutoff);
-    System system{given, {}};
-    check_atoms(first.artefact.info, given);
-    if (given.list) {
-        if (given.cell) throw Error(DPAOT_BAD_INPUT, "give a cell or a neighbour list, not both");
-        check_list(*given.list, given.count, needs_exchange);
-        system.list = *given.list;
-        system.list.revision = std::max<int64_t>(given.list->revision, 0);
-        system.has_hidden = std::any_of(given.types, given.types + given.count, [](int32_t t) { return t < 0; });
-    } else {
-        CellList& cells = cutoff == first.info.cutoff ? first.cells : first.committee_cells;
-        system = cells.update(given, given.cell, given.periodic, cutoff);
-    }
-    for (int32_t k = 0; k < system.list.n_centers; ++k) system.refuse_crowded(system.list.centers[k], cutoff);
-    const size_t n_aparam = size_t(first.info.n_aparam);
-    for (int32_t k = 0; n_aparam && k < system.list.n_centers; ++k)
-        if (const int32_t i = system.list.centers[k]; !all_finite(given.aparam + size_t(i) * n_aparam, n_aparam))
-            throw Error(DPAOT_BAD_INPUT, "aparam of atom ", system.name_of(i), " is not finite");
-    return count > 1 ? first.pruned.update(system, cutoff) : system;
-}
-
-System with_default_fparam(const ModelInfo& info, System system) {
-    if (!system.atoms.fparam && !info.default_fparam.empty()) system.atoms.fparam = info.default_fparam.data();
-    if (info.n_fparam && !system.atoms.fparam)
-        throw Error(DPAOT_BAD_INPUT, "the model needs fparam (", info.n_fparam, " per frame) and has no default");
-    if (!all_finite(system.atoms.fparam, size_t(info.n_fparam))) throw Error(DPAOT_BAD_INPUT, "fparam is not finite");
-    return system;
-}
-
-void compute(dpaot_model& model, const System& system, size_t count, dpaot_results& results) {
-    const size_t width = size_t(model.info.tensor_size);
-    const std::pair<double*, size_t> arrays[] = {{results.forces, 3 * count},      {results.virial, 9},
-                                                 {results.atom_energy, count},     {results.atom_virial, 9 * count},
-                                                 {results.atom_tensor, width * count}};
-    results.energy = 0;
-    for (const auto& [array, size] : arrays)
-        if (array) std::fill_n(array, size, 0.0);
-    model.artefact.program->compute(system, results, model.warnings);
-    if (!std::isfinite(results.energy) || !all_finite(width ? results.atom_tensor : results.forces, (width ? width : 3) * count))
-        throw Error(DPAOT_BAD_INPUT, "the model's result is not finite; look for atoms that are far too close");
+    return status;
 }
 
 }  // namespace
@@ -153,13 +132,23 @@ dpaot_status dpaot_open_abi(int32_t abi, const char* path, const dpaot_options* 
         *model = nullptr;
         if (abi != DPAOT_ABI)
             throw Error(DPAOT_UNAVAILABLE, "this program was compiled for another release of dpaot; compile it again");
-        *model = new dpaot_model(path, options ? *options : dpaot_options{});
+        std::unique_ptr<dpaot_model> opened = open_model(path, options ? *options : dpaot_options{});
+        summarise(*opened);
+        *model = opened.release();
     });
 }
 
 void dpaot_close(dpaot_model* model) { delete model; }
 
-const dpaot_info* dpaot_model_info(const dpaot_model* model) { return model ? &model->info : nullptr; }
+const dpaot_info* dpaot_model_info(const dpaot_model* model) { return model ? &model->summary : nullptr; }
+
+const dpaot_quantity* dpaot_model_input(const dpaot_model* model, int32_t index) {
+    return model ? entry_at(model->inputs, index) : nullptr;
+}
+
+const dpaot_quantity* dpaot_model_output(const dpaot_model* model, int32_t index) {
+    return model ? entry_at(model->outputs, index) : nullptr;
+}
 
 dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, dpaot_results* results) {
     return dpaot_compute_committee(&model, 1, atoms, results);
@@ -167,36 +156,31 @@ dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, dpaot_r
 
 dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
                                      dpaot_results* results) {
-    std::vector<System> systems;
-    const dpaot_exchange* exchange = nullptr;
-    dpaot_status status = guarded([&] {
-        require_pointers(models && count > 0 && atoms && results && !std::count(models, models + count, nullptr));
-        const bool passes = std::any_of(models, models + count, [](dpaot_model* m) { return m->info.halo_width; });
-        if (passes && atoms->list) exchange = atoms->list->exchange;
-        check_alike(models, count);
-        const System shared = shared_system(models, count, *atoms, passes);
-        for (int32_t k = 0; k < count; ++k) {
-            if (const bool tensor = models[k]->info.tensor_size; atoms->count && !(tensor ? results[k].atom_tensor : results[k].forces))
-                throw Error(DPAOT_BAD_INPUT, tensor ? "a tensor model needs results.atom_tensor" : "an energy model needs results.forces");
-            systems.push_back(with_default_fparam(models[k]->artefact.info, shared));
-            models[k]->artefact.program->prepare(systems.back());
-        }
+    return compute(models, count, atoms, [&] {
+        require_pointers(results);
+        Arrays arrays{inputs_in(*atoms, models[0]->info), {}};
+        for (int32_t k = 0; k < count; ++k)
+            append_outputs(results[k], models[k]->info, size_t(atoms->count), arrays.outputs);
+        return arrays;
     });
-    // A domain that has failed must not leave the others waiting in the exchanges of the next model.
-    for (int32_t k = 0; k < std::max(count, 1); ++k) {
-        if (exchange && exchange->agree(exchange->context, status != DPAOT_OK) && status == DPAOT_OK) {
-            last_error = "another domain failed";
-            status = DPAOT_ELSEWHERE;
-        }
-        if (status != DPAOT_OK) break;
-        status = guarded([&] { compute(*models[k], systems[size_t(k)], size_t(atoms->count), results[k]); });
-        if (status == DPAOT_FAILED) break;
-    }
-    return status;
 }
 
-// For runtime/memory.py; not a part of the interface.
-extern "C" DPAOT_API int64_t dpaot_private_free_memory(void) { return free_memory(); }
+dpaot_status dpaot_compute_named(dpaot_model* model, const dpaot_atoms* atoms, const dpaot_input* inputs,
+                                 const dpaot_output* outputs) {
+    return compute(&model, 1, atoms, [&] {
+        require_pointers(outputs);
+        const ModelInfo& info = model->info;
+        Arrays arrays{inputs_in(*atoms, info), std::vector<double*>(info.outputs.size())};
+        for (const dpaot_input* input = inputs; input && input->name; ++input)
+            arrays.inputs[position_of(input->name, info.inputs, "input")] = input->values;
+        for (const dpaot_output* output = outputs; output->name; ++output) {
+            double*& array = arrays.outputs[position_of(output->name, info.outputs, "output")];
+            if (array) throw Error(DPAOT_BAD_INPUT, "the output '", output->name, "' is asked for twice");
+            array = output->values;
+        }
+        return arrays;
+    });
+}
 
 const char* dpaot_last_error(void) { return last_error.c_str(); }
 

@@ -4,8 +4,8 @@
 #include <fstream>
 
 #include "../io/archive.h"
-#include "machine.h"
 #include "../io/json.h"
+#include "process.h"
 
 namespace dpaot {
 namespace {
@@ -14,7 +14,8 @@ std::string for_shell(const std::string& word) {
     const char* plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./";
     if (word.find_first_not_of(plain) == word.npos) return word;
     std::string quoted = "'";
-    for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+    for (const char letter : word)
+        quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
     return quoted + "'";
 }
 
@@ -25,7 +26,7 @@ bool is_artefact(const std::string& path) {
     constexpr size_t name_offset = 30;  // in the header of a zip's first member
     try {
         if (Archive(path).has(manifest)) return true;
-    } catch (const Malformed&) {  // it may be a checkpoint too large for this reader, so go by the start
+    } catch (const Malformed&) {  // it may be cut short, so go by the start
     }
     std::string start(name_offset + manifest.size(), '\0');
     std::ifstream(path, std::ios::binary).read(start.data(), std::streamsize(start.size()));
@@ -38,11 +39,12 @@ std::string converted(const std::string& path, const std::string& backend, const
     const dpaot_status status = lacks_program ? DPAOT_UNAVAILABLE : DPAOT_BAD_FILE;
     std::string line;
     try {
-        line = last_line_of({python_program(python), "-P", "-m", "dpaot.runtime.artefact.conversion_for_engine", path, backend, device});
+        line = last_line_of({python_program(python), "-P", "-m", "dpaot.runtime.artefact.conversion_for_engine", path,
+                             backend, device});
     } catch (const Error& error) {
         if (lacks_program)
-            throw Error(status, path, ": it has no ", backend, " program, and building one needs Python (", error.what(),
-                        "). Add it with: dp-export ", for_shell(path), " --programs ", backend);
+            throw Error(status, path, ": it has no ", backend, " program, and building one needs Python (",
+                        error.what(), "). Add it with: dp-export ", for_shell(path), " --programs ", backend);
         const std::string output = std::filesystem::path(path).stem().string() + ".dpaot";
         throw Error(status, path, " is not a dpaot artefact, and converting it needs Python (", error.what(),
                     "). Convert it with: dp-export ", for_shell(path), " -o ", for_shell(output));
@@ -51,11 +53,13 @@ std::string converted(const std::string& path, const std::string& backend, const
         const Json reply = Json::parse(line);
         if (reply.has("error"))
             throw Error(reply["blames"].string() == "file" ? status : DPAOT_UNAVAILABLE, reply["error"].string());
-        for (const Json& warning : reply["warnings"].items()) warnings.once(warning.string(), warning.string());
+        for (const Json& warning : reply["warnings"].items())
+            warnings.once(warning.string(), warning.string());
         return reply["path"].string();
     } catch (const Malformed&) {
-        throw Error(status, path, " must be converted, and ", python_program(python), " gave no answer; set DPAOT_PYTHON ",
-                    "to a Python that has dpaot, or use dp-export ", for_shell(path));
+        throw Error(status, path, " must be converted, and ", python_program(python),
+                    " gave no answer; set DPAOT_PYTHON ", "to a Python that has dpaot, or use dp-export ",
+                    for_shell(path));
     }
 }
 

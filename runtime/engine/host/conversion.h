@@ -7,10 +7,10 @@
 
 namespace dpaot {
 
-// By content, as in runtime/artefact.py. A damaged artefact counts as one.
+// By content. A damaged artefact counts as one.
 bool is_artefact(const std::string& path);
 
-// The path of an artefact in the cache; see runtime/conversion.py.
+// The path of an artefact in the cache; see runtime/artefact/conversion.py.
 std::string converted(const std::string& path, const std::string& backend, const std::string& device,
                       const char* python, Warnings& warnings);
 

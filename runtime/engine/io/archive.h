@@ -1,4 +1,4 @@
-// Reads the members of an uncompressed zip file, checking their CRC.
+// Reads the members of an uncompressed zip file of any size, checking their CRC.
 #pragma once
 
 #include <cstdint>
@@ -17,9 +17,10 @@ public:
 
 private:
     struct Member {
-        uint32_t method, crc, size, offset;
+        uint64_t method, crc, size, offset;
     };
     std::string bytes(uint64_t offset, uint64_t count);
+    std::string directory();
     void read_directory();
 
     std::ifstream file_;

@@ -1,6 +1,8 @@
 #include "json.h"
 
+#include <charconv>
 #include <cmath>
+#include <iomanip>
 
 #include "../error.h"
 
@@ -59,7 +61,8 @@ private:
         } else if (accept("[")) {
             v.kind_ = Json::Kind::array;
             if (accept("]")) return v;
-            do v.items_.push_back(value(depth + 1));
+            do
+                v.items_.push_back(value(depth + 1));
             while (accept(","));
             require("]");
         } else if (accept("\"")) {
@@ -87,21 +90,15 @@ private:
         return result;
     }
 
-    // Follows the opening quote. Artefacts hold UTF-8, so \u only ever escapes control characters.
+    // Follows the opening quote.
     std::string string() {
-        constexpr std::string_view escapes = "\"\\/bfnrt", meanings = "\"\\/\b\f\n\r\t", hex = "0123456789abcdef";
+        constexpr std::string_view escapes = "\"\\/bfnrt", meanings = "\"\\/\b\f\n\r\t";
         std::string result;
         for (char c = take(); c != '"'; c = take()) {
             if (c != '\\') {
                 result += c;
             } else if (c = take(); c == 'u') {
-                size_t code = 0;
-                for (int i = 0; i < 4; ++i) {
-                    const size_t digit = hex.find(char(take() | 0x20));
-                    if (digit == hex.npos) fail();
-                    code = 16 * code + digit;
-                }
-                result += code < 0x80 ? char(code) : '?';
+                result += utf8(code_point());
             } else {
                 if (escapes.find(c) == escapes.npos) fail();
                 result += meanings[escapes.find(c)];
@@ -109,9 +106,90 @@ private:
         }
         return result;
     }
+
+    // Follows \u. A character beyond U+FFFF is written as two escapes, a high and a low surrogate.
+    uint32_t code_point() {
+        const uint32_t high = code_unit();
+        if (high < 0xD800 || high > 0xDFFF) return high;
+        if (high > 0xDBFF || take() != '\\' || take() != 'u') fail();
+        const uint32_t low = code_unit();
+        if (low < 0xDC00 || low > 0xDFFF) fail();
+        return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
+    }
+
+    uint32_t code_unit() {
+        const char digits[4] = {take(), take(), take(), take()};
+        uint32_t unit = 0;
+        if (std::from_chars(digits, digits + 4, unit, 16).ptr != digits + 4) fail();
+        return unit;
+    }
+
+    static std::string utf8(uint32_t code) {
+        if (code < 0x80) return std::string(1, char(code));
+        const int n_following = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+        constexpr uint32_t first_byte[] = {0, 0xC0, 0xE0, 0xF0};
+        std::string bytes(1, char(first_byte[n_following] | code >> 6 * n_following));
+        for (int k = n_following - 1; k >= 0; --k)
+            bytes += char(0x80 | (code >> 6 * k & 0x3F));
+        return bytes;
+    }
 };
 
 Json Json::parse(std::string_view source) { return JsonParser(source).document(); }
+
+Json::Json(std::initializer_list<std::pair<std::string, Json>> entries) : kind_(Kind::object) {
+    for (const auto& [key, value] : entries)
+        set(key, value);
+}
+
+void Json::set(const std::string& key, Json value) {
+    expect(Kind::object, "a section");
+    keys_[key] = items_.size();
+    items_.push_back(std::move(value));
+}
+
+std::string Json::dump() const {
+    std::string entries;
+    switch (kind_) {
+        case Kind::null:
+            return "null";
+        case Kind::boolean:
+            return number_ ? "true" : "false";
+        case Kind::number:
+            return text(std::setprecision(17), number_);
+        case Kind::string:
+            for (const char c : string_) {
+                const bool is_plain = uint8_t(c) >= ' ' && c != '"' && c != '\\';
+                entries +=
+                    is_plain ? std::string(1, c) : text("\\u", std::hex, std::setw(4), std::setfill('0'), int(c));
+            }
+            return '"' + entries + '"';
+        case Kind::array:
+            for (const Json& item : items_)
+                entries += (entries.empty() ? "" : ",") + item.dump();
+            return '[' + entries + ']';
+        case Kind::object:
+            break;
+    }
+    for (const auto& [key, position] : keys_)
+        entries += (entries.empty() ? "" : ",") + Json(key).dump() + ':' + items_[position].dump();
+    return '{' + entries + '}';
+}
+
+std::vector<std::string> Json::keys() const {
+    expect(Kind::object, "a section");
+    std::vector<std::string> names;
+    for (const auto& entry : keys_)
+        names.push_back(entry.first);
+    return names;
+}
+
+std::vector<std::string> Json::strings() const {
+    std::vector<std::string> values;
+    for (const Json& item : items())
+        values.push_back(item.string());
+    return values;
+}
 
 void Json::expect(Kind kind, const char* name) const {
     if (kind_ != kind) throw Malformed("an entry is not ", name);

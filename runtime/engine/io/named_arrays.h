@@ -1,37 +1,16 @@
-// Aligned storage, and the named arrays of a safetensors file.
+// The named arrays of a safetensors file.
 #pragma once
 
 #include <cmath>
 #include <cstring>
-#include <new>
 #include <string>
 #include <type_traits>
-#include <vector>
 
+#include "../array.h"
 #include "../error.h"
 #include "json.h"
 
 namespace dpaot {
-
-template <class T>
-struct CacheLineAllocator {
-    using value_type = T;
-    CacheLineAllocator() = default;
-    template <class U>
-    CacheLineAllocator(const CacheLineAllocator<U>&) {}
-    T* allocate(size_t n) { return static_cast<T*>(::operator new(n * sizeof(T), std::align_val_t(64))); }
-    void deallocate(T* p, size_t) { ::operator delete(p, std::align_val_t(64)); }
-    bool operator==(const CacheLineAllocator&) const { return true; }
-    bool operator!=(const CacheLineAllocator&) const { return false; }
-};
-
-template <class T>
-using Array = std::vector<T, CacheLineAllocator<T>>;
-
-template <class T>
-void grow(Array<T>& array, size_t size) {
-    if (array.size() < size) array.resize(size + size / 4);
-}
 
 class NamedArrays {
 public:

@@ -4,85 +4,21 @@
 #include <numeric>
 
 namespace dpaot {
-namespace {
 
-using Vector = std::array<double, 3>;
-
-constexpr double max_images = 1e5;        // per atom
-constexpr double max_spare_images = 2e6;  // of all atoms together, beyond 30 for each
-
-double dot(const Vector& a, const Vector& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
-double norm(const Vector& a) { return std::sqrt(dot(a, a)); }
-
-Vector cross(const Vector& a, const Vector& b) {
-    return {a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]};
-}
-
-Vector times(const double* row, const Matrix& m) {
-    Vector result;
-    for (int b = 0; b < 3; ++b) result[b] = row[0] * m[0][b] + row[1] * m[1][b] + row[2] * m[2][b];
-    return result;
-}
-
-Matrix inverse(const Matrix& m) {
-    const double volume = dot(m[0], cross(m[1], m[2]));
-    Matrix result;
-    for (int b = 0; b < 3; ++b) {
-        const Vector normal = cross(m[(b + 1) % 3], m[(b + 2) % 3]);
-        for (int a = 0; a < 3; ++a) result[a][b] = normal[a] / volume;
-    }
-    return result;
-}
-
-// The periodic vectors, with unit vectors at right angles to them in place of the others.
-Matrix complete_cell(const double* cell, const std::array<bool, 3>& periodic) {
-    Matrix result{};
-    std::vector<Vector> basis;
-    const auto remainder = [&](Vector v) {
-        for (const Vector& unit : basis) {
-            const double along = dot(v, unit);
-            for (int a = 0; a < 3; ++a) v[a] -= along * unit[a];
-        }
-        return v;
-    };
-    const auto extend = [&](const Vector& v) { basis.push_back({v[0] / norm(v), v[1] / norm(v), v[2] / norm(v)}); };
-    for (int k = 0; k < 3; ++k) {
-        if (!periodic[k]) continue;
-        result[k] = {cell[3 * k], cell[3 * k + 1], cell[3 * k + 2]};
-        if (!std::isfinite(norm(result[k]))) throw Error(DPAOT_BAD_INPUT, "the cell is not finite");
-        const Vector height = remainder(result[k]);
-        if (!(norm(height) > 1e-8 * norm(result[k])))
-            throw Error(DPAOT_BAD_INPUT, "the cell is flat: its periodic vectors must be independent and not zero");
-        extend(height);
-    }
-    for (int k = 0; k < 3; ++k) {
-        if (periodic[k]) continue;
-        Vector best{};
-        for (const Vector& axis : {Vector{1, 0, 0}, Vector{0, 1, 0}, Vector{0, 0, 1}})
-            if (norm(remainder(axis)) > norm(best)) best = remainder(axis);
-        extend(best);
-        result[k] = basis.back();
-    }
-    return result;
-}
-
-}  // namespace
-
-System CellList::update(const dpaot_atoms& atoms, const double* vectors, const int32_t* flags, double cutoff) {
-    std::array<bool, 3> periodic;
-    for (int k = 0; k < 3; ++k) periodic[k] = vectors && (!flags || flags[k]);
-    const Matrix cell = complete_cell(vectors, periodic);
-    if (built_ && cutoff == cutoff_ && periodic == periodic_ && still_valid(atoms, cell)) {
-        place_images(atoms, cell);
+System CellList::update(const dpaot_atoms& atoms, double cutoff) {
+    const Cell cell = checked_cell(atoms, cutoff);
+    if (built_ && cutoff == cutoff_ && cell.periodic == periodic_ && still_valid(atoms, cell.vectors)) {
+        place_images(atoms, cell.vectors);
     } else {
         built_ = false;
         cutoff_ = cutoff;
-        periodic_ = periodic;
-        inverse_cell_ = inverse(cell);
+        skin_ = std::min(widest_skin_, cutoff / 4);
+        periodic_ = cell.periodic;
+        inverse_cell_ = cell.inverse;
         reference_.assign(atoms.positions, atoms.positions + 3 * size_t(atoms.count));
-        choose_images(atoms, cell, cutoff + skin);
-        place_images(atoms, cell);
-        search(atoms, cutoff + skin);
+        choose_images(atoms);
+        place_images(atoms, cell.vectors);
+        search(atoms, reach());
         built_ = true;
         static std::atomic<int64_t> builds{0};
         revision_ = -++builds;
@@ -91,7 +27,8 @@ System CellList::update(const dpaot_atoms& atoms, const double* vectors, const i
 }
 
 System CellList::with_images(const dpaot_atoms& atoms) const {
-    System system{atoms, {int32_t(centers_.size()), centers_.data(), counts_.data(), rows_.data(), 0, nullptr, revision_},
+    System system{atoms,
+                  {int32_t(centers_.size()), centers_.data(), counts_.data(), rows_.data(), 0, nullptr, revision_},
                   owner_.data()};
     system.atoms.count = int32_t(owner_.size());
     system.atoms.positions = positions_.data();
@@ -107,30 +44,30 @@ bool CellList::still_valid(const dpaot_atoms& atoms, const Matrix& cell) const {
     double strain = 0;
     for (int a = 0; a < 3; ++a) {
         deformation[a] = times(inverse_cell_[a].data(), cell);
-        for (int b = 0; b < 3; ++b) strain += std::pow(deformation[a][b] - (a == b), 2);
+        for (int b = 0; b < 3; ++b)
+            strain += std::pow(deformation[a][b] - (a == b), 2);
     }
-    const double allowed = ((1 - std::sqrt(strain)) * (cutoff_ + skin) - with_rounding(cutoff_)) / 2;
+    const double allowed = ((1 - std::sqrt(strain)) * reach() - with_rounding(cutoff_)) / 2;
     if (!(allowed > 0)) return false;
     for (size_t i = 0; i < size_t(atoms.count); ++i) {
         if (atoms.types[i] != types_[i]) return false;
         Vector move = times(&reference_[3 * i], deformation);
-        for (int a = 0; a < 3; ++a) move[a] -= atoms.positions[3 * i + a];
+        for (int a = 0; a < 3; ++a)
+            move[a] -= atoms.positions[3 * i + a];
         if (atoms.types[i] >= 0 && dot(move, move) > allowed * allowed) return false;
     }
     return true;
 }
 
-void CellList::choose_images(const dpaot_atoms& atoms, const Matrix& cell, double reach) {
+void CellList::choose_images(const dpaot_atoms& atoms) {
     Vector margin{};  // the reach, in fractions of each cell vector
     double images = 1;
     for (int k = 0; k < 3; ++k) {
-        if (periodic_[k]) margin[k] = reach * norm({inverse_cell_[0][k], inverse_cell_[1][k], inverse_cell_[2][k]});
+        if (periodic_[k]) margin[k] = reach() * norm({inverse_cell_[0][k], inverse_cell_[1][k], inverse_cell_[2][k]});
         images *= 1 + 2 * margin[k];
     }
-    const auto n_real = double(std::count_if(atoms.types, atoms.types + atoms.count, [](int32_t type) { return type >= 0; }));
-    if (images > max_images || (images - 30) * n_real > max_spare_images || images * n_real + atoms.count > 2e9)
-        throw Error(DPAOT_BAD_INPUT, "the cell (vectors of ", norm(cell[0]), ", ", norm(cell[1]), " and ",
-                    norm(cell[2]), " A) is too small or too flat for the cutoff; check that it is in Angstrom");
+    if (images * atoms.count > 2e9)
+        throw Error(DPAOT_BAD_INPUT, "the atoms and their periodic images are too many for one process");
 
     owner_.resize(size_t(atoms.count));
     std::iota(owner_.begin(), owner_.end(), 0);
@@ -163,7 +100,8 @@ void CellList::place_images(const dpaot_atoms& atoms, const Matrix& cell) {
     positions_.resize(3 * owner_.size());
     for (size_t i = 0; i < owner_.size(); ++i) {
         const Vector shift = times(shifts_[i].data(), cell);
-        for (int a = 0; a < 3; ++a) positions_[3 * i + a] = atoms.positions[3 * size_t(owner_[i]) + a] + shift[a];
+        for (int a = 0; a < 3; ++a)
+            positions_[3 * i + a] = atoms.positions[3 * size_t(owner_[i]) + a] + shift[a];
     }
 }
 
@@ -201,9 +139,11 @@ void CellList::search(const dpaot_atoms& atoms, double reach) {
                 for (int64_t b = -span; b <= span; ++b) {
                     const int64_t row = key + (a * (int64_t(1) << bits) + b) * (int64_t(1) << bits);
                     auto at = std::lower_bound(binned.begin(), binned.end(), std::pair(row - span, int32_t(0)));
-                    for (; at != binned.end() && at->first <= row + span; ++at) near.push_back(at->second);
+                    for (; at != binned.end() && at->first <= row + span; ++at)
+                        near.push_back(at->second);
                 }
-            for (auto* column : {&x, &y, &z, &squared}) column->resize(near.size());
+            for (auto* column : {&x, &y, &z, &squared})
+                column->resize(near.size());
             found.resize(near.size());
             for (size_t k = 0; k < near.size(); ++k) {
                 const double* p = &positions_[3 * size_t(near[k])];

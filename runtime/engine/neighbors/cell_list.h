@@ -1,33 +1,36 @@
-// The engine's own neighbour list: periodic images as ghosts, with a Verlet skin.
+// The neighbour search of every backend on a CPU: periodic images as ghosts, with a Verlet skin.
 #pragma once
 
 #include <array>
 #include <vector>
 
-#include "../driver/program.h"
+#include "cell.h"
+#include "system.h"
 
 namespace dpaot {
 
-using Matrix = std::array<std::array<double, 3>, 3>;
-
 class CellList {
 public:
+    explicit CellList(double widest_skin = 1.0) : widest_skin_(widest_skin) {}
+
     // The system points into this object, and is valid until the next call.
-    System update(const dpaot_atoms& atoms, const double* cell, const int32_t* periodic, double cutoff);
+    System update(const dpaot_atoms& atoms, double cutoff);
 
 private:
-    static constexpr double skin = 1.0;  // Angstrom
-
+    double reach() const { return with_rounding(cutoff_) + skin_; }
     System with_images(const dpaot_atoms& atoms) const;
     bool still_valid(const dpaot_atoms& atoms, const Matrix& cell) const;
-    void choose_images(const dpaot_atoms& atoms, const Matrix& cell, double reach);
+    void choose_images(const dpaot_atoms& atoms);
     void place_images(const dpaot_atoms& atoms, const Matrix& cell);
     void search(const dpaot_atoms& atoms, double reach);
+
+    const double widest_skin_;  // Angstrom
 
     // As they were when the list was built.
     bool built_ = false;
     int64_t revision_ = 0;  // unique among all cell lists, and negative: the others are the caller's
     double cutoff_ = 0;
+    double skin_ = 0;
     std::array<bool, 3> periodic_{};
     Matrix inverse_cell_{};
     std::vector<double> reference_;

@@ -1,7 +1,8 @@
 // The neighbours within a cutoff, found once for several models.
 #pragma once
 
-#include "../driver/program.h"
+#include "../array.h"
+#include "system.h"
 
 namespace dpaot {
 

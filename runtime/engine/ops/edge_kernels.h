@@ -10,12 +10,12 @@ namespace {
 template <class Real>
 struct EdgeKernels : Simd<Real> {
     using S = Simd<Real>;
-    using typename S::Index;
-    using typename S::V;
     using S::all;
     using S::lanes;
     using S::load;
     using S::store;
+    using typename S::Index;
+    using typename S::V;
 
     static constexpr int chunk_vectors = vector_registers / 8;  // channels whose sums fit in registers
     static constexpr int run_vectors = 128 / lanes;             // edges whose geometry is held at once
@@ -79,9 +79,7 @@ struct EdgeKernels : Simd<Real> {
     template <int vectors>
     static void add_moments(const Run& run, int count, const Real* table, size_t width, Real* moments) {
         V sum[4][vectors];
-        DPAOT_UNROLL for (int a = 0; a < 4; ++a) {
-            DPAOT_UNROLL for (int v = 0; v < vectors; ++v) sum[a][v] = V{};
-        }
+        DPAOT_UNROLL for (int a = 0; a < 4; ++a) { DPAOT_UNROLL for (int v = 0; v < vectors; ++v) sum[a][v] = V{}; }
         for (int e = 0; e < count; ++e) {
             const Real* c = table + size_t(run.piece[e]) * table_terms * width;
             const V place = all(run.place[e]);
@@ -109,7 +107,8 @@ struct EdgeKernels : Simd<Real> {
                 run.set(at, geometry(radial, tables, edges, first + at), all(1), edges, first + at);
             for (int channel = 0; channel < tables.width; channel += chunk_vectors * lanes)
                 with_count<chunk_vectors>((tables.width - channel) / lanes, [&](auto vectors) {
-                    add_moments<vectors>(run, count, tables.coefficients + channel, size_t(tables.width), out + channel);
+                    add_moments<vectors>(run, count, tables.coefficients + channel, size_t(tables.width),
+                                         out + channel);
                 });
         }
     }
@@ -142,7 +141,8 @@ struct EdgeKernels : Simd<Real> {
             partial[0][l] = radial;
             DPAOT_UNROLL for (int a = 1; a < 4; ++a) partial[a][l] = with_value[a];
         }
-        for (int l = count; l < lanes; ++l) partial[0][l] = partial[1][l] = partial[2][l] = partial[3][l] = V{};
+        for (int l = count; l < lanes; ++l)
+            partial[0][l] = partial[1][l] = partial[2][l] = partial[3][l] = V{};
         DPAOT_UNROLL for (int a = 0; a < 4; ++a) dots[a] = S::row_sums(partial[a]);
     }
 
@@ -160,7 +160,8 @@ struct EdgeKernels : Simd<Real> {
             }
             for (int at = 0; at < count; at += lanes) {
                 V dots[4];
-                find_dots(run, d_x0, at, at_most(count - at, lanes), tables.coefficients, size_t(tables.width), d_moments, dots);
+                find_dots(run, d_x0, at, at_most(count - at, lanes), tables.coefficients, size_t(tables.width),
+                          d_moments, dots);
                 const Geometry& g = held[at / lanes];
                 const int e = first + at;
                 const V x = load(edges.x + e), y = load(edges.y + e), z = load(edges.z + e);

@@ -15,7 +15,7 @@ constexpr int table_terms = 6;   // quintic pieces
 constexpr int width_step = 16;   // channel counts are multiples of the widest vector
 constexpr int tile_outputs = 6;  // outputs of a layer that are computed together
 
-// In the order of ACTIVATION_CODES in export/fused/layout.py.
+// In the order of ACTIVATION_CODES in export/targets/fused/layout.py.
 enum class Activation : int32_t { linear, tanh, gelu, relu, relu6, softplus, sigmoid, silu, silut, count };
 
 // The environment row of one centre type, and where a distance falls in its tables.
@@ -84,5 +84,8 @@ struct KernelSet {
 };
 
 extern const KernelSet kernels_portable, kernels_avx2, kernels_avx512;
+
+// The widest instruction set that this processor has, or the one that DPAOT_ISA names.
+const KernelSet& choose_kernels();
 
 }  // namespace dpaot

@@ -10,10 +10,10 @@ namespace {
 template <class Real>
 struct NetKernels : Simd<Real> {
     using S = Simd<Real>;
-    using typename S::V;
     using S::lanes;
     using S::load;
     using S::store;
+    using typename S::V;
 
     static constexpr int block_vectors = vector_registers / 8;
     static constexpr size_t block = block_vectors * lanes;
@@ -21,7 +21,8 @@ struct NetKernels : Simd<Real> {
     static void features(const Real* moments, int width, const int32_t* pairs, int n_pairs, Real* channels,
                          Real* panel) {
         const size_t size = 4 * size_t(width), stride = size_t(width) * lanes;
-        for (size_t c = 0; c < size; c += lanes) S::transpose(moments + c, size, channels + c * lanes, lanes);
+        for (size_t c = 0; c < size; c += lanes)
+            S::transpose(moments + c, size, channels + c * lanes, lanes);
         for (int f = 0; f < n_pairs; ++f) {
             const Real *left = channels + pairs[2 * f] * lanes, *right = channels + pairs[2 * f + 1] * lanes;
             V sum{};
@@ -33,7 +34,8 @@ struct NetKernels : Simd<Real> {
     static void feature_gradients(const Real* channels, int width, const int32_t* pairs, int n_pairs,
                                   const Real* d_panel, Real* d_channels, Real* d_moments) {
         const size_t size = 4 * size_t(width), stride = size_t(width) * lanes;
-        for (size_t c = 0; c < size; ++c) store(d_channels + c * lanes, V{});
+        for (size_t c = 0; c < size; ++c)
+            store(d_channels + c * lanes, V{});
         for (int f = 0; f < n_pairs;) {  // a run of pairs that share their first channel
             const int i = pairs[2 * f];
             V left[4], d_left[4] = {};
@@ -51,7 +53,8 @@ struct NetKernels : Simd<Real> {
                 store(target, load(target) + d_left[a]);
             }
         }
-        for (size_t c = 0; c < size; c += lanes) S::transpose(d_channels + c * lanes, lanes, d_moments + c, size);
+        for (size_t c = 0; c < size; c += lanes)
+            S::transpose(d_channels + c * lanes, lanes, d_moments + c, size);
     }
 
     // out[tile_outputs rows] = weights[depth, tile_outputs]^T in[depth rows]
@@ -82,7 +85,8 @@ struct NetKernels : Simd<Real> {
             with_count<block_vectors>(vectors, [&](auto count) {
                 tile<count>(weights + size_t(first) * depth, depth, in, out + first * block);
             });
-            for (int row = first; row < first + tile_outputs && row < rows; ++row) finish(row);
+            for (int row = first; row < first + tile_outputs && row < rows; ++row)
+                finish(row);
         }
     }
 

@@ -48,7 +48,8 @@ struct Simd {
 
     static DPAOT_INLINE V sqrt(V x) {
         V root{};
-        for (int l = 0; l < lanes; ++l) root[l] = single ? __builtin_sqrtf(float(x[l])) : Real(__builtin_sqrt(x[l]));
+        for (int l = 0; l < lanes; ++l)
+            root[l] = single ? __builtin_sqrtf(float(x[l])) : Real(__builtin_sqrt(x[l]));
         return root;
     }
 
@@ -62,9 +63,13 @@ struct Simd {
 #endif
     }
     template <int size>
-    static DPAOT_INLINE V evens(V a, V b) { return interleave<size, false>(a, b, std::make_index_sequence<lanes>()); }
+    static DPAOT_INLINE V evens(V a, V b) {
+        return interleave<size, false>(a, b, std::make_index_sequence<lanes>());
+    }
     template <int size>
-    static DPAOT_INLINE V odds(V a, V b) { return interleave<size, true>(a, b, std::make_index_sequence<lanes>()); }
+    static DPAOT_INLINE V odds(V a, V b) {
+        return interleave<size, true>(a, b, std::make_index_sequence<lanes>());
+    }
 
     // Lane l of the result is the sum of the lanes of rows[l].
     template <int count = lanes>
@@ -107,7 +112,8 @@ struct Simd {
         const V rest = x - n * ln2_high - n * ln2_low;
         constexpr Real last = [] {
             double inverse_factorial = 1;
-            for (int k = 2; k <= degree; ++k) inverse_factorial /= k;
+            for (int k = 2; k <= degree; ++k)
+                inverse_factorial /= k;
             return Real(inverse_factorial);
         }();
         V series = all(last);
@@ -127,7 +133,8 @@ struct Simd {
     static DPAOT_INLINE V log1p(V x) {
         const V z = x / (2 + x);
         V series{};
-        for (int k = single ? 15 : 35; k > 0; k -= 2) series = series * z * z + Real(2) / Real(k);
+        for (int k = single ? 15 : 35; k > 0; k -= 2)
+            series = series * z * z + Real(2) / Real(k);
         return series * z;
     }
 

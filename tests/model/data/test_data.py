@@ -16,8 +16,9 @@ from support import assert_close, random_frame
 
 from dpaot.model.data import Request, Sample, graphs, open_systems
 from dpaot.model.data.survey import every_sample
-from dpaot.model.graph.graph import Prepare, pair_table
-from dpaot.runtime.frames import to_frames
+from dpaot.model.graph.prepare import Prepare
+from dpaot.runtime.arguments import to_frames
+from dpaot.runtime.declarations import ENERGY_OUTPUTS, NeighborList
 from dpaot.runtime.info import ModelInfo
 
 REQUEST = Request(NAMES, 3.5, ("energy", "force", "virial"))
@@ -173,7 +174,7 @@ def test_faults_in_extxyz(tmp_path, damage, message):
 
 
 def edges_of(batch, prepare):
-    inputs, _ = prepare(*batch.inputs)
+    inputs, _ = prepare(*batch.edges)
     center, neighbor, vec = (inputs[name].numpy() for name in ("center", "neighbor", "vec"))
     assert (np.diff(center) >= 0).all()
     table = np.column_stack([batch.frame.numpy()[center], center, neighbor, vec])
@@ -184,7 +185,7 @@ def edges_of(batch, prepare):
 @pytest.mark.parametrize("method", ["dense", "nv"])
 @pytest.mark.parametrize("excluded", [[], [(0, 1)]])
 def test_graph_builders_agree(method, excluded):
-    info = ModelInfo(NAMES, 4.0, "", "energy", "float64", 0, 0, None)
+    info = ModelInfo(NAMES, 4.0, "", "float64", (), ENERGY_OUTPUTS, ())
     coords, types, box = random_frame(0, n=12, side=5)
     padded = np.where(np.arange(12) % 5 == 1, -1, types)
     calls = [
@@ -196,9 +197,9 @@ def test_graph_builders_agree(method, excluded):
         (coords[:1], [-1], box, None),
         (coords[:1], [0], None, None),
     ]
-    samples = [Sample(frame, {}, "") for call in calls for frame in to_frames(info, *call, None, None)[0]]
-    prepare = Prepare(pair_table(excluded, 2), [], 1, lambda *edges: ({}, ""))
-    large = [Sample(to_frames(info, *random_frame(1, n=1100, side=24), None, None, None)[0][0], {}, "")]
+    samples = [Sample(frame, {}, "") for call in calls for frame in to_frames(info, *call, {})[0]]
+    prepare = Prepare([NeighborList("edges", 4.0, exclusions=excluded)], [], 2)
+    large = [Sample(to_frames(info, *random_frame(1, n=1100, side=24), None, {})[0][0], {}, "")]
     for chosen in (samples, samples[-1:], samples[-2:-1], samples + large):
         found, expected = (graphs.GraphBuilder(m, 4.0, torch.device("cpu"))(chosen) for m in (method, "vesin"))
         found, expected = edges_of(found, prepare), edges_of(expected, prepare)

@@ -27,6 +27,7 @@ from dpaot.model.schema import by_type
 from dpaot.model.training.step.loss import LOSSES
 from dpaot.model.training.step.objective import Objective
 from dpaot.runtime import Runtime
+from dpaot.runtime.declarations import ENERGY_OUTPUTS
 
 REPINIT = {"rcut": 4.0, "rcut_smth": 0.5, "nsel": "auto", "neuron": [4, 8], "axis_neuron": 2, "use_three_body": True}
 REPINIT |= {"three_body_rcut": 2.8, "three_body_sel": "auto"}
@@ -78,7 +79,7 @@ def test_bfloat16_steps_follow_float32_ones(tmp_path, name):
     model, loss = new_model(fixed_sel(NARROW[name])).in_precision("float32"), by_type({}, LOSSES, "ener")
     gradients = []
     for amp in (False, True):
-        objective = Objective(model, loss, loss.terms("energy"), amp)
+        objective = Objective(model, loss, loss.terms(ENERGY_OUTPUTS), amp)
         example = objective.example(samples, GraphBuilder("vesin", 4.0, torch.device("cpu"))(samples))
         gradients.append(
             torch.cat([g.flatten() for g in objective.gradients(example, torch.ones(2))[1] if g is not None])

@@ -8,10 +8,9 @@ from data_support import crystals_and_clusters, curve, reported_dpa4_input, trai
 from lammps_support import single_point
 from support import assert_close, model_file, new_model, random_frame, reference_frame
 
-from dpaot.model import Model, load
+from dpaot.model import load
 from dpaot.model.descriptors.dpa4.angular import Wigner, edge_frames, harmonics
-from dpaot.model.potentials.fitted.config import ModelConfig
-from dpaot.model.schema import parse
+from dpaot.model.potentials import build, parse_model
 from dpaot.model.training.step import compiled
 from dpaot.model.training.step.optimizers import HybridMuonConfig
 from dpaot.runtime import Runtime
@@ -28,7 +27,7 @@ NARROW = {
 
 
 def built(**section):
-    return Model(parse(ModelConfig, {"type_map": ["O", "H"], **section}, "test"))
+    return build(parse_model({"type_map": ["O", "H"], **section}, "test"))
 
 
 @pytest.mark.parametrize(("degree", "order"), [(0, 0), (3, 0), (3, 1), (4, 2), (4, 4)])
@@ -102,7 +101,7 @@ def test_ways_to_select_the_model():
         assert (config.type, config.descriptor.type, config.fitting_net.type) == ("dpa4", "dpa4", "dpa4_ener")
     assert built(descriptor=NARROW | {"type": "SeZM"}).config.fitting_net.type == "ener"
     assert (
-        built(type="dpa4", descriptor=NARROW, fitting_net={"type": "sezm_ener", "neuron": []}).head.OUTPUT == "energy"
+        built(type="dpa4", descriptor=NARROW, fitting_net={"type": "sezm_ener", "neuron": []}).config.kind == "energy"
     )
     assert load(model_file("dpa4_default")).capped
     assert not load(model_file("dpa4_mini")).capped

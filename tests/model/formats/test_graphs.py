@@ -111,7 +111,7 @@ def test_cap_goes_by_each_type_alone():
     directions = np.random.default_rng(0).normal(size=(50, 3))
     shell = directions / np.linalg.norm(directions, axis=1)[:, None] * np.linspace(2, 3, 50)[:, None]
     coords, types = np.vstack([[0, 0, 0], [3.5, 0, 0], shell]), np.array([0, 1] + [0] * 50)
-    kept = 2 + model.descriptor.cap[0]
+    kept = 2 + model.sel[0]
     expected = outputs(model, coords[:kept], types[:kept], None)[0, 0]
     assert outputs(model, coords, types, None)[0, 0] == pytest.approx(expected, abs=1e-12)
     assert abs(outputs(model, np.delete(coords, 1, 0), np.delete(types, 1), None)[0, 0] - expected) > 1e-6

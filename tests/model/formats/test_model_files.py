@@ -48,13 +48,13 @@ def test_damaged_files(artefact, tmp_path, capsys, kind, damage):
     path.write_bytes(data)
     assert command("dp", "show", path) == 1
     assert "is damaged" in capsys.readouterr().err
-    for opener in (Runtime, lambda file: FusedBackend(file, 1)) if kind == "artefact" else (load,):
+    for opener in (Runtime, lambda file: FusedBackend(None, file, 1)) if kind == "artefact" else (load,):
         with pytest.raises(ValueError, match="is damaged"):
             opener(path)
 
 
 @pytest.mark.parametrize(
-    "opener", [load, pytest.param(Runtime, marks=pytest.mark.slow), lambda path: FusedBackend(path, 1)]
+    "opener", [load, pytest.param(Runtime, marks=pytest.mark.slow), lambda path: FusedBackend(None, path, 1)]
 )
 def test_foreign_files(tmp_path, monkeypatch, opener):
     monkeypatch.setenv("DPAOT_PYTHON", "false")  # the engine's own verdict
@@ -69,7 +69,7 @@ def test_foreign_files(tmp_path, monkeypatch, opener):
             opener(path)
 
 
-@pytest.mark.parametrize("opener", [load, Runtime, lambda path: FusedBackend(path, 1)])
+@pytest.mark.parametrize("opener", [load, Runtime, lambda path: FusedBackend(None, path, 1)])
 def test_newer_format(artefact, tmp_path, opener):
     path = with_manifest(artefact("se_e2_a", "fused"), tmp_path / "new", lambda manifest: manifest.update(version=2))
     with pytest.raises(ValueError, match="upgrade dpaot"):

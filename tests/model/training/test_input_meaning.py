@@ -11,12 +11,11 @@ from data_support import system_frames, train, training_input, tree_of, weights,
 from support import assert_close, model_file, new_model, quietly, random_frame
 
 from dpaot.export import export
-from dpaot.model import Model, load
+from dpaot.model import load
 from dpaot.model.descriptors.parts.environment import Environment
 from dpaot.model.formats import checkpoint
-from dpaot.model.potentials.fitted.config import ModelConfig
-from dpaot.model.potentials.fitted.slots import sel_of, with_sel_values
-from dpaot.model.schema import parse
+from dpaot.model.potentials import build, parse_model
+from dpaot.model.potentials.fitted.sel import sel_of, with_sel_values
 from dpaot.model.training.distributed import World
 from dpaot.model.training.inputs.records import resolved_input
 from dpaot.model.training.setup import set_up
@@ -68,7 +67,7 @@ def saved_with_cap(descriptor, sel):
     """As if it had been imported."""
     model, _ = prepared(input_for(descriptor))
     config = model.config.model_copy(update={"descriptor": with_sel_values(model.config.descriptor, sel)})
-    capped = Model(config, capped=True)
+    capped = build(config, capped=True)
     capped.load_state_dict(model.state_dict())
     checkpoint.save("capped.pt", capped)
     return capped
@@ -273,7 +272,7 @@ def test_the_models_that_jump_warn(descriptor, jumps):
 )
 def test_limits_of_a_model(changes, message):
     with pytest.raises(ValueError, match=message):
-        parse(ModelConfig, with_changes(input_for(SE_E2_A)["model"], changes), "input.json")
+        parse_model(with_changes(input_for(SE_E2_A)["model"], changes), "input.json")
 
 
 def test_a_net_for_each_of_too_many_pairs_is_refused():

@@ -25,7 +25,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dpaot.model import load
 from dpaot.model.training import trainer
-from dpaot.model.training.step import compiled
+from dpaot.model.training.step import compiled, learner
 from dpaot.runtime import Runtime
 
 FRAMES = system_frames(7)
@@ -328,11 +328,11 @@ def test_one_compilation_serves_1_to_100_atoms(here, monkeypatch, capsys):
     document = training_input(path, {"training.numb_steps": 40, "training.training_data.batch_size": 1})
     losses, compilations, calls = [], [], []
     figures_of, compile_package, gradients = (
-        trainer.figures_of,
+        learner.figures_of,
         compiled.compile_package,
         compiled.CompiledStep.gradients,
     )
-    monkeypatch.setattr(trainer, "figures_of", lambda *a: losses.append(figures_of(*a)["rmse"]) or figures_of(*a))
+    monkeypatch.setattr(learner, "figures_of", lambda *a: losses.append(figures_of(*a)["rmse"]) or figures_of(*a))
     monkeypatch.setattr(compiled, "compile_package", lambda graph: compilations.append(1) or compile_package(graph))
     monkeypatch.setattr(compiled.CompiledStep, "gradients", lambda *a: calls.append(1) or gradients(*a))
     assert train(document) == 0

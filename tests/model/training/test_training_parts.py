@@ -26,6 +26,7 @@ from dpaot.model.training.step.optimizers import OPTIMIZERS
 from dpaot.model.training.step.schedules import SCHEDULES
 from dpaot.model.training.step.stepper import Stepper
 from dpaot.runtime import Runtime
+from dpaot.runtime.declarations import ENERGY_OUTPUTS
 
 GRAPHS = GraphBuilder("vesin", 4.0, torch.device("cpu"))
 
@@ -83,7 +84,7 @@ def test_energy_loss_counts_only_labels_that_exist(tmp_path, options, form):
     samples = list(every_sample(open_systems([write_xyz(tmp_path / "a.xyz", frames)], request)))
     model = new_model(atom_exclude_types=[1])
     loss = by_type({"start_pref_v": 3, "limit_pref_v": 1, **options}, LOSSES, "ener")
-    objective = Objective(model, loss, loss.terms("energy"))
+    objective = Objective(model, loss, loss.terms(ENERGY_OUTPUTS))
     example = objective.example(samples, GRAPHS(samples))
     sums, gradients = objective.gradients(example, torch.ones(3))
     assert all(gradient.isfinite().all() for gradient in gradients)
@@ -111,7 +112,7 @@ def test_atomic_energy_weighted_force_and_tensor_terms(tmp_path):
 
     def figures(model, section):
         loss = by_type(section, LOSSES)
-        objective = Objective(model, loss, loss.terms(model.info.output))
+        objective = Objective(model, loss, loss.terms(model.config.outputs))
         example = objective.example(samples, GRAPHS(samples))
         found = figures_of(
             objective.terms, objective(example.inputs, example.targets).tolist(), example.counts.tolist(), 1
@@ -137,7 +138,7 @@ def test_tabulated_gradients_match_the_exact_ones(tmp_path, one_side):
     request = Request(NAMES, 4.0, ("energy", "force"))
     samples = list(every_sample(open_systems([write_xyz(tmp_path / "a.xyz", frames)], request)))
     model, loss = new_model({"type_one_side": one_side, "exclude_types": [[1, 1]]}), by_type({}, LOSSES, "ener")
-    objective = Objective(model, loss, loss.terms("energy"))
+    objective = Objective(model, loss, loss.terms(ENERGY_OUTPUTS))
 
     def gradient(stepper):
         example, differentiate = stepper.prepare(samples)
@@ -276,12 +277,12 @@ def test_bad_sampling_rules(systems, options, message):
 def test_statistics(systems):
     model = new_model(type_map=[*NAMES, "C"], preset_out_bias={"energy": [None, -1.25, None]})
     statistics = Statistics(model, dataset(systems, batch_size=2), GRAPHS, n_batches=100, seed=0)
-    statistics.fit_descriptor()
+    model.fit_statistics(statistics)
     statistics.fit_bias(residual=False)
 
     samples = list(every_sample(systems))
     batch = GRAPHS(samples)
-    vec = batch.vec[batch.types[batch.center] == 0].numpy()
+    vec = batch.edges.vec[batch.edges.types[batch.edges.center] == 0].numpy()
     r = norm(vec)
     z = np.clip((r - 0.5) / 3.5, 0, 1)
     s = (1 - 10 * z**3 + 15 * z**4 - 6 * z**5) / r

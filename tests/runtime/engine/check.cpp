@@ -38,11 +38,17 @@ Model open(const std::string& path, int threads, dpaot_status* status = nullptr)
 // Random atoms, some of them hidden and some closer than any table reaches.
 struct Case {
     Case(const dpaot_info& info, int count, double side, unsigned seed)
-        : x(3 * size_t(count)), parameters(size_t(info.n_fparam + count * info.n_aparam), 0.5), forces(x.size()),
-          energies(size_t(count)), virials(9 * size_t(count)), cell{side, 0, 0, 0.3 * side, side, 0, -0.2 * side, 0, -side} {
+        : x(3 * size_t(count)),
+          parameters(size_t(info.n_fparam + count * info.n_aparam), 0.5),
+          forces(x.size()),
+          energies(size_t(count)),
+          virials(9 * size_t(count)),
+          cell{side, 0, 0, 0.3 * side, side, 0, -0.2 * side, 0, -side} {
         std::mt19937 random(seed);
-        for (double& value : x) value = std::uniform_real_distribution<double>(0, side)(random);
-        for (int i = 0; i < count; ++i) types.push_back(i % 17 == 16 ? -1 : int32_t(random() % unsigned(info.n_types)));
+        for (double& value : x)
+            value = std::uniform_real_distribution<double>(0, side)(random);
+        for (int i = 0; i < count; ++i)
+            types.push_back(i % 17 == 16 ? -1 : int32_t(random() % unsigned(info.n_types)));
         atoms.count = count;
         atoms.positions = x.data();
         atoms.types = types.data();
@@ -124,19 +130,47 @@ void test_bad_input_is_refused(const std::string& path) {
         FullList full(40);
         (fault < 8 ? void(system.atoms.cell = system.cell) : void(system.atoms.list = &full.list));
         switch (fault) {
-            case 0: system.x[4] = nan; break;
-            case 1: system.x[4] = 1e300; break;
-            case 2: system.types[3] = dpaot_model_info(model.get())->n_types; break;
-            case 3: system.cell[4] = nan; break;
-            case 4: system.cell[8] = 0; break;
-            case 5: system.cell[0] = system.cell[4] = 0.01; break;
-            case 6: system.atoms.count = -1; break;
-            case 7: system.results.forces = nullptr; break;
-            case 8: for (auto& row : full.rows) row[7] = 40; break;
-            case 9: for (auto& row : full.rows) row[7] = int32_t(&row - full.rows.data()); break;
-            case 10: full.centers[2] = -1; break;
-            case 11: full.counts[2] = -1; break;
-            case 12: full.centers[2] = 3; break;
+            case 0:
+                system.x[4] = nan;
+                break;
+            case 1:
+                system.x[4] = 1e300;
+                break;
+            case 2:
+                system.types[3] = dpaot_model_info(model.get())->n_types;
+                break;
+            case 3:
+                system.cell[4] = nan;
+                break;
+            case 4:
+                system.cell[8] = 0;
+                break;
+            case 5:
+                system.cell[0] = system.cell[4] = 0.01;
+                break;
+            case 6:
+                system.atoms.count = -1;
+                break;
+            case 7:
+                system.results.forces = nullptr;
+                break;
+            case 8:
+                for (auto& row : full.rows)
+                    row[7] = 40;
+                break;
+            case 9:
+                for (auto& row : full.rows)
+                    row[7] = int32_t(&row - full.rows.data());
+                break;
+            case 10:
+                full.centers[2] = -1;
+                break;
+            case 11:
+                full.counts[2] = -1;
+                break;
+            case 12:
+                full.centers[2] = 3;
+                break;
         }
         CHECK(system.run(model) == DPAOT_BAD_INPUT);
     }
@@ -163,8 +197,10 @@ void test_limit_on_neighbours(const std::string& path) {
         const int32_t center = 0, *row = others.data();
         const dpaot_neighbors list{1, &center, &count, &row, 0, nullptr, 0};
         system.atoms.list = &list;
-        if (count == 20000) CHECK(system.run(model) == DPAOT_OK);
-        else CHECK(system.run(model) == DPAOT_BAD_INPUT && error_says("atom 0 has over 20000 neighbours"));
+        if (count == 20000)
+            CHECK(system.run(model) == DPAOT_OK);
+        else
+            CHECK(system.run(model) == DPAOT_BAD_INPUT && error_says("atom 0 has over 20000 neighbours"));
     }
 }
 
@@ -180,13 +216,28 @@ void change_at_random(Case& system, int32_t* periodic, std::mt19937& random) {
     const auto noise = [&](double size) { return std::uniform_real_distribution<double>(-size, size)(random); };
     const size_t atom = random() % size_t(system.atoms.count);
     switch (random() % 8) {
-        case 0: for (double& value : system.x) value += noise(0.2); break;
-        case 1: system.cell[4 * (random() % 3)] *= 1 + noise(0.05); break;
-        case 2: for (size_t a = 0; a < 3; ++a) system.x[3 * atom + a] += 9 * system.cell[a]; break;
-        case 3: system.types[atom] = int32_t(random() % 3) - 1; break;
-        case 4: periodic[1 + random() % 2] ^= 1; break;
-        case 5: system.atoms.count = int32_t(system.types.size() - random() % 3); break;
-        default: break;  // nothing, so that another model or committee meets a list that is kept
+        case 0:
+            for (double& value : system.x)
+                value += noise(0.2);
+            break;
+        case 1:
+            system.cell[4 * (random() % 3)] *= 1 + noise(0.05);
+            break;
+        case 2:
+            for (size_t a = 0; a < 3; ++a)
+                system.x[3 * atom + a] += 9 * system.cell[a];
+            break;
+        case 3:
+            system.types[atom] = int32_t(random() % 3) - 1;
+            break;
+        case 4:
+            periodic[1 + random() % 2] ^= 1;
+            break;
+        case 5:
+            system.atoms.count = int32_t(system.types.size() - random() % 3);
+            break;
+        default:
+            break;  // nothing, so that another model or committee meets a list that is kept
     }
 }
 
@@ -245,7 +296,8 @@ int main(int count, char** words) {
     for (std::string path; std::getline(std::cin, path);) {
         const dpaot_status status = try_file(path);
         std::string message = status == DPAOT_OK ? "" : dpaot_last_error();
-        for (char& c : message) c = c < ' ' ? '?' : c;
+        for (char& c : message)
+            c = c < ' ' ? '?' : c;
         std::cout << status << ' ' << message << std::endl;
     }
 }

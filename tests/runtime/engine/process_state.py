@@ -13,7 +13,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dpaot.runtime.backends import engine_backend as fused
+from dpaot.runtime import library
+from dpaot.runtime.artefact import Artefact
+from dpaot.runtime.backends.engine_backend import EngineBackend
 from dpaot.runtime.frames import Frame
 
 
@@ -43,22 +45,23 @@ def star(count, radius):
     angles = 2 * np.pi * np.arange(count) / count
     coords = np.vstack([np.zeros(3), radius * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])])
     types = np.zeros(count + 1, np.int32)
-    return Frame(coords, types, None, (False, False, False), np.zeros(0), np.zeros((count + 1, 0)))
+    return Frame(coords, types, None, (False, False, False))
 
 
 def main(path):
     torch.set_num_threads(3)
-    engine, handle = fused._engine(), ctypes.c_void_p()
-    options = fused._Options(None, 2, os.fsencode(sys.executable), b"cpu")
+    engine, handle = library.engine(), ctypes.c_void_p()
+    options = library.Options(None, 2, os.fsencode(sys.executable), b"cpu")
     before = state()
-    fused._check(engine.dpaot_open_abi(1, os.fsencode(path), ctypes.byref(options), ctypes.byref(handle)))
+    library.check(engine.dpaot_open_abi(1, os.fsencode(path), ctypes.byref(options), ctypes.byref(handle)))
     assert state() == before
+    backend = EngineBackend(Artefact(path).info, handle)
     for frame in (star(8, 2.0), star(9, 2.0), star(40, 4.0), star(41, 4.0)):
-        fused._compute((ctypes.c_void_p * 1)(handle), frame, False, "")
+        backend.compute([backend], [frame], False)
         assert state() == before
         while warning := engine.dpaot_next_warning(handle):
             print(warning.decode())
-    engine.dpaot_close(handle)
+    del backend  # which closes the model
     assert state() == before
 
 

@@ -12,8 +12,8 @@ from support import DEVICE, ROOT, environment, model_file, new_model, spawn
 
 from dpaot.export import export
 from dpaot.model import load
-from dpaot.runtime.backends.engine_backend import HEADERS, LIBRARY, SOURCES
 from dpaot.runtime.host.machine import cpu_flags
+from dpaot.runtime.library import HEADERS, LIBRARY, SOURCES
 
 pytestmark = pytest.mark.slow
 ISAS = {"portable": ""}

@@ -1,6 +1,8 @@
 // Evaluates a block of centres of one type. Its memory depends on the block, not on the system.
 #pragma once
 
+#include "../../driver/assembly.h"
+#include "../../neighbors/cap.h"
 #include "exact_embedding.h"
 #include "tables.h"
 
@@ -10,7 +12,7 @@ template <class Real>
 class Block {
 public:
     Block(const ModelInfo& info, const FusedModel<Real>& model, const Kernels<Real>& kernels, const KernelSet& set)
-        : needed(size_t(info.n_types())),
+        : cap({model.cap.begin(), model.cap.end()}, model.total_cap),
           info_(info),
           model_(model),
           kernels_(kernels),
@@ -18,26 +20,30 @@ public:
           per_type_(size_t(info.n_types())) {}
 
     // Finds energies and dU/dvec. Shared memory is only read, so blocks run side by side.
-    void evaluate(const System& system, int type, const std::vector<int32_t>& centers, bool with_virial) {
+    void evaluate(const Task& task, int type, const std::vector<int32_t>& centers) {
+        const System& system = task.system;
         const Center<Real>& center = model_.centers[size_t(type)];
         tabulated_.clear();
         close_.clear();
         n_edges_ = 0;
-        for (const int32_t i : centers) collect(system, center, i);
-        if (!tabulated_.empty()) run(system, center, false, tabulated_.data(), int(tabulated_.size()));
+        for (const int32_t i : centers)
+            collect(system, center, i);
+        if (!tabulated_.empty()) run(task, center, false, tabulated_.data(), int(tabulated_.size()));
         // A table per edge is bulky, so these go a few at a time.
         for (size_t first = 0; first < close_.size(); first += exact_batch)
-            run(system, center, true, &close_[first], int(std::min(exact_batch, close_.size() - first)));
+            run(task, center, true, &close_[first], int(std::min(exact_batch, close_.size() - first)));
         used_exact |= !close_.empty();
         std::fill_n(virial_, 9, 0.0);
-        if (with_virial) sum_virial();
+        if (task.energy.virial) sum_virial();
     }
 
     // Adds what `evaluate` found. One block at a time.
-    void commit(const System& system, dpaot_results& results) const {
+    void commit(const Task& task) const {
+        const System& system = task.system;
+        const EnergyArrays& results = task.energy;
         for (const auto* atoms : {&tabulated_, &close_})
             for (const Atom& atom : *atoms) {
-                results.energy += atom.energy;
+                *results.total += atom.energy;
                 if (results.atom_energy) results.atom_energy[atom.index] = atom.energy;
                 double total[3] = {};
                 for (size_t e = atom.first; e < atom.first + size_t(atom.count); ++e) {
@@ -52,21 +58,23 @@ public:
                         add_virial(results.atom_virial + 9 * j, g, v);
                     }
                 }
-                for (int a = 0; a < 3; ++a) results.forces[3 * size_t(atom.index) + a] += total[a];
+                for (int a = 0; a < 3; ++a)
+                    results.forces[3 * size_t(atom.index) + a] += total[a];
             }
         if (results.virial)
-            for (int k = 0; k < 9; ++k) results.virial[k] += virial_[k];
+            for (int k = 0; k < 9; ++k)
+                results.virial[k] += virial_[k];
     }
 
     // A call that failed must not leave its findings to the next.
     void forget_findings() {
-        std::fill(needed.begin(), needed.end(), 0);
-        capped = used_exact = false;
+        cap.forget_findings();
+        used_exact = false;
         least_squared = HUGE_VAL;
     }
 
-    std::vector<int> needed;  // the most neighbours seen of each type, for a model with a cap
-    bool capped = false, used_exact = false;
+    NeighborCap cap;
+    bool used_exact = false;
     double least_squared = HUGE_VAL;  // of the distances
 
 private:
@@ -81,16 +89,18 @@ private:
 
     void collect(const System& system, const Center<Real>& center, int32_t i) {
         const size_t first = n_edges_, room = first + size_t(system.list.counts[i]) + width_step;
-        for (auto* array : {&x_, &y_, &z_, &gx_, &gy_, &gz_}) grow(*array, room);
-        for (auto* array : {&neighbor_, &table_}) grow(*array, room);
+        for (auto* array : {&x_, &y_, &z_, &gx_, &gy_, &gz_})
+            grow(*array, room);
+        for (auto* array : {&neighbor_, &table_})
+            grow(*array, room);
         int32_t* found = &neighbor_[first];
         int count = system.neighbors_within(i, info_.cutoff, found);
         double nearest = copy_edges(system, i, first, count);
         if (nearest < model_.reach * model_.reach) system.refuse_coincident(i, found, count);
         least_squared = std::min(least_squared, nearest);
 
-        if (exceeds_cap(count)) {
-            count = apply_cap(system, i, found, count);
+        if (cap.is_exceeded(count, per_type_)) {
+            count = cap.apply(system, i, found, count);
             copy_edges(system, i, first, count);
         }
         const size_t types = per_type_.size(), row = tabulated_.size() + close_.size();
@@ -128,32 +138,6 @@ private:
         return nearest;
     }
 
-    bool exceeds_cap(int count) {
-        bool exceeds = false;
-        for (size_t u = 0; u < model_.cap.size(); ++u) {
-            const int found = model_.cap.size() == 1 ? count : per_type_[u];
-            needed[u] = std::max(needed[u], found);
-            exceeds |= found > model_.cap[u];
-        }
-        capped |= exceeds;
-        return exceeds;
-    }
-
-    // DeePMD-kit's rule: the nearest `total_cap`, and of those the nearest sel[u] of each type.
-    int apply_cap(const System& system, int32_t i, int32_t* found, int count) {
-        ranked_.clear();
-        for (int k = 0; k < count; ++k) ranked_.emplace_back(system.ranked_distance(i, found[k]), found[k]);
-        std::sort(ranked_.begin(), ranked_.end());
-        std::fill(per_type_.begin(), per_type_.end(), 0);
-        int kept = 0;
-        for (int k = 0; k < std::min(count, model_.total_cap); ++k) {
-            const int32_t j = ranked_[size_t(k)].second;
-            const size_t u = model_.cap.size() == 1 ? 0 : size_t(system.atoms.types[j]);
-            if (per_type_[u]++ < model_.cap[u]) found[kept++] = j;
-        }
-        return kept;
-    }
-
     Tables<Real> tables_per_edge(const System& system, const Center<Real>& center, const Atom* atoms, int count) {
         const size_t width = size_t(center.exact.width);
         int32_t next = 0;
@@ -178,20 +162,22 @@ private:
         return {atom.count, &x_[e], &y_[e], &z_[e], &table_[e], &gx_[e], &gy_[e], &gz_[e]};
     }
 
-    void run(const System& system, const Center<Real>& center, bool exact, Atom* atoms, int count) {
+    void run(const Task& task, const Center<Real>& center, bool exact, Atom* atoms, int count) {
         const Plan<Real>& plan = exact ? center.exact : center.reduced;
-        const Tables<Real> tables =
-            exact ? tables_per_edge(system, center, atoms, count) : Tables<Real>{center.table.data(), plan.width, false};
+        const Tables<Real> tables = exact ? tables_per_edge(task.system, center, atoms, count)
+                                          : Tables<Real>{center.table.data(), plan.width, false};
         const int lanes = kernels_.lanes, vectors = (count + lanes - 1) / lanes;
         const size_t size = 4 * size_t(plan.width), group = size * size_t(lanes);
         make_room(plan);
 
-        set_parameters(system, plan, atoms, count);
-        for (int k = 0; k < count; ++k) atoms[k].energy = center.offset;
+        set_parameters(task.inputs, plan, atoms, count);
+        for (int k = 0; k < count; ++k)
+            atoms[k].energy = center.offset;
         if (center.subtracts_vacuum) {
             std::fill_n(panels_[0].begin(), size_t(plan.n_pairs) * size_t(kernels_.block), Real(0));
             const Real* vacuum = forward(plan, vectors);
-            for (int k = 0; k < count; ++k) atoms[k].energy -= vacuum[k];
+            for (int k = 0; k < count; ++k)
+                atoms[k].energy -= vacuum[k];
         }
 
         for (int v = 0; v < vectors; ++v) {
@@ -206,7 +192,8 @@ private:
         }
 
         const Real* energies = forward(plan, vectors);
-        for (int k = 0; k < count; ++k) atoms[k].energy += energies[k];
+        for (int k = 0; k < count; ++k)
+            atoms[k].energy += energies[k];
         const Real* d_features = backward(plan, vectors);
 
         for (int v = 0; v < vectors; ++v) {
@@ -236,15 +223,16 @@ private:
         std::copy_n(plan.base.data(), width, first_row);
         for (size_t u = 0; u < types; ++u)
             if (const Real filled = filled_[atom.row * types + u]; filled != 0)
-                for (size_t m = 0; m < width; ++m) first_row[m] -= filled * plan.slot[u * width + m];
+                for (size_t m = 0; m < width; ++m)
+                    first_row[m] -= filled * plan.slot[u * width + m];
     }
 
-    void set_parameters(const System& system, const Plan<Real>& plan, const Atom* atoms, int count) {
+    void set_parameters(const Inputs& inputs, const Plan<Real>& plan, const Atom* atoms, int count) {
         for (int p = 0; p < info_.n_parameters(); ++p) {
             Real* row = &panels_[0][size_t(plan.n_pairs + p) * size_t(kernels_.block)];
             std::fill_n(row, kernels_.block, Real(0));
             for (int k = 0; k < count; ++k)
-                row[k] = Real((system.parameter(info_, atoms[k].index, p) - model_.parameter_shift[size_t(p)]) *
+                row[k] = Real((inputs.at(atoms[k].index, p) - model_.parameter_shift[size_t(p)]) *
                               model_.parameter_scale[size_t(p)]);
         }
     }
@@ -283,7 +271,6 @@ private:
 
     std::vector<Atom> tabulated_, close_;
     std::vector<int> per_type_;
-    std::vector<std::pair<double, int32_t>> ranked_;
     size_t n_edges_ = 0;
     Array<int32_t> neighbor_, table_;
     Array<Real> x_, y_, z_, gx_, gy_, gz_;

@@ -1,6 +1,8 @@
 // Runs an embedding net itself, for atoms with a neighbour closer than the tables reach.
 #pragma once
 
+#include <algorithm>
+
 #include "tables.h"
 
 namespace dpaot {
@@ -14,7 +16,8 @@ public:
     void evaluate(const FusedModel<Real>& model, const Center<Real>& center, size_t u, double r) {
         const Radial<double>& radial = center.precise_radial;
         const double t = std::clamp((radial.cutoff - r) * radial.inverse_ramp, 0.0, 1.0);
-        const double w = t * t * t * (10 + t * (6 * t - 15)), d_w = -30 * radial.inverse_ramp * t * t * (1 - t) * (1 - t);
+        const double w = t * t * t * (10 + t * (6 * t - 15)),
+                     d_w = -30 * radial.inverse_ramp * t * t * (1 - t) * (1 - t);
         const double s = w / (r + radial.protection), d_s = (d_w - s) / (r + radial.protection);
         value.assign(1, (s - radial.mean) * radial.inverse_std);
         slope.assign(1, d_s * radial.inverse_std);
@@ -23,7 +26,8 @@ public:
         if (model.lookups.empty()) {
             const std::vector<Dense<double>>& net = model.embeddings[number];
             apply(net[0], center.pair_bias.empty() ? nullptr : &center.pair_bias[u * size_t(net[0].outputs)]);
-            for (size_t l = 1; l < net.size(); ++l) apply(net[l], nullptr);
+            for (size_t l = 1; l < net.size(); ++l)
+                apply(net[l], nullptr);
         } else {
             look_up(model.lookups[number]);
         }
@@ -50,7 +54,8 @@ private:
     void look_up(const Lookup& lookup) {
         const double x = value[0], d_x = slope[0];
         size_t stretch = 0;
-        for (size_t k = 1; k < Lookup::stretches; ++k) stretch += x >= lookup.start[k];
+        for (size_t k = 1; k < Lookup::stretches; ++k)
+            stretch += x >= lookup.start[k];
         const double position = (x - lookup.start[stretch]) / lookup.step[stretch];
         const double piece = position > 0 ? std::floor(position) : 0;
         const double d = x - (lookup.start[stretch] + piece * lookup.step[stretch]);
@@ -72,7 +77,8 @@ private:
         z_.assign(padded, 0);
         d_z_.assign(padded, 0);
         gain_.resize(padded);
-        for (size_t n = 0; n < outputs; ++n) z_[n] = layer.bias[n] + (extra_bias ? extra_bias[n] : 0);
+        for (size_t n = 0; n < outputs; ++n)
+            z_[n] = layer.bias[n] + (extra_bias ? extra_bias[n] : 0);
         for (size_t k = 0; k < size_t(layer.inputs); ++k) {
             const double *row = &layer.matrix[k * outputs], x = value[k], d_x = slope[k];
             for (size_t n = 0; n < outputs; ++n) {

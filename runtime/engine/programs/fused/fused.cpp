@@ -1,6 +1,7 @@
 // Cuts a system into blocks and shares them among threads.
+#include "fused.h"
+
 #include <atomic>
-#include <cstdlib>
 #include <mutex>
 #include <thread>
 
@@ -8,27 +9,6 @@
 
 namespace dpaot {
 namespace {
-
-// The widest instruction set that this processor has, or the one that DPAOT_ISA names.
-const KernelSet& choose_kernels() {
-    std::vector<const KernelSet*> usable;
-#if defined(__x86_64__)
-    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl"))
-        usable.push_back(&kernels_avx512);
-    if (avx2) usable.push_back(&kernels_avx2);
-#endif
-    usable.push_back(&kernels_portable);
-    const char* wanted = std::getenv("DPAOT_ISA");
-    if (!wanted || !*wanted) return *usable.front();
-    std::string names;
-    for (const KernelSet* set : usable) {
-        if (std::string(wanted) == set->float32.name) return *set;
-        names += text(names.empty() ? "" : ", ", set->float32.name);
-    }
-    throw Error(DPAOT_UNAVAILABLE, "DPAOT_ISA is ", wanted, ", but this processor can run only ", names);
-}
 
 // Deals out centres in numbered blocks of one type, keeping to the order of the list for locality.
 class Dealer {
@@ -67,32 +47,28 @@ private:
     size_t dealt_ = 0;
 };
 
-std::string bracketed(const std::vector<int>& values) {
-    std::string result;
-    for (const int value : values) result += text(result.empty() ? "[" : ", ", value);
-    return result + "]";
-}
-
 template <class Real>
-class FusedProgram : public Program {
+class FusedProgram : public Evaluator {
 public:
     FusedProgram(const ModelInfo& info, const NamedArrays& arrays, const KernelSet& set, const Kernels<Real>& kernels,
                  int threads)
         : info_(info), model_(arrays, info), kernels_(kernels) {
-        for (int k = 0; k < threads; ++k) blocks_.emplace_back(info_, model_, kernels, set);
+        for (int k = 0; k < threads; ++k)
+            blocks_.emplace_back(info_, model_, kernels, set);
     }
 
     std::string target() const override { return kernels_.name; }
 
     // Blocks are committed in the order they were dealt, so the sums do not depend on the threads.
     // Threads last for one call: a pool would not survive a fork.
-    void compute(const System& system, dpaot_results& results, Warnings& warnings) override {
-        for (Block<Real>& block : blocks_) block.forget_findings();
+    void add(const Task& task, Warnings& warnings) override {
+        const System& system = task.system;
+        for (Block<Real>& block : blocks_)
+            block.forget_findings();
         Dealer dealer(system, size_t(info_.n_types()), size_t(kernels_.block));
         std::atomic<size_t> turn{0};
         std::atomic<bool> failed{false};
         std::exception_ptr failure;
-        const bool with_virial = results.virial != nullptr;
         const auto work = [&](Block<Real>* block) {
             try {
                 std::vector<int32_t> centers;
@@ -100,12 +76,12 @@ public:
                 size_t number;
                 while (!failed && dealer.next(type, centers, number)) {
                     if (!model_.centers[size_t(type)].has_energy) centers.clear();
-                    block->evaluate(system, type, centers, with_virial);
+                    block->evaluate(task, type, centers);
                     while (turn != number) {
                         if (failed) return;
                         std::this_thread::yield();
                     }
-                    block->commit(system, results);
+                    block->commit(task);
                     ++turn;
                 }
             } catch (...) {
@@ -117,30 +93,27 @@ public:
         std::vector<std::thread> helpers;
         helpers.reserve(useful);
         try {
-            for (size_t k = 1; k < useful; ++k) helpers.emplace_back(work, &blocks_[k]);
+            for (size_t k = 1; k < useful; ++k)
+                helpers.emplace_back(work, &blocks_[k]);
         } catch (const std::system_error&) {  // the system allows no more threads; the others do the work
         }
         work(&blocks_[0]);
-        for (std::thread& helper : helpers) helper.join();
+        for (std::thread& helper : helpers)
+            helper.join();
         if (failure) std::rethrow_exception(failure);
         report(warnings);
     }
 
 private:
     void report(Warnings& warnings) {
-        const std::vector<int> sel(model_.cap.begin(), model_.cap.end());
-        std::vector<int> needed = sel;
-        bool capped = false, used_exact = false;
+        NeighborCap& cap = blocks_[0].cap;
+        bool used_exact = false;
         for (const Block<Real>& block : blocks_) {
-            for (size_t u = 0; u < sel.size(); ++u) needed[u] = std::max(needed[u], block.needed[u]);
+            cap.add_findings(block.cap);
             check_units(std::sqrt(block.least_squared), warnings);
-            capped |= block.capped;
             used_exact |= block.used_exact;
         }
-        if (capped)
-            warnings.once("cap", text("some atoms have more neighbours than sel ", bracketed(sel),
-                                      " holds; keeping them all needs sel ", bracketed(needed),
-                                      " or more. The farthest are dropped, as in DeePMD-kit, so the energy is not smooth"));
+        cap.report(warnings);
         if (used_exact)
             warnings.once("reach", text("some atoms are closer than the fused tables reach (", model_.reach,
                                         " A). They are evaluated exactly, which is slower; if that is usual for "
@@ -155,8 +128,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Program> open_fused(const ModelInfo& info, const std::string& precision, std::string tables,
-                                    int threads) {
+std::unique_ptr<Evaluator> open_fused(const ModelInfo& info, const std::string& precision, std::string tables,
+                                      int threads) {
+    if (!info.is_plain_energy()) throw Malformed("only an energy model has a fused program");
     const NamedArrays arrays(std::move(tables));
     const KernelSet& set = choose_kernels();
     if (precision == "float32") return std::make_unique<FusedProgram<float>>(info, arrays, set, set.float32, threads);

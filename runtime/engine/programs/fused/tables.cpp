@@ -11,7 +11,8 @@ double scalar(const NamedArrays& arrays, const std::string& name) { return array
 
 Array<int32_t> indices(const NamedArrays& arrays, const std::string& name, std::initializer_list<int> shape, int end) {
     Array<int32_t> values = arrays.get<int32_t>(name, shape);
-    for (const int32_t value : values) require(value >= 0 && value < end, name);
+    for (const int32_t value : values)
+        require(value >= 0 && value < end, name);
     return values;
 }
 
@@ -90,7 +91,8 @@ Lookup::Lookup(const NamedArrays& arrays, const std::string& prefix)
       step(arrays.get<double>(prefix + "step", {stretches})),
       first_row(indices(arrays, prefix + "first_row", {stretches}, rows)) {
     require(width > 0, prefix + "coefficients");
-    for (const double length : step) require(length > 0, prefix + "step");
+    for (const double length : step)
+        require(length > 0, prefix + "step");
 }
 
 template <class Real>
@@ -141,15 +143,19 @@ FusedModel<Real>::FusedModel(const NamedArrays& arrays, const ModelInfo& info)
     if (arrays.has("smoothing_radius")) smoothing_radius = scalar(arrays, "smoothing_radius");
 
     const size_t n_nets = embeddings.size() + lookups.size();
-    const auto width_of = [&](size_t net) { return lookups.empty() ? embeddings[net].back().outputs : lookups[net].width; };
+    const auto width_of = [&](size_t net) {
+        return lookups.empty() ? embeddings[net].back().outputs : lookups[net].width;
+    };
     for (int type = 0; type < info.n_types(); ++type) {
         Center<Real>& center = centers.emplace_back(arrays, type, info);
-        for (const size_t net : center.nets) require(net < n_nets && width_of(net) <= center.exact.width, "nets");
+        for (const size_t net : center.nets)
+            require(net < n_nets && width_of(net) <= center.exact.width, "nets");
         if (const std::string name = text("center.", type, ".pair_bias"); arrays.has(name)) {
             require(embeddings.size() == 1, "nets");
             center.pair_bias = arrays.get<double>(name, {info.n_types(), embeddings[0].front().outputs});
         }
-        if (const std::string name = text("center.", type, ".pair_gain", smoothing_radius ? "_cubic" : ""); arrays.has(name)) {
+        if (const std::string name = text("center.", type, ".pair_gain", smoothing_radius ? "_cubic" : "");
+            arrays.has(name)) {
             require(n_nets == 1, "nets");
             center.pair_gain = arrays.get<double>(name, {info.n_types(), 2, width_of(0)});
         }

@@ -6,7 +6,8 @@
 
 #include "../../io/named_arrays.h"
 #include "../../ops/kernels.h"
-#include "../../driver/program.h"
+#include "../../io/manifest.h"
+#include "../../neighbors/input_limits.h"
 
 namespace dpaot {
 
@@ -31,8 +32,8 @@ public:
 
     Layer<Real> view() const {
         const Dense<Real>& d = dense_;
-        return {d.inputs,      d.outputs,    forward_.data(), backward_.data(), d.bias.data(),
-                d.step.data(), d.activation, d.threshold,     d.skip};
+        return {d.inputs,     d.outputs,   forward_.data(), backward_.data(), d.bias.data(), d.step.data(),
+                d.activation, d.threshold, d.skip};
     }
 
 private:
@@ -40,7 +41,7 @@ private:
     Array<Real> forward_, backward_;
 };
 
-// The table that a compressed TensorFlow graph has in place of an embedding net; see model/descriptors/lookup.py.
+// The table that a compressed TensorFlow graph has in place of an embedding net; see model/nn/lookup.py.
 struct Lookup {
     static constexpr int stretches = 4;
 
@@ -74,14 +75,14 @@ struct Center {
     Radial<double> precise_radial;
     Array<Real> table;  // [types, pieces, table_terms, reduced.width]
     Plan<Real> reduced, exact;
-    Array<int32_t> nets;   // [types] embedding net of each neighbour type
-    Array<int32_t> rules;  // [types] a PairRule
+    Array<int32_t> nets;      // [types] embedding net of each neighbour type
+    Array<int32_t> rules;     // [types] a PairRule
     Array<double> pair_bias;  // optional, [types, width]: added in the net's first layer
     Array<double> pair_gain;  // optional, [types, 2, width]: G is multiplied by 1 + gain[0] + s gain[1]
     bool has_rules;
-    double offset;           // eV
-    bool has_energy;         // false for atom_exclude_types
-    bool subtracts_vacuum;   // the net's output for a zero descriptor depends on parameters
+    double offset;          // eV
+    bool has_energy;        // false for atom_exclude_types
+    bool subtracts_vacuum;  // the net's output for a zero descriptor depends on parameters
 };
 
 template <class Real>

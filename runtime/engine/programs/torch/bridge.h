@@ -2,7 +2,7 @@
 // the user's torch, and loaded only for programs that need it.
 #pragma once
 
-#include <cstdint>
+#include "../../driver/arrays.h"
 
 namespace dpaot {
 
@@ -10,39 +10,29 @@ struct Sources {
     const char* package_path;  // null for a torchscript program
     const char* script;        // `prepare`, or the whole torchscript program
     int64_t script_size;
+    const char* returned;  // the names of what the program returns, a line for each
     const char* device;
+    const char* device_steps;  // the functions of backends/device_steps.py, or null for a program on the host
     int threads;
-    int64_t block_edges;  // evaluated at once; 0 for all
-    double center_share;
     int64_t (*free_memory)();
-};
-
-// Rows [n_centers, width] to [n_atoms, width] if outwards, else back. Null in a single domain.
-struct Halo {
-    void (*exchange)(void* context, bool outwards, const double* from, double* to, int64_t width);
-    void* context;
-};
-
-// Atoms, centres first, and edges sorted by centre.
-struct EdgeArrays {
-    int64_t n_atoms, n_centers, n_edges, n_parameters;
-    const int64_t *types, *center, *neighbor;
-    const double *vec, *parameters;
 };
 
 // A list with a skin. Its entries are rows of the positions, of which several may be images of one atom.
 struct ListArrays {
     int64_t n_positions, n_atoms, n_centers, n_entries, n_parameters;
-    const int64_t *types, *atom;       // [n_atoms]; [n_positions]
-    const int32_t *position, *counts;  // of each centre
+    const int64_t* types;     // [n_atoms]
+    const int64_t* atom;      // [n_positions]
+    const int64_t* position;  // [n_centers]
+    const int32_t* counts;    // [n_centers]
     const int32_t* entries;
 };
 
-// Valid until the next run. A tensor model has only rows.
-struct AtomResults {
-    const double *rows, *forces, *virial, *atom_virial;
-    const char* warning;       // a line for each
-    int64_t centers_that_fit;  // after running out of memory; else -1
+struct DeviceRun {
+    int64_t n_centers;    // the first so many are evaluated
+    int64_t block_edges;  // at once; 0 for all
+    bool atomic;          // whether `atom_virial` is wanted
+    double center_share;
+    HaloHook halo;
 };
 
 // Only C types cross this boundary, and no exception does: the two sides may use different C++ ABIs.
@@ -52,11 +42,16 @@ struct TorchBridge {
     const char* (*try_device)(const char* device);
     const char* (*open)(const Sources* sources, void** handle);
     void (*close)(void* handle);
-    // The edges of the next run: the caller's, which must stay as they are, or those of a list kept on the device.
-    const char* (*set_edges)(void* handle, const EdgeArrays* edges);
+    void (*release_memory)();
+
+    // On the host: Program::run.
+    const char* (*run)(void* handle, const EdgeArrays* edges, HaloHook halo, Returned* returned);
+
+    // On a device, which keeps the list, finds the edges in it, and returns rows for the atoms.
     const char* (*set_list)(void* handle, const ListArrays* list);
-    const char* (*find_edges)(void* handle, const double* positions, const double* parameters, double cutoff, double* shortest);
-    const char* (*run)(void* handle, Halo halo, bool atomic, AtomResults* output);
+    const char* (*find_edges)(void* handle, const double* positions, const double* parameters, double cutoff,
+                              double* shortest);
+    const char* (*run_on_device)(void* handle, const DeviceRun* run, Returned* returned);
 };
 
 }  // namespace dpaot

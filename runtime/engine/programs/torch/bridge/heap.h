@@ -37,7 +37,8 @@ public:
     void trim() {
         const std::lock_guard<std::mutex> lock(mutex_);
         for (const auto& [start, size] : Ranges(std::move(free_))) {
-            const size_t lead = -reinterpret_cast<uintptr_t>(start) % page, whole = (size - std::min(lead, size)) / page * page;
+            const size_t lead = -reinterpret_cast<uintptr_t>(start) % page,
+                         whole = (size - std::min(lead, size)) / page * page;
             if (whole) munmap(start + lead, whole);
             add_free(start, whole ? lead : size);
             if (whole) add_free(start + lead + whole, size - lead - whole);
@@ -53,7 +54,8 @@ private:
     char* take(size_t size) {
         const std::lock_guard<std::mutex> lock(mutex_);
         for (bool first_try = true;; first_try = false) {
-            const auto lowest = std::find_if(free_.begin(), free_.end(), [&](const auto& range) { return range.second >= size; });
+            const auto lowest =
+                std::find_if(free_.begin(), free_.end(), [&](const auto& range) { return range.second >= size; });
             if (lowest != free_.end()) {
                 const auto [start, room] = *lowest;
                 free_.erase(lowest);
@@ -62,13 +64,16 @@ private:
                 return start;
             }
             const auto last = free_.rbegin();
-            extend(first_try && last != free_.rend() && last->first + last->second == top_ ? size - last->second : size);
+            extend(first_try && last != free_.rend() && last->first + last->second == top_ ? size - last->second
+                                                                                           : size);
         }
     }
 
     void extend(size_t size) {
         size = (size + page - 1) / page * page;
-        void* start = int64_t(size) > free_memory() ? MAP_FAILED : mmap(top_, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        void* start = int64_t(size) > free_memory()
+                          ? MAP_FAILED
+                          : mmap(top_, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (start == MAP_FAILED) throw std::bad_alloc();
         madvise(start, size, MADV_HUGEPAGE);
         add_free(static_cast<char*>(start), size);
@@ -79,21 +84,26 @@ private:
         if (!size) return;
         if (const auto next = free_.extract(start + size)) size += next.mapped();
         auto before = free_.lower_bound(start);
-        if (before != free_.begin() && (--before, before->first + before->second == start)) before->second += size;
-        else free_[start] = size;
+        if (before != free_.begin() && (--before, before->first + before->second == start))
+            before->second += size;
+        else
+            free_[start] = size;
     }
 
     static void release(void* start) {
         Heap& heap = instance();
         const std::lock_guard<std::mutex> lock(heap.mutex_);
-        if (const auto range = heap.used_.extract(static_cast<char*>(start))) heap.add_free(range.key(), range.mapped());
-        else heap.usual_->raw_deallocate(start);
+        if (const auto range = heap.used_.extract(static_cast<char*>(start)))
+            heap.add_free(range.key(), range.mapped());
+        else
+            heap.usual_->raw_deallocate(start);
     }
 
     c10::Allocator* const usual_;
     std::mutex mutex_;
     Ranges free_, used_;
-    char* top_ = reinterpret_cast<char*>(uintptr_t(1) << 45);  // only a hint: far from other mappings, it has room to grow
+    char* top_ =
+        reinterpret_cast<char*>(uintptr_t(1) << 45);  // only a hint: far from other mappings, it has room to grow
 };
 
 }  // namespace dpaot

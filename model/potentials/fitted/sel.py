@@ -2,32 +2,14 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cache
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from ...data.survey import most_neighbors
 from ...descriptors.base import DescriptorConfig, NeighborCounts
 from ...plain_data import Keys
-from ...training.sampler import Dataset
-from .potential import Model
-
-SAMPLED_FRAMES = 200  # and the first of every system
-
-
-def counts_in(data: Dataset, n_types: int, n_frames: int | None = None) -> NeighborCounts:
-    """Reads the data when it is first called: all frames, or about `n_frames` at even intervals."""
-    stride = max(1, data.n_frames // n_frames) if n_frames else 1
-
-    @cache
-    def counts(cutoff: float) -> tuple[list[int], int]:
-        systems = zip(data.systems, data.frames, strict=True)
-        samples = (system.sample(int(k)) for system, frames in systems for k in frames[::stride])
-        return most_neighbors(samples, cutoff, n_types)
-
-    return counts
+from .potential import Fitted
 
 
 def sel_of(config: DescriptorConfig) -> dict[str, Any]:
@@ -82,8 +64,8 @@ def keep_larger_sel(own: Keys, stored: DescriptorConfig, merged: Keys) -> None:
 
 
 def with_cap_settled(
-    model: Model, wanted: DescriptorConfig, counts: NeighborCounts, restarts: bool, say: Callable[[str], None]
-) -> Model:
+    model: Fitted, wanted: DescriptorConfig, counts: NeighborCounts, restarts: bool, say: Callable[[str], None]
+) -> Fitted:
     """For a model from a file. Its weights were fitted with its own `sel` as the divisor, so that stays."""
     stored = model.config.descriptor
     asked, held = sel_of(wanted), sel_of(stored)
@@ -118,7 +100,7 @@ def _exceeded(config: DescriptorConfig, counts: NeighborCounts) -> dict[str, Any
     return found
 
 
-def _without_cap(model: Model, say: Callable[[str], None]) -> Model:
+def _without_cap(model: Fitted, say: Callable[[str], None]) -> Fitted:
     say("the input asks for a larger sel than the file's, so the cap is lifted: the model now uses every neighbour")
     model.capped = False
     return model.rebuilt(model.config)

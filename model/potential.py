@@ -1,0 +1,290 @@
+"""What every model is. Export, training and the runtime see a model only through these two classes."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from torch import Tensor, nn
+
+from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of
+from ..runtime.frames import Frame
+from ..runtime.info import ModelInfo
+from ..runtime.library import limits
+from . import kept_frames
+from .graph.graph import Graph
+from .graph.prepare import Grouping, Prepare
+from .schema import Section
+
+MAX_TYPES = 1000
+
+
+class PotentialConfig(Section):
+    """The `model` section of an input. It declares what the data must give, before there is a model."""
+
+    FROZEN_SUFFIX: ClassVar[str | None] = None  # what DeePMD-kit's `dp freeze` adds to a name, if not the usual
+
+    type: str
+    type_map: list[str] = Field(min_length=1, description="Element names; the position is the type")
+    preset_out_bias: dict[str, list[float | list[float] | None]] | None = Field(
+        None, description="Offsets to keep, by type, as in {'energy': [null, -13.6]}"
+    )
+    data_stat_nbatch: PositiveInt = Field(10, description="Batches of each system that statistics are taken from")
+    data_stat_protect: PositiveFloat = Field(0.01, description="Floor of the deviations of fparam and aparam")
+    use_compile: bool = Field(False, description="Compile the training step")
+    enable_tf32: bool = Field(False, description="Let float32 products use TF32 while training on a GPU")
+
+    @property
+    def cutoff(self) -> float:
+        """In Angstrom."""
+        raise NotImplementedError
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return ()
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        """The first has a row for each atom, and is the one that offsets are added to."""
+        return ENERGY_OUTPUTS
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.outputs)
+
+    @property
+    def unlabelled_types(self) -> set[int]:
+        """Those for which old atomic labels have no rows."""
+        return set()
+
+    @property
+    def precisions(self) -> set[str]:
+        return {"float64"}
+
+    @property
+    def trains_in_bfloat16(self) -> bool:
+        """On a GPU."""
+        return False
+
+    def in_precision(self, precision: str) -> Self:
+        if {precision} != self.precisions:
+            raise ValueError(f"a model of the type {self.type} cannot be changed to {precision}")
+        return self
+
+    @field_validator("type_map")
+    @classmethod
+    def _few_types(cls, names: list[str]) -> list[str]:
+        if len(names) > MAX_TYPES:
+            raise ValueError(f"it has {len(names)} types, above the limit of {MAX_TYPES}; list only those in use")
+        return names
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.cutoff > limits().max_cutoff:
+            raise ValueError(f"the cutoff is {self.cutoff:g} A, above the limit of {limits().max_cutoff:g}")
+        if repeated := {name for name in self.type_map if self.type_map.count(name) > 1}:
+            raise ValueError(f"type_map lists {', '.join(sorted(repeated))} more than once")
+        for name, values in (self.preset_out_bias or {}).items():
+            if len(values) != len(self.type_map):
+                raise ValueError(f"preset_out_bias.{name} has {len(values)} entries for {len(self.type_map)} types")
+        return self
+
+
+class Tables(Protocol):
+    """An approximation that speeds up training."""
+
+    def is_accurate(self) -> bool:
+        """For the weights as they are now."""
+
+    def reaches(self, vec: Tensor) -> bool:
+        """Whether it covers all these edges."""
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    model: "Potential"  # it shares the weights of the exact one
+    tables: Tables
+
+
+class Potential(nn.Module):
+    """A model, as `load` returns it. Pass it to `Runtime` or to `export`.
+
+    Of its attributes only `type_map` and `cutoff` are public.
+    """
+
+    # A subclass names its `Config`, calls `declare_lists` in its constructor, and defines `forward`.
+    Config: ClassVar[type[PotentialConfig]]
+
+    halo_width = 0  # of the widest features that pass through `Graph.halo`
+    center_share = 0.0  # of an edge's term in the per-atom virials; the rest goes to the neighbour
+    has_plain_indices = False  # it can do with `Prepare.plain`, so that an ONNX graph needs no `prepare`
+    has_output: Tensor  # [T]; false for types whose rows are zero, and which no loss counts
+
+    def __init__(self, config: Any, capped: bool = False, min_distance: float | None = None) -> None:
+        """capped: drop neighbours beyond `sel` as DeePMD-kit does. min_distance: the least seen in training."""
+        super().__init__()
+        self.config: PotentialConfig = config
+        self.capped = capped
+        self.min_distance = min_distance
+        self.frames: list[Frame] = []  # a few of those that it was trained on; an imported model has none
+        self.register_buffer("has_output", torch.ones(len(config.type_map), dtype=torch.bool), persistent=False)
+
+    def declare_lists(self, lists: Sequence[NeighborList], groupings: Sequence[Grouping] = ()) -> None:
+        """`forward` then finds their index arrays in its graph."""
+        if lists[0].cutoff != self.cutoff or any(each.cutoff > self.cutoff for each in lists):
+            raise ValueError("the first list must have the model's cutoff, and no other a longer one")
+        self.lists = tuple(lists)
+        self.prepare = Prepare(lists, groupings, len(self.type_map))
+
+    def forward(self, graph: Graph) -> Mapping[str, Tensor]:
+        """[N, width] in float64, for each output that is neither a sum nor a derivative."""
+        raise NotImplementedError
+
+    # A subclass may also define these.
+
+    @property
+    def family(self) -> str:
+        return self.config.type
+
+    @property
+    def sel(self) -> list[int]:
+        """How many neighbours it is made for: one number, one for each type, or none if it does not care."""
+        return []
+
+    @property
+    def offsets(self) -> Tensor | None:
+        """[T, width]: what each type adds to the first output. Training fits them to the data, in place."""
+        return None
+
+    def fit_statistics(self, graphs: Iterable[Graph]) -> None:
+        """Before a new model is trained. `graphs` may be walked more than once."""
+
+    def fit_inputs(self, mean: Tensor, deviation: Tensor) -> None:
+        """The same, given how each column of `Graph.parameters` is spread in the data."""
+
+    def usual_inputs(self) -> tuple[Tensor, Tensor]:
+        """The mean and the deviation of each column of `Graph.parameters`, as far as they are known."""
+        n_columns = sum(each.width for each in self.config.inputs)
+        return torch.zeros(n_columns, dtype=torch.float64), torch.ones(n_columns, dtype=torch.float64)
+
+    def select_types(self, kept: list[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """For the same function on these types alone, in this order: its own keys that change, and all weights."""
+        raise ValueError(f"a model of the type {self.config.type} cannot be cut to some of its elements")
+
+    def tabulated(self, shortest_distance: float) -> Tabulated | None:
+        """A form that trains faster, for data with no closer pair."""
+        return None
+
+    # What follows from those.
+
+    @property
+    def type_map(self) -> list[str]:
+        return list(self.config.type_map)
+
+    @property
+    def cutoff(self) -> float:
+        return self.config.cutoff
+
+    @property
+    def precisions(self) -> set[str]:
+        return self.config.precisions
+
+    @property
+    def info(self) -> ModelInfo:
+        return ModelInfo(
+            type_map=self.type_map,
+            cutoff=self.cutoff,
+            family=self.family,
+            precision=max(self.precisions),  # the widest, as it happens
+            inputs=tuple(self.config.inputs),
+            outputs=tuple(self.config.outputs),
+            lists=self.lists,
+            halo_width=self.halo_width,
+            center_share=self.center_share,
+        )
+
+    def program(
+        self, inputs: dict[str, Tensor], for_training: bool = False, graph: type[Graph] = Graph
+    ) -> Sequence[Tensor]:
+        """What every backend computes from the result of `prepare`, in the order of `ModelInfo.returned`."""
+        if self.config.kind == "energy":
+            found = self._with_derivatives(inputs, for_training, graph)
+        else:
+            with torch.set_grad_enabled(for_training):
+                found = dict(self(graph(inputs)))
+        return tuple(found[name] if for_training else found[name].detach() for name in self.info.returned)
+
+    def _with_derivatives(self, inputs: dict[str, Tensor], for_training: bool, graph: type[Graph]) -> dict[str, Tensor]:
+        """The rows of `forward`, with `gradient`, which is dU/dvec, and the declared derivatives by inputs."""
+        by_inputs = [each for each in self.config.outputs if each.is_returned and each.derivative_of]
+        names = ["vec", "parameters"] if by_inputs else ["vec"]
+        with torch.enable_grad():
+            variables = {name: inputs[name].detach().requires_grad_() for name in names}
+            found = dict(self(graph(inputs | variables)))
+            energy = found["atom_energy"] = found["atom_energy"][:, 0]
+            weights = torch.ones_like(energy)
+            gradients = torch.autograd.grad(energy, list(variables.values()), weights, create_graph=for_training)
+            slopes = dict(zip(names, gradients, strict=True))
+            for output in by_inputs:
+                found[output.name] = -slopes["parameters"][:, self.columns_of(str(output.by))]
+        return found | {"gradient": slopes["vec"]}
+
+    def columns_of(self, name: str) -> slice:
+        """Where an input lies in `Graph.parameters`."""
+        start = 0
+        for declared in self.config.inputs:
+            if declared.name == name:
+                return slice(start, start + declared.width)
+            start += declared.width
+        raise ValueError(f"the model declares no input {name}")
+
+    def description(self) -> dict[str, Any]:
+        """With the weights, all that is needed to build this model again; plain JSON."""
+        return {
+            "config": self.config.model_dump(mode="json"),
+            "capped": self.capped,
+            "min_distance": self.min_distance,
+            "frames": [kept_frames.to_plain(frame) for frame in self.frames],
+        }
+
+    def rebuilt(self, config: PotentialConfig, weights: dict[str, Tensor] | None = None) -> Self:
+        model = type(self)(config, self.capped, self.min_distance)
+        model.load_state_dict(self.state_dict() if weights is None else weights)
+        model.frames = list(self.frames)
+        return model
+
+    def in_precision(self, precision: str) -> Self:
+        return self.rebuilt(copy.deepcopy(self.config).in_precision(precision))
+
+    def with_names(self, names: Sequence[str]) -> Self:
+        """The same function, with its types called otherwise."""
+        if len(names) != len(self.type_map) or len(set(names)) != len(names):
+            raise ValueError(f"the model has {len(self.type_map)} type(s); name each once, not {', '.join(names)}")
+        return self.rebuilt(self.config.model_copy(update={"type_map": list(names)}))
+
+    def with_elements(self, names: Sequence[str]) -> Self:
+        """The same function for systems of these elements alone, whose types then follow this order."""
+        if unknown := [name for name in names if name not in self.type_map]:
+            raise ValueError(f"unknown element {', '.join(unknown)}: the model has {', '.join(self.type_map)}")
+        if not names or len(set(names)) != len(names):
+            raise ValueError(f"list at least one element, and each once, not {list(names)}")
+        kept = [self.type_map.index(name) for name in names]
+        changes, weights = self.select_types(kept)
+        changes["type_map"] = list(names)
+        if presets := self.config.preset_out_bias:
+            changes["preset_out_bias"] = {key: [row[t] for t in kept] for key, row in presets.items()}
+        model = self.rebuilt(self.config.model_copy(update=changes), weights)
+        model.frames = kept_frames.select_types(self.frames, kept)
+        return model
+
+    def keep_frames(self, frames: Sequence[Frame], source: "Potential | None") -> None:
+        """After `frames` come those of the model that this one started from, which may have had more types."""
+        inherited: list[Frame] = []
+        if source is not None:
+            # A source that names no elements has lent its types in their order.
+            position = {name: t for t, name in enumerate(source.type_map)}
+            kept = [position.get(name, t) for t, name in enumerate(self.type_map)]
+            inherited = kept_frames.select_types(source.frames, kept)
+        self.frames = kept_frames.merged(frames, inherited)

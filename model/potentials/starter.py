@@ -1,0 +1,126 @@
+"""How a training run gets its model from an input, the data, and perhaps a file."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from ...runtime.host.files import PathLike
+from ...runtime.info import is_unnamed
+from ..graph.indexing import NeighborCounts
+from ..plain_data import Keys
+from ..potential import Potential, PotentialConfig
+
+Mode = Literal["new", "restart", "init", "finetune"]
+
+# They steer training, and do not change the function that given weights compute.
+FREE_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "use_compile", "enable_tf32")
+
+
+class Crowds(NamedTuple):
+    """How many neighbours the atoms of the training data have. A call reads the data."""
+
+    in_all_frames: NeighborCounts
+    in_a_sample: NeighborCounts
+
+
+@dataclass
+class Earlier:
+    """The model in the file that a run starts from."""
+
+    model: Potential
+    path: PathLike
+    mode: Mode
+    new_head: bool  # what maps features to outputs is drawn anew
+    describes_model: bool  # --use-pretrain-script
+
+    def for_types(self, type_map: list[str]) -> Potential:
+        if type_map == self.model.type_map:
+            return self.model
+        if is_unnamed(self.model.type_map) and len(type_map) == len(self.model.type_map):
+            return self.model.with_names(type_map)
+        if self.mode == "restart":
+            raise ValueError(f"model.type_map is {type_map}, but the run in {self.path} has {self.model.type_map}")
+        try:
+            return self.model.with_elements(type_map)
+        except ValueError as error:
+            raise ValueError(f"model.type_map does not fit {self.path}: {error}") from None
+
+    def refuse(self, differences: list[str]) -> None:
+        if not differences:
+            return
+        more = f"; and {len(differences) - 4} more" if len(differences) > 4 else ""
+        anew = ". For a new run, leave out --restart and --resume" if self.mode == "restart" else ""
+        raise ValueError(
+            f"the input describes another model than {self.path}: in the input, {'; '.join(differences[:4])}{more}. "
+            f"Change the input, or add --use-pretrain-script to take the model from the file{anew}"
+        )
+
+
+class Starter:
+    """Training calls these methods in this order. As they are, they serve a potential with no special needs."""
+
+    def __init__(self, earlier: Earlier | None, say: Callable[[str], None]) -> None:
+        self.earlier = earlier
+        self.say = say
+
+    def translate(self, section: Keys) -> None:
+        """Rewrites, in place, what the plain `model` section says in an older way."""
+
+    def complete(self, section: Keys) -> Keys:
+        """The section, which now has its type_map, with what it leaves to the file."""
+        if self.earlier is None or not self.earlier.describes_model:
+            return section
+        stored = self.earlier.for_types(section["type_map"]).config.model_dump(mode="json")
+        return stored | {key: section[key] for key in FREE_KEYS if key in section}
+
+    def settle(self, config: PotentialConfig) -> PotentialConfig:
+        """The parsed section, with what follows from its keys."""
+        return config
+
+    def adopt(self, wanted: PotentialConfig) -> Potential:
+        """The file's model with the input's training settings. Any other difference is an error."""
+        assert self.earlier is not None
+        if self.earlier.new_head:
+            raise ValueError(f"a model of the type {wanted.type} has no fitting net to draw anew; leave RANDOM out")
+        source = self.earlier.for_types(wanted.type_map)
+        self.earlier.refuse(differences_between(wanted.model_dump(), source.config.model_dump(), FREE_KEYS))
+        return source.rebuilt(wanted)
+
+    def suit_new(self, config: PotentialConfig, crowds: Crowds) -> PotentialConfig:
+        """The config of a new model, with what it leaves to the data."""
+        return config
+
+    def suit_adopted(self, model: Potential, wanted: PotentialConfig, crowds: Crowds) -> Potential:
+        return model
+
+    def finish(self, model: Potential) -> None:
+        """Once its statistics are fitted. Here it may fix weights that are not to be trained."""
+
+    def as_input(self, model: Potential) -> Keys:
+        """The `model` section with which this run would start again."""
+        return model.config.model_dump(mode="json")
+
+
+def differences_between(
+    wanted: Keys,
+    stored: Keys,
+    skipped: Collection[str],
+    agree: Callable[[str, Any, Any], bool] = lambda key, value, other: False,
+    prefix: str = "model",
+) -> list[str]:
+    """A phrase for each. `agree` may accept two values that are not equal."""
+    found = []
+    for key, value in wanted.items():
+        other = stored.get(key)
+        if key in skipped:
+            continue
+        if isinstance(value, dict) and isinstance(other, dict):
+            found += differences_between(value, other, skipped, agree, f"{prefix}.{key}")
+        elif value != other and not agree(key, value, other):
+            found.append(f"{prefix}.{key} is {_brief(value)}, not {_brief(other)}")
+    return found
+
+
+def _brief(value: Any) -> str:
+    return json.dumps(round(value, 6) if isinstance(value, float) else value).strip('"')

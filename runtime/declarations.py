@@ -1,0 +1,94 @@
+"""What a model takes, gives and needs, as data. Labels, losses, results, manifests and the C interface go by these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Input:
+    """Numbers that come with the atoms, such as a temperature. Data files and `evaluate` know them by `name`."""
+
+    name: str
+    width: int
+    per_atom: bool = False
+    default: Sequence[float] | None = None  # of an input per frame
+
+    def shape(self, n_atoms: int) -> tuple[int, ...]:
+        return (n_atoms, self.width) if self.per_atom else (self.width,)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A model computes rows for its atoms. Sums and derivatives are declared, and follow from those."""
+
+    name: str
+    width: int
+    per_atom: bool = True
+    label: str | None = None  # its name in data files
+    sum_of: str | None = None  # it is the sum of that output over the atoms
+    derivative_of: str | None = None  # it is minus the derivative of that output, which must be the energy...
+    by: str | None = None  # ...by "positions", by "strain", or by an input per atom
+
+    @property
+    def is_returned(self) -> bool:
+        """Whether a program returns it. The driver makes sums, forces and virials."""
+        return self.sum_of is None and self.by not in ("positions", "strain")
+
+    def shape(self, n_atoms: int) -> tuple[int, ...]:
+        """In a `Result`."""
+        rows = (n_atoms,) if self.per_atom else ()
+        if self.by == "strain":
+            return (*rows, 3, 3)
+        return rows if self.width == 1 else (*rows, self.width)
+
+
+@dataclass(frozen=True)
+class NeighborList:
+    """A model's first list holds its edges. Each further one holds some of those.
+
+    A cap comes before the exclusions, so an excluded neighbour still takes a place. The form says which index arrays
+    the model gets; model/graph/prepare.py names them.
+    """
+
+    name: str
+    cutoff: float  # Angstrom
+    form: Literal["edges", "slots", "pairs"] = "edges"
+    exclusions: Sequence[tuple[int, int]] = ()  # pairs of types, either way round
+    cap: Sequence[int] = ()  # the nearest so many stay: one number, or in the first list one for each type
+    total_cap: int = 0  # only so many nearest neighbours compete for the places of the first list's cap
+    cap_key: str = "sel"  # the cap's name in the input, for warnings
+    keeps_cutoff: bool = True  # whether an edge at the very cutoff is in a further list
+    n_counts: int = 0  # of the first list's neighbours, for each centre: none, their total, or one for each type
+
+
+def summed_output(name: str, width: int, label: str, atomic_label: str) -> tuple[Output, Output]:
+    """A row `atom_NAME` for each atom, and their sum."""
+    rows = Output(f"atom_{name}", width, label=atomic_label)
+    total = Output(name, width, per_atom=False, label=label, sum_of=rows.name)
+    return rows, total
+
+
+ENERGY_OUTPUTS = (
+    *summed_output("energy", 1, "energy", "atom_ener"),
+    Output("forces", 3, label="force", derivative_of="energy", by="positions"),
+    Output("virial", 9, per_atom=False, label="virial", derivative_of="energy", by="strain"),
+    Output("atom_virial", 9, derivative_of="energy", by="strain"),
+)
+DIPOLE_OUTPUTS = summed_output("tensor", 3, "dipole", "atomic_dipole")
+POLAR_OUTPUTS = summed_output("tensor", 9, "polarizability", "atomic_polarizability")
+
+USUAL_OUTPUTS = {"energy": ENERGY_OUTPUTS, "dipole": DIPOLE_OUTPUTS, "polar": POLAR_OUTPUTS}  # by a model's kind
+
+
+def kind_of(outputs: Sequence[Output]) -> str:
+    """What messages call a model: "energy", "dipole", "polar", or the name of an output of its own."""
+    for kind, usual in USUAL_OUTPUTS.items():
+        if set(usual) <= set(outputs):
+            return kind
+    return total_of(outputs, outputs[0]).name
+
+
+def total_of(outputs: Sequence[Output], rows: Output) -> Output:
+    """The sum of `rows` over the atoms; or `rows` itself, if no sum is declared."""
+    return next((each for each in outputs if each.sum_of == rows.name), rows)

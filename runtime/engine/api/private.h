@@ -1,0 +1,41 @@
+// What dpaot's Python and its LAMMPS plugin call, beyond the C interface. It may change in any release.
+#pragma once
+
+#include "../../include/dpaot.h"
+#include "../driver/arrays.h"
+
+extern "C" {
+
+// Takes a question as JSON, and gives the answer as JSON, valid until this thread asks again. See questions.cpp.
+DPAOT_API dpaot_status dpaot_private_ask(const char* question, const char** answer);
+
+// A model whose program runs in the caller. `run` leaves `returned->count` below 0 if it fails.
+// `model_json` is the `model` section of a manifest.
+typedef void (*dpaot_private_run)(const dpaot::EdgeArrays* edges, dpaot::Returned* returned);
+DPAOT_API dpaot_status dpaot_private_open(const char* model_json, dpaot_private_run run, int64_t block_edges,
+                                          dpaot_model** model);
+
+// Several models on several frames. Each frame has an entry in `inputs` for each input of the models, and in `outputs`
+// for each output of each model. Messages count the frames from `first_frame`, and name none if that is negative.
+DPAOT_API dpaot_status dpaot_private_compute(dpaot_model* const* models, int32_t count, const dpaot_atoms* frames,
+                                             int32_t n_frames, int64_t first_frame, const double* const* inputs,
+                                             double* const* outputs);
+
+// Adds each line to the warnings of the model, unless it has had one of that kind.
+DPAOT_API dpaot_status dpaot_private_warn(dpaot_model* model, const char* lines);
+
+// Checks the cell, and the positions if there are any.
+DPAOT_API dpaot_status dpaot_private_check(const dpaot_atoms* atoms, double cutoff);
+
+// All edges of a frame, with the atoms numbered as they are given.
+DPAOT_API dpaot_status dpaot_private_find_edges(const dpaot_atoms* atoms, double cutoff, dpaot::EdgeArrays** edges);
+DPAOT_API void dpaot_private_free_edges(dpaot::EdgeArrays* edges);
+
+// See driver/out_of_memory.h.
+DPAOT_API int64_t dpaot_private_centers_that_fit(const char* message, int64_t n_centers, int32_t (*runs)(int64_t));
+
+// The deviation of a committee. For each item of `values` [n_items, n_models, width], it gives the root mean square
+// distance of the models from an origin. `origins` [n_items, width] is read if `has_origins`, and else gets the means.
+DPAOT_API void dpaot_private_spread(const double* values, int64_t n_items, int64_t n_models, int64_t width,
+                                    int32_t has_origins, double* origins, double* spreads);
+}

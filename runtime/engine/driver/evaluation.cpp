@@ -1,0 +1,115 @@
+#include "evaluation.h"
+
+namespace dpaot {
+namespace {
+
+void check_list(const dpaot_neighbors& list, int32_t n_atoms, bool needs_exchange) {
+    require_pointers(list.n_centers == 0 || (list.centers && list.counts && list.neighbors));
+    if (needs_exchange && !list.exchange)
+        throw Error(DPAOT_BAD_INPUT, "the model passes messages between atoms, so the list needs an exchange");
+    if (list.n_centers < 0 || list.n_centers > n_atoms)
+        throw Error(DPAOT_BAD_INPUT, "the list has ", list.n_centers, " centres among ", n_atoms, " atoms");
+    std::vector<bool> seen(static_cast<size_t>(n_atoms));
+    for (int32_t k = 0; k < list.n_centers; ++k) {
+        const int32_t i = list.centers[k];
+        if (i < 0 || i >= n_atoms || list.counts[i] < 0 || seen[size_t(i)])
+            throw Error(DPAOT_BAD_INPUT, "centre ", k, " of the list is no atom, comes twice, or has a negative count");
+        seen[size_t(i)] = true;
+    }
+}
+
+bool take_the_same(const ModelInfo& first, const ModelInfo& second) {
+    const auto alike = [](const Quantity& a, const Quantity& b) {
+        return a.name == b.name && a.width == b.width && a.per_atom == b.per_atom;
+    };
+    return first.type_names == second.type_names &&
+           std::equal(first.inputs.begin(), first.inputs.end(), second.inputs.begin(), second.inputs.end(), alike);
+}
+
+}  // namespace
+
+void require_pointers(bool present) {
+    if (!present) throw Error(DPAOT_BAD_INPUT, "a required pointer is NULL");
+}
+
+void check_atoms(const dpaot_atoms& atoms, int n_types) {
+    if (atoms.count < 0) throw Error(DPAOT_BAD_INPUT, "the number of atoms is negative");
+    require_pointers(atoms.count == 0 || (atoms.positions && atoms.types));
+    for (int32_t i = 0; i < atoms.count; ++i) {
+        const int32_t type = atoms.types[i];
+        if (type < -1 || type >= n_types)
+            throw Error(DPAOT_BAD_INPUT, "atom ", atoms.ids ? atoms.ids[i] : i, " has type ", type,
+                        ", but the model has types 0 to ", n_types - 1);
+    }
+    check_positions(atoms);
+}
+
+Evaluation::Evaluation(dpaot_model* const* models, size_t count, int64_t first_frame)
+    : models_(models, models + count), first_frame_(first_frame), tasks_(count) {
+    for (size_t k = 0; k < count; ++k) {
+        if (std::find(models, models + k, models[k]) != models + k)
+            throw Error(DPAOT_BAD_INPUT, "a model appears twice in the committee; open its file twice");
+        if (!take_the_same(models[0]->info, models[k]->info))
+            throw Error(DPAOT_BAD_INPUT, "models 1 and ", k + 1, " differ in their elements or their parameters");
+        models[k]->evaluator->start();
+    }
+}
+
+template <class Body>
+void Evaluation::naming_frame(size_t k, Body body) const {
+    try {
+        body();
+    } catch (const Error& error) {
+        if (first_frame_ < 0 || error.status != DPAOT_BAD_INPUT) throw;
+        throw Error(error.status, "frame ", size_t(first_frame_) + k, ": ", error.what());
+    }
+}
+
+void Evaluation::add(const Request& request) {
+    naming_frame(tasks_[0].size(), [&] {
+        const System system = shared_system(request.atoms);
+        double* const* outputs = request.outputs;
+        for (size_t k = 0; k < models_.size(); ++k) {
+            dpaot_model& model = *models_[k];
+            const Task& task = tasks_[k].emplace_back(model.info, request.atoms, system, request.inputs, outputs);
+            model.evaluator->add(task, model.warnings);
+            outputs += model.info.outputs.size();
+        }
+    });
+}
+
+void Evaluation::finish(size_t k) {
+    dpaot_model& model = *models_[k];
+    model.evaluator->finish(model.warnings);
+    for (size_t frame = 0; frame < tasks_[k].size(); ++frame)
+        naming_frame(frame, [&] { tasks_[k][frame].refuse_not_finite(model.info); });
+}
+
+// One neighbour list for all the models.
+System Evaluation::shared_system(const dpaot_atoms& given) {
+    dpaot_model& first = *models_[0];
+    double cutoff = 0;
+    bool needs_exchange = false;
+    for (const dpaot_model* model : models_) {
+        cutoff = std::max(cutoff, model->info.cutoff);
+        needs_exchange |= model->info.halo_width > 0;
+    }
+
+    check_atoms(given, first.info.n_types());
+    System system{given, {}};
+    if (given.list) {
+        if (given.cell) throw Error(DPAOT_BAD_INPUT, "give a cell or a neighbour list, not both");
+        check_list(*given.list, given.count, needs_exchange);
+        system.list = *given.list;
+        system.list.revision = std::max<int64_t>(given.list->revision, 0);
+        system.has_hidden = std::any_of(given.types, given.types + given.count, [](int32_t t) { return t < 0; });
+    } else {
+        CellList& cells = cutoff == first.info.cutoff ? first.cells : first.committee_cells;
+        system = cells.update(given, cutoff);
+    }
+    for (int32_t k = 0; k < system.list.n_centers; ++k)
+        system.refuse_crowded(system.list.centers[k], cutoff);
+    return models_.size() > 1 ? first.pruned.update(system, cutoff) : system;
+}
+
+}  // namespace dpaot

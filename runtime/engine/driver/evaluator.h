@@ -1,0 +1,25 @@
+// How the driver has a model evaluate frames.
+//
+// EdgeDriver does so for any Program. Two evaluators take the neighbour list itself, to spare the list of edges:
+// `fused`, whose edges never leave the cache, and programs on a GPU, whose edges never leave the card.
+#pragma once
+
+#include "task.h"
+
+namespace dpaot {
+
+class Evaluator {
+public:
+    virtual ~Evaluator() = default;
+
+    // Drops whatever a call that failed has left.
+    virtual void start() {}
+    // Does all that can fail for one domain alone, and so never exchanges with others. The task lasts until `finish`.
+    virtual void add(const Task& task, Warnings& warnings) = 0;
+    // Afterwards the outputs of all tasks are whole.
+    virtual void finish(Warnings&) {}
+
+    virtual std::string target() const = 0;
+};
+
+}  // namespace dpaot

@@ -1,0 +1,31 @@
+// An open model: what stands behind the handle of the C interface.
+#pragma once
+
+#include <memory>
+
+#include "../neighbors/cell_list.h"
+#include "../neighbors/pruned_list.h"
+#include "evaluator.h"
+
+struct dpaot_model {
+    dpaot::ModelInfo info;
+    std::unique_ptr<dpaot::Evaluator> evaluator;
+    std::string backend, precision, target, device;
+    dpaot::Warnings warnings;
+
+    dpaot::CellList cells;
+    dpaot::CellList committee_cells;  // for a longer cutoff than its own, so that calls in turn keep both lists
+    dpaot::PrunedList pruned;
+
+    // The same facts for C. They point into the members above.
+    std::vector<const char*> type_names;
+    std::vector<dpaot_quantity> inputs, outputs;
+    dpaot_info summary;
+};
+
+namespace dpaot {
+
+// Opens any model file with the fastest of its programs that can run here.
+std::unique_ptr<dpaot_model> open_model(const std::string& path, const dpaot_options& options);
+
+}  // namespace dpaot

@@ -1,0 +1,57 @@
+#include "task.h"
+
+namespace dpaot {
+namespace {
+
+bool all_finite(const double* values, size_t count) {
+    return std::all_of(values, values + count, [](double value) { return std::isfinite(value); });
+}
+
+const double* checked_input(const Quantity& input, const double* values, const System& system, int32_t n_atoms) {
+    if (!values && input.default_value) return input.default_value->data();
+    if (!values && !input.per_atom)
+        throw Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width,
+                    " per frame) and has no default");
+    if (!values && n_atoms)
+        throw Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width, " per atom)");
+
+    const size_t width = size_t(input.width);
+    if (!input.per_atom && !all_finite(values, width)) throw Error(DPAOT_BAD_INPUT, input.name, " is not finite");
+    for (int32_t k = 0; input.per_atom && k < system.list.n_centers; ++k) {
+        const int32_t i = system.list.centers[k];
+        if (!all_finite(values + size_t(i) * width, width))
+            throw Error(DPAOT_BAD_INPUT, input.name, " of atom ", system.name_of(i), " is not finite");
+    }
+    return values;
+}
+
+}  // namespace
+
+Task::Task(const ModelInfo& info, const dpaot_atoms& given, const System& system, const double* const* input_arrays,
+           double* const* output_arrays)
+    : given(given), system(system), outputs(output_arrays, output_arrays + info.outputs.size()) {
+    for (size_t k = 0; k < info.inputs.size(); ++k) {
+        const double* values = checked_input(info.inputs[k], input_arrays[k], system, given.count);
+        if (values) inputs.append(info.inputs[k], values);
+    }
+    for (size_t k = 0; k < outputs.size(); ++k)
+        if (outputs[k]) std::fill_n(outputs[k], info.outputs[k].size(size_t(given.count)), 0.0);
+    if (!info.output("energy")) return;
+
+    const auto array = [&](const char* name) -> double*& {
+        return outputs[size_t(info.output(name) - info.outputs.data())];
+    };
+    if (!array("energy")) array("energy") = &unwanted_energy_;
+    if (!array("forces")) {
+        unwanted_forces_.resize(3 * size_t(given.count));
+        array("forces") = unwanted_forces_.data();
+    }
+    energy = {array("energy"), array("forces"), array("virial"), array("atom_energy"), array("atom_virial")};
+}
+
+void Task::refuse_not_finite(const ModelInfo& info) const {
+    for (size_t k = 0; k < outputs.size(); ++k)
+        if (outputs[k] && !all_finite(outputs[k], info.outputs[k].size(size_t(given.count)))) throw not_finite();
+}
+
+}  // namespace dpaot

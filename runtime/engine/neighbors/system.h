@@ -1,0 +1,75 @@
+// Atoms with a list of their possible neighbours: the caller's, or the engine's own.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "input_limits.h"
+
+namespace dpaot {
+
+struct System {
+    dpaot_atoms atoms;
+    dpaot_neighbors list;
+    const int32_t* owner = nullptr;  // where the results of each atom go; null means to itself
+
+    int owner_of(int atom) const { return owner ? owner[atom] : atom; }
+    int name_of(int atom) const { return atoms.ids ? atoms.ids[owner_of(atom)] : owner_of(atom); }
+
+    double squared_distance(int i, int j) const {
+        const double *a = atoms.positions + 3 * size_t(i), *b = atoms.positions + 3 * size_t(j);
+        const double x = b[0] - a[0], y = b[1] - a[1], z = b[2] - a[2];
+        return x * x + y * y + z * z;
+    }
+
+    // Writes the visible neighbours of i within the cutoff to `found`, which has room for the whole
+    // list, and returns their number.
+    int neighbors_within(int i, double cutoff, int32_t* found) const {
+        const int32_t* candidates = list.neighbors[i];
+        const int32_t mask = ~list.flag_bits, total = list.counts[i];
+        if (cutoff == exact_for) return int(std::copy_n(candidates, total, found) - found);
+        const double limit = with_rounding(cutoff) * with_rounding(cutoff);
+        const double *positions = atoms.positions, *p = positions + 3 * size_t(i);
+        const double x0 = p[0], y0 = p[1], z0 = p[2];
+        int count = 0;
+        for (int k = 0; k < total; ++k) {  // branch-free: with a skin, the test is a coin toss
+            const int32_t j = candidates[k] & mask;
+            if (uint32_t(j) >= uint32_t(atoms.count)) refuse_index(j);
+            const double* q = positions + 3 * size_t(j);
+            const double x = q[0] - x0, y = q[1] - y0, z = q[2] - z0;
+            found[count] = j;
+            count += x * x + y * y + z * z <= limit;
+        }
+        if (!has_hidden) return count;
+        return int(std::remove_if(found, found + count, [&](int j) { return atoms.types[j] < 0; }) - found);
+    }
+
+    // Returns the square of the shortest distance.
+    double refuse_coincident(int i, const int32_t* neighbors, int count) const {
+        double nearest = HUGE_VAL;
+        for (int k = 0; k < count; ++k) {
+            nearest = std::min(nearest, squared_distance(i, neighbors[k]));
+            if (nearest < coincident_below * coincident_below) throw coincident(name_of(i), name_of(neighbors[k]));
+        }
+        return nearest;
+    }
+
+    // Such atoms would fill the memory with edges before a program came to look at them.
+    void refuse_crowded(int i, double cutoff) const {
+        if (list.counts[i] <= 2000 || atoms.types[i] < 0) return;  // any real matter has fewer, and pays nothing
+        std::vector<int32_t> found(size_t(list.counts[i]) + 1);
+        const int count = neighbors_within(i, cutoff, found.data());
+        refuse_coincident(i, found.data(), count);
+        if (count > max_neighbors) throw crowded(name_of(i));
+    }
+
+    [[noreturn, gnu::noinline]] void refuse_index(int32_t j) const {
+        throw Error(DPAOT_BAD_INPUT, "the neighbour list names atom ", j, ", but there are ", atoms.count);
+    }
+
+    bool has_hidden = false;
+    double exact_for = 0;  // the list holds the visible neighbours within this cutoff, and no others
+};
+
+}  // namespace dpaot
