@@ -7,6 +7,7 @@ DPGEN_VENV ?= .venv-dpgen
 JOBS ?= 2
 COMPILER := $(firstword $(CXX))
 ENGINE_SOURCES := $(shell find runtime -name '*.h' -o -name '*.cpp')
+C_SOURCES := $(shell find bench examples lammps_interface runtime tests -name '*.h' -o -name '*.c' -o -name '*.cpp')
 BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
@@ -60,6 +61,8 @@ gpu-wheels:
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	@echo clang-format && $(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	$(BIN)/python tools/check_layers.py
 	rm -rf build/tree && mkdir -p build/tree/dpaot
 	cp -r cli export lammps_interface model runtime build/tree/dpaot
 	cd build/tree && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p dpaot

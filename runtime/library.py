@@ -163,7 +163,8 @@ def view(start: int | None, dtype: type, *shape: int) -> NDArray[Any]:
         size *= length
     if not start or not size:
         return np.zeros(shape, dtype)
-    return np.frombuffer((ctypes.c_char * size).from_address(start), dtype).reshape(shape)
+    memory = (ctypes.c_char * size).from_address(start)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 def _contiguous(array: Any, dtype: type) -> NDArray[Any] | None:

@@ -87,14 +87,8 @@ def build_onnx(model: Potential, lowered: Lowered) -> Built:
     except Exception as error:
         raise CannotBuild.after(error, "converting to ONNX", "Try another version of onnxscript") from error
     assert program is not None
-    if (
-        sum(
-            each.const_value.nbytes
-            for each in program.model.graph.initializers.values()
-            if each.const_value is not None
-        )
-        > MAX_BYTES
-    ):
+    weights = [each.const_value for each in program.model.graph.initializers.values()]
+    if sum(each.nbytes for each in weights if each is not None) > MAX_BYTES:
         raise CannotBuild("its weights pass the 2 GB that an ONNX file can hold. Use another kind of program")
     proto = program.model_proto
     for node in proto.graph.node:

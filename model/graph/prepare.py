@@ -13,7 +13,7 @@ It is scripted into artefacts, and all shapes that depend on the data arise here
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -56,8 +56,8 @@ class Prepare(nn.Module):
         self.ranking_point = limits().ranking_point
         self.n_counts = edges.n_counts
         self.has_slots = edges.form == "slots"
-        self.further = nn.ModuleList(_FurtherList(each, edges.cutoff, n_types) for each in further)
-        self.groupings = nn.ModuleList(_Groups(each) for each in groupings if each.nets.any())
+        self.further: Any = nn.ModuleList(_FurtherList(each, edges.cutoff, n_types) for each in further)
+        self.groupings: Any = nn.ModuleList(_Groups(each) for each in groupings if each.nets.any())
 
     def forward(
         self, types: Tensor, center: Tensor, neighbor: Tensor, vec: Tensor, parameters: Tensor
@@ -120,7 +120,6 @@ class Prepare(nn.Module):
             is_in_pool = pool_of(types, neighbor, self.n_counts)[:, None] == torch.arange(self.n_counts)
             inputs["neighbor_counts"] = sum_into(is_in_pool.long(), center, n_centers)
         for grouping in self.groupings:
-            assert isinstance(grouping, _Groups)
             nets = grouping.nets_of(inputs["center_types"], types, center, neighbor)
             inputs |= group_in_fixed_rows(grouping.name, nets, grouping.n_nets)
         return inputs

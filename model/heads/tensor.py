@@ -58,11 +58,17 @@ class PolarConfig(TensorConfig):
         return super().select_types(kept).model_copy(update={"scale": scale})
 
 
+def _axes_of(descriptor: Descriptor) -> int:
+    if not descriptor.n_axes:
+        raise ValueError(f"the descriptor {descriptor.NAME} has no vectors, which a dipole or polar head needs")
+    return descriptor.n_axes
+
+
 class DipoleHead(Head):
     Config = DipoleConfig
 
     def __init__(self, config: DipoleConfig, n_types: int, descriptor: Descriptor) -> None:
-        super().__init__(config, n_types, descriptor, descriptor.n_axes)
+        super().__init__(config, n_types, descriptor, _axes_of(descriptor))
 
     def forward(self, features: Tensor, axes: Tensor, graph: Graph) -> Tensor:
         weights = self.run_net(features, graph) + self.net_bias[graph.center_types]
@@ -75,7 +81,7 @@ class PolarHead(Head):
     scale: Tensor  # [T]
 
     def __init__(self, config: PolarConfig, n_types: int, descriptor: Descriptor) -> None:
-        super().__init__(config, n_types, descriptor, descriptor.n_axes ** (1 if config.fit_diag else 2))
+        super().__init__(config, n_types, descriptor, _axes_of(descriptor) ** (1 if config.fit_diag else 2))
         self.n_axes = descriptor.n_axes
         scale = torch.tensor(config.scale, dtype=torch.float64).expand(n_types).clone()
         self.register_buffer("scale", scale, persistent=False)

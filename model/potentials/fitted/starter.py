@@ -130,7 +130,7 @@ def _taken_from_file(section: Keys, earlier: Earlier) -> Keys:
 
     own_head = section_at(section, "fitting_net")
     asked = HEADS.get(str(own_head.get("type")), type(model.head))
-    gives_another_output = asked.Config.model_construct().outputs != model.config.outputs
+    gives_another_output = asked.Config.model_construct(type="").outputs != model.config.outputs
     if own_head and (earlier.new_head or (earlier.mode == "finetune" and gives_another_output)):
         merged["fitting_net"] = own_head
     if model.capped:

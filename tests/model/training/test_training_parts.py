@@ -286,7 +286,7 @@ def test_statistics(systems):
     r = norm(vec)
     z = np.clip((r - 0.5) / 3.5, 0, 1)
     s = (1 - 10 * z**3 + 15 * z**4 - 6 * z**5) / r
-    slots = 60 * int((batch.types == 0).sum())
+    slots = 60 * int((batch.edges.types == 0).sum())
     m = s.sum() / slots
     expected = [math.sqrt((s**2).sum() / slots - m**2), math.sqrt((s**2).sum() / 3 / slots)]
     environment = model.descriptor.environment
