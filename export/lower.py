@@ -7,6 +7,7 @@ from torch import Tensor, fx
 
 from ..model.compile.tracing import trace
 from ..model.potential import Potential
+from ..runtime.torch_private import assume
 from .passes import fold_constants
 
 Inputs = dict[str, Tensor]
@@ -32,7 +33,14 @@ class Lowered:
     def __init__(self, program: Callable[[Inputs], Sequence[Tensor]], example: Inputs) -> None:
         self.names = list(example)
         self.example = [value.contiguous() for value in example.values()]
-        self._graph = trace(lambda *values: program(dict(zip(self.names, values, strict=True))), self.example)
+
+        def positional(*values: Tensor) -> Sequence[Tensor]:
+            inputs = dict(zip(self.names, values, strict=True))
+            if "parameters" in inputs:  # a slice of its columns would otherwise set a bound on a free size
+                assume(inputs["parameters"].shape[1] == example["parameters"].shape[1])
+            return program(inputs)
+
+        self._graph = trace(positional, self.example)
         fold_constants(self._graph)
 
     def graph(self) -> fx.GraphModule:

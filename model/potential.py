@@ -13,6 +13,7 @@ from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, 
 from ..runtime.frames import Frame
 from ..runtime.info import ModelInfo
 from ..runtime.library import limits
+from ..runtime.torch_private import is_traced
 from . import kept_frames
 from .graph.graph import Graph
 from .graph.prepare import Grouping, Prepare
@@ -213,8 +214,22 @@ class Potential(nn.Module):
             found = self._with_derivatives(inputs, for_training, graph)
         else:
             with torch.set_grad_enabled(for_training):
-                found = dict(self(graph(inputs)))
+                found = self._checked_rows(graph(inputs, self.halo_width))
         return tuple(found[name] if for_training else found[name].detach() for name in self.info.returned)
+
+    def _checked_rows(self, graph: Graph) -> dict[str, Tensor]:
+        """Drivers read arrays by the declared widths, so another shape would give wrong numbers."""
+        found = dict(self(graph))
+        for output in self.config.outputs:
+            if not output.is_returned or output.derivative_of:
+                continue
+            rows = found.get(output.name)
+            if rows is None or rows.dtype != torch.float64 or not _has_shape(rows, graph, output.width):
+                given = "none" if rows is None else f"{list(rows.shape)} in {rows.dtype}"
+                raise ValueError(
+                    f"forward must give {output.name} as [centres, {output.width}] in float64, not {given}"
+                )
+        return found
 
     def _with_derivatives(self, inputs: dict[str, Tensor], for_training: bool, graph: type[Graph]) -> dict[str, Tensor]:
         """The rows of `forward`, with `gradient`, which is dU/dvec, and the declared derivatives by inputs."""
@@ -222,7 +237,7 @@ class Potential(nn.Module):
         names = ["vec", "parameters"] if by_inputs else ["vec"]
         with torch.enable_grad():
             variables = {name: inputs[name].detach().requires_grad_() for name in names}
-            found = dict(self(graph(inputs | variables)))
+            found = self._checked_rows(graph(inputs | variables, self.halo_width))
             energy = found["atom_energy"] = found["atom_energy"][:, 0]
             weights = torch.ones_like(energy)
             gradients = torch.autograd.grad(energy, list(variables.values()), weights, create_graph=for_training)
@@ -288,3 +303,8 @@ class Potential(nn.Module):
             kept = [position.get(name, t) for t, name in enumerate(self.type_map)]
             inherited = kept_frames.select_types(source.frames, kept)
         self.frames = kept_frames.merged(frames, inherited)
+
+
+def _has_shape(rows: Tensor, graph: Graph, width: int) -> bool:
+    """Comparing the numbers of centres while they are traced would tie sizes that must stay free."""
+    return rows.shape[1:] == (width,) and (is_traced(rows) or len(rows) == len(graph.center_types))

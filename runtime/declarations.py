@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+Form = Literal["edges", "slots", "pairs"]
+# What programs and results have besides the outputs.
+TAKEN_NAMES = ("center", "neighbor", "vec", "gradient", "virial_terms", "needs_checks", "stress", "deviation")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,12 @@ class Output:
     derivative_of: str | None = None  # it is minus the derivative of that output, which must be the energy...
     by: str | None = None  # ...by "positions", by "strain", or by an input per atom
 
+    def __post_init__(self) -> None:
+        if self.name in TAKEN_NAMES:
+            raise ValueError(f"an output cannot be called {self.name}; choose another name")
+        if self.is_returned and not self.per_atom:
+            raise ValueError(f"the output {self.name} is per frame, so it must be the sum_of one that is per atom")
+
     @property
     def is_returned(self) -> bool:
         """Whether a program returns it. The driver makes sums, forces and virials."""
@@ -53,13 +63,20 @@ class NeighborList:
 
     name: str
     cutoff: float  # Angstrom
-    form: Literal["edges", "slots", "pairs"] = "edges"
+    form: Form = "edges"
     exclusions: Sequence[tuple[int, int]] = ()  # pairs of types, either way round
     cap: Sequence[int] = ()  # the nearest so many stay: one number, or in the first list one for each type
-    total_cap: int = 0  # only so many nearest neighbours compete for the places of the first list's cap
+    total_cap: int = 0  # only so many nearest neighbours compete for the places of the cap; by default, their number
     cap_key: str = "sel"  # the cap's name in the input, for warnings
     keeps_cutoff: bool = True  # whether an edge at the very cutoff is in a further list
     n_counts: int = 0  # of the first list's neighbours, for each centre: none, their total, or one for each type
+
+    def __post_init__(self) -> None:
+        if self.form not in get_args(Form):
+            raise ValueError(f"the list {self.name} has the form '{self.form}'; choose edges, slots or pairs")
+        if self.total_cap and not 0 < sum(self.cap) <= self.total_cap:
+            raise ValueError(f"the list {self.name} needs a cap whose places are no more than its total_cap")
+        object.__setattr__(self, "total_cap", self.total_cap or sum(self.cap))
 
 
 def summed_output(name: str, width: int, label: str, atomic_label: str) -> tuple[Output, Output]:

@@ -78,8 +78,16 @@ class Returned(Structure):
     _fields_ = (("arrays", POINTER(NamedArray)), ("count", c_int64), ("warnings", c_char_p))
 
 
-RunProgram = ctypes.CFUNCTYPE(None, POINTER(Edges), POINTER(Returned))
-TryCenters = ctypes.CFUNCTYPE(c_int32, c_int64)
+class Block(Structure):
+    _fields_ = (("edges", Edges), ("returned", Returned))
+
+
+class Trial(Structure):
+    _fields_ = (("n_centers", c_int64), ("has_run", ctypes.c_bool))
+
+
+RunProgram = ctypes.CFUNCTYPE(None, POINTER(Block))
+TryCenters = ctypes.CFUNCTYPE(None, POINTER(Trial))
 
 _Pointers = POINTER(c_void_p)
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {

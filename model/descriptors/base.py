@@ -116,7 +116,7 @@ class Descriptor(nn.Module):
     net_per_type = False  # whether each type needs its own fitting net
     keeps_type_in_vacuum = False  # whether atom_ener leaves those features as they are
     needs_axes = True  # the model clears this if its head does not read the rotating matrix
-    halo_width = 0  # of the features that pass between atoms
+    halo_width = 0  # of the widest features that it passes to `Graph.halo`
 
     def __init__(self, config: Any, type_map: list[str]) -> None:
         super().__init__()

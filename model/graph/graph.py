@@ -1,5 +1,6 @@
 """What a model is given."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -18,7 +19,9 @@ class Groups(NamedTuple):
 class Graph:
     """A atoms, of which the first N are centres, and E edges sorted by centre."""
 
-    def __init__(self, inputs: dict[str, Tensor]) -> None:
+    def __init__(self, inputs: dict[str, Tensor], halo_width: float = math.inf) -> None:
+        """halo_width: the model's, which drivers go by."""
+        self._halo_width = halo_width
         self.inputs = inputs
         self.types = inputs["types"]  # [A]
         self.center = inputs["center"]  # [E]
@@ -29,10 +32,14 @@ class Graph:
 
     def __getitem__(self, name: str) -> Tensor:
         """An index array of a declared list; prepare.py names them."""
+        if name not in self.inputs:
+            raise ValueError(f"no list of the model gives {name}; the declared ones give {', '.join(self.inputs)}")
         return self.inputs[name]
 
     def halo(self, features: Tensor) -> Tensor:
-        """[N, d] -> [A, d]: call it before reading the features of neighbours."""
+        """[N, d] -> [A, d]: call it before reading the features of neighbours. `halo_width` must be at least d."""
+        if self._halo_width != math.inf and features.shape[1] > self._halo_width:
+            raise ValueError(f"the model passes messages between atoms, and must set halo_width to {features.shape[1]}")
         return halo(features, self.center_types, self.types)
 
     def rotated(self, matrices: Tensor, features: Tensor) -> Tensor:

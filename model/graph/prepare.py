@@ -48,6 +48,8 @@ class Prepare(nn.Module):
         edges, *further = lists
         if edges.form == "pairs":
             raise ValueError("the first list holds the edges; declare a further one for their pairs")
+        if 1 < len(edges.cap) < n_types or any(len(each.cap) > 1 for each in further):
+            raise ValueError("a cap is one number; in the first list it may also be one for each type")
         self.register_buffer("deleted", pair_table(edges.exclusions, n_types), persistent=False)
         self.register_buffer("cap", torch.tensor(edges.cap, dtype=torch.int64), persistent=False)
         self.deletes_pairs = bool(edges.exclusions)

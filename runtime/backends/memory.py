@@ -8,6 +8,7 @@ import ctypes
 import resource
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +16,7 @@ from typing import TypeVar
 from torch import Tensor
 
 from .. import library
+from .callback import Callback
 from .device_steps import block
 
 FEW_EDGES = 10_000  # too few to be worth a look at the memory
@@ -67,22 +69,15 @@ def _first_centers(edges: list[Tensor], count: int) -> list[Tensor]:
 
 def _centers_that_fit(failure: str, run: Run, edges: list[Tensor], n_atoms: int) -> int:
     """By the engine's search; negative if `failure` does not speak of memory."""
-    interruptions: list[BaseException] = []
 
-    def runs(count: int) -> bool:
-        try:
-            if not interruptions:
-                run(_first_centers(edges, count))
-        except (RuntimeError, MemoryError):
-            return False
-        except BaseException as interruption:  # it cannot pass through the engine
-            interruptions.append(interruption)
-        return True
+    def attempt(trial: library.Trial) -> None:
+        with suppress(RuntimeError, MemoryError):
+            run(_first_centers(edges, trial.n_centers))
+            trial.has_run = True
 
-    message = failure.encode(errors="replace")
-    fit = library.engine().dpaot_private_centers_that_fit(message, n_atoms, library.TryCenters(runs))
-    if interruptions:
-        raise interruptions[0]
+    callback = Callback(library.TryCenters, attempt)
+    fit = library.engine().dpaot_private_centers_that_fit(failure.encode(errors="replace"), n_atoms, callback.pointer)
+    callback.raise_failure()
     return fit
 
 

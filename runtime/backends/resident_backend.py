@@ -37,6 +37,12 @@ class ResidentBackend(TorchBackend):
                         own.append(backend._result(backend._rows(edges, atomic), frame, real, atomic))
         return results
 
+    def _run_for_engine(self, edges: list[Tensor]) -> tuple[dict[str, Tensor], str]:
+        """Only rows of atoms go back to the host. The engine sums each frame's virial from those of its atoms."""
+        returned, warning = self._run_within_memory(edges)
+        types, *_ = edges
+        return atom_rows(returned, len(types), atomic=True, center_share=self._info.center_share), warning
+
     def _edges(self, frame: Frame) -> tuple[Tensor, list[Tensor]]:
         """The atoms that are not padding, and their edges."""
         coords, types = self._sent(frame.coords), self._sent(frame.types)

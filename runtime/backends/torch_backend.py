@@ -14,6 +14,7 @@ from ..frames import Frame
 from ..info import ModelInfo
 from ..result import Result
 from . import memory
+from .callback import Callback
 from .engine_backend import EngineBackend
 from .torch_settings import own_settings
 
@@ -63,13 +64,13 @@ class TorchBackend(EngineBackend):
         self._block_edges = 0 if info.halo_width or unchecked_prepare else edges_at_once(device, threads)
         self._known_to_fit = memory.FEW_EDGES
 
-        self._failure: BaseException | None = None
         self._lent: object = None  # what the engine reads after `_serve` has returned
         serve = weakref.WeakMethod(self._serve)  # so that the program is freed as soon as the backend is
-        self._callback = library.RunProgram(lambda edges, returned: serve()(edges.contents, returned.contents))  # type: ignore[misc]
+        self._callback = Callback(library.RunProgram, lambda block: serve()(block))  # type: ignore[misc]
         handle = c_void_p()
         section = library.as_json(info.to_manifest())
-        library.check(library.engine().dpaot_private_open(section, self._callback, self._block_edges, byref(handle)))
+        status = library.engine().dpaot_private_open(section, self._callback.pointer, self._block_edges, byref(handle))
+        library.check(status)
         super().__init__(info, handle)
 
     @classmethod
@@ -111,29 +112,24 @@ class TorchBackend(EngineBackend):
         self._known_to_fit = max(self._known_to_fit, n_edges * 21 // 20)
         return found
 
-    def _serve(self, given: library.Edges, answer: library.Returned) -> None:
+    def _run_for_engine(self, edges: list[Tensor]) -> tuple[dict[str, Tensor], str]:
+        return self._run_within_memory(edges)
+
+    def _serve(self, block: library.Block) -> None:
         """The engine calls this for each block of centres."""
-        try:
-            self._lent = None
-            returned, warning = self._run_within_memory([each.to(self.device) for each in _tensors_of(given)])
-            tensors = {name.encode(): _for_engine(name, values) for name, values in returned.items()}
-            entries = [library.NamedArray(name, values.data_ptr(), values.numel()) for name, values in tensors.items()]
-            arrays = (library.NamedArray * len(entries))(*entries)
-            lines = warning.encode()
-            self._lent = tensors, arrays, lines
-            answer.arrays = arrays
-            answer.warnings = lines
-            answer.count = len(entries)
-        except BaseException as error:
-            self._failure = error
+        self._lent = None
+        returned, warning = self._run_for_engine([each.to(self.device) for each in _tensors_of(block.edges)])
+        tensors = {name.encode(): _for_engine(name, values) for name, values in returned.items()}
+        entries = [library.NamedArray(name, values.data_ptr(), values.numel()) for name, values in tensors.items()]
+        arrays = (library.NamedArray * len(entries))(*entries)
+        lines = warning.encode()
+        self._lent = tensors, arrays, lines
+        block.returned.arrays = arrays
+        block.returned.warnings = lines
+        block.returned.count = len(entries)
 
     def _raise_own_failure(self) -> None:
-        failure, self._failure = self._failure, None
-        if failure is not None:
-            try:
-                raise failure
-            finally:
-                del failure  # or its traceback would keep the tensors in a cycle
+        self._callback.raise_failure()
 
 
 def _tensors_of(edges: library.Edges) -> list[Tensor]:

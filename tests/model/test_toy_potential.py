@@ -21,6 +21,7 @@ from dpaot.model.training.step.loss import LOSSES
 from dpaot.runtime import Runtime
 from dpaot.runtime.artefact import Artefact
 from dpaot.runtime.ase import Calculator
+from dpaot.runtime.declarations import NeighborList, Output
 from dpaot.runtime.frames import Frame
 from dpaot.runtime.library import HEADERS, LIBRARY
 
@@ -163,3 +164,51 @@ def test_what_it_cannot_do_is_refused(here):
         export(teacher(), "toy.dpaot", precision="float32")
     with pytest.raises(ValueError, match="toy cannot be cut"):
         export(teacher(), "toy.dpaot", elements=["H"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda rows, graph: rows | {"atom_charge": graph.halo(rows["atom_charge"])}, "must set halo_width to 1"),
+        (
+            lambda rows, graph: rows | {"atom_charge": rows["atom_charge"].repeat(1, 2)},
+            r"\[centres, 1\].*not \[14, 2\]",
+        ),
+        (lambda rows, graph: rows | {"atom_energy": rows["atom_energy"][:, 0]}, r"atom_energy as .*not \[14\]"),
+        (lambda rows, graph: rows | {"atom_charge": graph.vec[:, :1]}, r"atom_charge as \[centres, 1\]"),
+        (lambda rows, graph: rows | {"atom_charge": rows["atom_charge"].float()}, "in float64, not .*float32"),
+        (lambda rows, graph: {"atom_energy": rows["atom_energy"]}, "atom_charge as .* not none"),
+        (lambda rows, graph: graph.layout("slots"), "no list of the model gives slots.item"),
+    ],
+)
+def test_forward_that_breaks_its_declarations(monkeypatch, fault, message):
+    forward = Toy.forward
+    monkeypatch.setattr(Toy, "forward", lambda model, graph: fault(forward(model, graph), graph))
+    with pytest.raises(ValueError, match=message):
+        Runtime(teacher()).evaluate(*FRAME)
+
+
+@pytest.mark.parametrize(
+    ("declare", "message"),
+    [
+        (lambda: Output("vec", 3), "cannot be called vec"),
+        (lambda: Output("gap", 1, per_atom=False), "must be the sum_of"),
+        (lambda: NeighborList("edges", 3.5, "slot"), "choose edges, slots or pairs"),
+        (lambda: NeighborList("edges", 3.5, total_cap=6), "needs a cap"),
+        (lambda: teacher().declare_lists([NeighborList("edges", 3.0)]), "the model's cutoff"),
+        (lambda: teacher().declare_lists([NeighborList("a", 3.5), NeighborList("b", 2, cap=[1, 2])]), "one number"),
+    ],
+)
+def test_declarations_that_make_no_sense(declare, message):
+    with pytest.raises(ValueError, match=message):
+        declare()
+
+
+@pytest.mark.parametrize("device", ["cpu", DEVICE])
+def test_cap_keeps_the_nearest(device):
+    model = teacher()
+    model.declare_lists([NeighborList("edges", 3.5, cap=[1]), *model.lists[1:]])
+    coords = [[0, 0, 0], [2.5, 0, 0], [0, 3, 0]]  # atom 0 has two neighbours, and no bond
+    with pytest.warns(RuntimeWarning, match=r"more neighbours than sel \[1\]"):
+        found = Runtime(model, device).evaluate(coords, [0, 0, 0], atomic=True)
+    assert_close(found.atom_energy, [0.1 - 3, 0.1 - 3, 0.1 / 8 - 3], atol=1e-7)

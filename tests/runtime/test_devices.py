@@ -94,6 +94,27 @@ def test_tensors_with_a_row_for_each_atom_stay_on_the_device(monkeypatch):
         assert_close(getattr(found, name).cpu(), getattr(expected, name), atol=1e-10)
 
 
+@pytest.mark.parametrize("case", ["se_e2_a", "dpa4_mini"])
+def test_joined_frames_send_back_no_edges(case):
+    model = load(model_file(case))
+    frames = [random_frame(seed, n=10 + seed, side=5) for seed in range(3)]
+    runtime = Runtime(model, DEVICE)
+    serve, sizes = runtime._backend._run_for_engine, []
+
+    def watched(edges):
+        returned, warning = serve(edges)
+        sizes.extend(map(len, returned.values()))
+        return returned, warning
+
+    runtime._backend._run_for_engine = watched
+    found = quietly(runtime.evaluate_batch, frames, atomic=True)
+    assert max(sizes) == 10 + 11 + 12
+    expected = quietly(Runtime(model, "cpu").evaluate_batch, frames, atomic=True)
+    for own, other in zip(found, expected, strict=True):
+        for name in QUANTITIES:
+            assert_close(getattr(own, name), getattr(other, name), atol=1e-10, err_msg=name)
+
+
 def test_faults_in_tensors_and_no_atoms():
     runtime = Runtime(load(model_file("se_e2_a")), DEVICE)
     coords, types = torch.tensor(COORDS, device=DEVICE), torch.tensor(TYPES, device=DEVICE)

@@ -156,7 +156,7 @@ class DPA1(TypedDescriptor):
         config = self.config
         left_out = [] if self.excluded_attend else config.exclude_types
         return [
-            NeighborList("edges", config.rcut, cap=[config.sel], total_cap=config.sel, n_counts=1),
+            NeighborList("edges", config.rcut, cap=[config.sel], n_counts=1),
             NeighborList(TwoBody.LIST, config.rcut, "slots", left_out),
         ]
 

@@ -145,7 +145,7 @@ class DPA2(TypedDescriptor):
         init, former = self.config.repinit, self.config.repformer
         excluded = self.config.exclude_types
         lists = [
-            NeighborList("edges", init.rcut, cap=[init.nsel], total_cap=init.nsel, n_counts=1),
+            NeighborList("edges", init.rcut, cap=[init.nsel], n_counts=1),
             NeighborList(TwoBody.LIST, init.rcut, "slots", excluded),
             NeighborList("messages", former.rcut, "slots", excluded, cap=[former.nsel], cap_key="repformer.nsel"),
         ]

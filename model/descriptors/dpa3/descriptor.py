@@ -99,7 +99,7 @@ class DPA3(TypedDescriptor):
     def lists(self) -> list[NeighborList]:
         flow = self.config.repflow
         excluded = self.config.exclude_types
-        lists = [NeighborList("edges", flow.e_rcut, "slots", excluded, cap=[flow.e_sel], total_cap=flow.e_sel)]
+        lists = [NeighborList("edges", flow.e_rcut, "slots", excluded, cap=[flow.e_sel])]
         if flow.update_angle:
             angular = NeighborList(
                 "angular", flow.a_rcut, "pairs", cap=[flow.a_sel], cap_key="a_sel", keeps_cutoff=False

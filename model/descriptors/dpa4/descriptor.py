@@ -71,7 +71,7 @@ class DPA4(Descriptor):
 
     def lists(self) -> list[NeighborList]:
         sel = self.config.sel if isinstance(self.config.sel, int) else DEFAULT_SEL
-        return [NeighborList("edges", self.config.rcut, "slots", cap=[sel], total_cap=sel)]
+        return [NeighborList("edges", self.config.rcut, "slots", cap=[sel])]
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         weights = self.state_dict()

@@ -197,7 +197,7 @@ class Input(WithModel):
     def _consistent(self) -> Self:
         if self.model.kind not in self.loss.KINDS:
             suited = " or ".join(f"'{name}'" for name, loss in LOSSES.items() if self.model.kind in loss.KINDS)
-            raise ValueError(f"a model whose output is the {self.model.kind} needs loss.type {suited}")
+            raise ValueError(f"a model whose output is the {self.model.kind} needs loss.type {suited or 'of its own'}")
         if self.validating:
             warnings.warn("the `validating` section has no effect; see validation_data", RuntimeWarning, stacklevel=2)
         return self

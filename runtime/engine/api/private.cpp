@@ -15,10 +15,10 @@ public:
     explicit ProgramOfCaller(dpaot_private_run run) : run_(run) {}
 
     Returned run(const EdgeArrays& edges, HaloHook) override {
-        Returned returned{nullptr, -1, ""};
-        run_(&edges, &returned);
-        if (returned.count < 0) throw Error(DPAOT_FAILED, "the program was interrupted");
-        return returned;
+        dpaot_private_block block{edges, {nullptr, -1, ""}};
+        run_(&block);
+        if (block.returned.count < 0) throw Error(DPAOT_FAILED, "the program was interrupted");
+        return block.returned;
     }
 
     std::string target() const override { return "python"; }
@@ -101,8 +101,12 @@ dpaot_status dpaot_private_find_edges(const dpaot_atoms* atoms, double cutoff, E
 
 void dpaot_private_free_edges(EdgeArrays* edges) { delete static_cast<FoundEdges*>(edges); }
 
-int64_t dpaot_private_centers_that_fit(const char* message, int64_t n_centers, int32_t (*runs)(int64_t)) {
-    return centers_that_fit(message, n_centers, runs);
+int64_t dpaot_private_centers_that_fit(const char* message, int64_t n_centers, dpaot_private_try attempt) {
+    return centers_that_fit(message, n_centers, [&](int64_t count) {
+        dpaot_private_trial trial{count, false};
+        attempt(&trial);
+        return trial.has_run;
+    });
 }
 
 void dpaot_private_spread(const double* values, int64_t n_items, int64_t n_models, int64_t width, int32_t has_origins,

@@ -9,9 +9,14 @@ extern "C" {
 // Takes a question as JSON, and gives the answer as JSON, valid until this thread asks again. See questions.cpp.
 DPAOT_API dpaot_status dpaot_private_ask(const char* question, const char** answer);
 
-// A model whose program runs in the caller. `run` leaves `returned->count` below 0 if it fails.
-// `model_json` is the `model` section of a manifest.
-typedef void (*dpaot_private_run)(const dpaot::EdgeArrays* edges, dpaot::Returned* returned);
+// A callback takes one struct, with the question and room for the answer. runtime/backends/callback.py says why.
+struct dpaot_private_block {
+    dpaot::EdgeArrays edges;
+    dpaot::Returned returned;  // its `count` stays below 0 if the program fails
+};
+
+// A model whose program runs in the caller. `model_json` is the `model` section of a manifest.
+typedef void (*dpaot_private_run)(dpaot_private_block* block);
 DPAOT_API dpaot_status dpaot_private_open(const char* model_json, dpaot_private_run run, int64_t block_edges,
                                           dpaot_model** model);
 
@@ -32,7 +37,12 @@ DPAOT_API dpaot_status dpaot_private_find_edges(const dpaot_atoms* atoms, double
 DPAOT_API void dpaot_private_free_edges(dpaot::EdgeArrays* edges);
 
 // See driver/out_of_memory.h.
-DPAOT_API int64_t dpaot_private_centers_that_fit(const char* message, int64_t n_centers, int32_t (*runs)(int64_t));
+struct dpaot_private_trial {
+    int64_t n_centers;
+    bool has_run;
+};
+typedef void (*dpaot_private_try)(dpaot_private_trial* trial);
+DPAOT_API int64_t dpaot_private_centers_that_fit(const char* message, int64_t n_centers, dpaot_private_try attempt);
 
 // The deviation of a committee. For each item of `values` [n_items, n_models, width], it gives the root mean square
 // distance of the models from an origin. `origins` [n_items, width] is read if `has_origins`, and else gets the means.

@@ -27,6 +27,16 @@ inline void add_edge(const EnergyArrays& arrays, size_t i, size_t j, const doubl
     }
 }
 
+// For a GPU, which has summed the edges of atom i itself.
+inline void add_atom(const EnergyArrays& arrays, size_t i, const double force[3], const double virial[9]) {
+    for (size_t a = 0; a < 3; ++a)
+        arrays.forces[3 * i + a] += force[a];
+    for (size_t a = 0; a < 9; ++a) {
+        if (arrays.virial) arrays.virial[a] += virial[a];
+        if (arrays.atom_virial) arrays.atom_virial[9 * i + a] += virial[a];
+    }
+}
+
 // Where the results of an atom go.
 struct Destination {
     const Task* task;

@@ -26,8 +26,8 @@ void EdgeDriver::start() {
     n_atoms_ = 0;
 }
 
-void EdgeDriver::add(const Task& task, Warnings&) {
-    if (!block_edges_ && edges_.size() >= joined_edges) run_block();
+void EdgeDriver::add(const Task& task, Warnings& warnings) {
+    if (!block_edges_ && edges_.size() >= joined_edges) run_block(warnings);
     const int64_t first_atom = n_atoms_;
     tasks_.push_back(&task);
     first_atoms_.push_back(first_atom);
@@ -39,7 +39,7 @@ void EdgeDriver::add(const Task& task, Warnings&) {
         const int32_t i = system.list.centers[k];
         if (system.atoms.types[i] < 0) continue;
         const std::vector<int32_t>& neighbors = finder_.of(system, i);
-        if (block_edges_ && edges_.size() && edges_.size() + neighbors.size() > block_edges_) run_block();
+        if (block_edges_ && edges_.size() && edges_.size() + neighbors.size() > block_edges_) run_block(warnings);
         edges_.append(system, i, neighbors, int64_t(centers_.size()), first_atom);
         centers_.push_back(first_atom + i);
         for (int p = 0; p < n_parameters; ++p)
@@ -49,13 +49,13 @@ void EdgeDriver::add(const Task& task, Warnings&) {
 }
 
 void EdgeDriver::finish(Warnings& warnings) {
-    if (is_waiting_) run_block();
-    check_units(finder_.shortest_distance(), warnings);
+    if (is_waiting_) run_block(warnings);
     finder_.cap.report(warnings, info_.edges.cap_key);
     warnings.once_each(program_warnings_);
 }
 
-void EdgeDriver::run_block() {
+void EdgeDriver::run_block(Warnings& warnings) {
+    check_units(finder_.shortest_distance(), warnings);  // first, as wrong units may be why the program fails
     const auto run = [&](int64_t n_centers, bool is_trial) {
         const EdgeArrays edges = numbered(size_t(n_centers));
         const Task& task = *tasks_.back();  // with an exchange, there is no other
@@ -101,6 +101,13 @@ EdgeArrays EdgeDriver::numbered(size_t n_centers) {
 }
 
 void EdgeDriver::assemble(const Returned& returned, const std::vector<Destination>& atoms) const {
+    if (has_array(returned, "atom_virial")) {
+        const double* forces = values_of(returned, "forces", 3 * atoms.size());
+        const double* virials = values_of(returned, "atom_virial", 9 * atoms.size());
+        for (size_t k = 0; k < atoms.size(); ++k)
+            add_atom(atoms[k].task->energy, atoms[k].atom, forces + 3 * k, virials + 9 * k);
+        return;
+    }
     const size_t n_edges = size_t(array_named(returned, "center").size);
     const int64_t* center = values_of<int64_t>(returned, "center", n_edges);
     const int64_t* neighbor = values_of<int64_t>(returned, "neighbor", n_edges);

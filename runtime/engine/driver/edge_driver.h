@@ -24,7 +24,7 @@ public:
     std::string target() const override { return program_->target(); }
 
 private:
-    void run_block();
+    void run_block(Warnings& warnings);
     void clear_block();
     EdgeArrays numbered(size_t n_centers);
     void assemble(const Returned& returned, const std::vector<Destination>& atoms) const;

@@ -1,6 +1,7 @@
 // A program: from edges to what the model gives for each centre. The driver does all the rest.
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "../error.h"
@@ -18,11 +19,17 @@ public:
     virtual ~Program() = default;
 
     // Returns the rows of each output that the model itself computes. For an energy it also returns dU/dvec as
-    // `gradient`, with the `center`, `neighbor` and `vec` of the edges that it kept.
+    // `gradient`, with the `center`, `neighbor` and `vec` of the edges that it kept. On a GPU it returns the
+    // `forces` and `atom_virial` of all atoms in their place.
     virtual Returned run(const EdgeArrays& edges, HaloHook halo) = 0;
     virtual std::string target() const = 0;
     virtual void release_memory() {}
 };
+
+inline bool has_array(const Returned& returned, const std::string& name) {
+    const auto is_named = [&](const NamedArray& array) { return name == array.name; };
+    return std::any_of(returned.arrays, returned.arrays + returned.count, is_named);
+}
 
 inline const NamedArray& array_named(const Returned& returned, const std::string& name) {
     for (int64_t k = 0; k < returned.count; ++k)

@@ -113,7 +113,9 @@ void check_declarations(const ModelInfo& info) {
         if (!is_sound) throw Malformed("its output ", output.name, " is not declared rightly");
     }
     if (info.outputs.empty() || (n_usual && n_usual != usual.size()))
-        throw Malformed("some of its outputs are missing");
+
+        throw Malformed(
+            "it needs an output, and with an energy all of atom_energy, energy, forces, virial and atom_virial");
 
     const Quantity *fparam = info.input("fparam"), *aparam = info.input("aparam"), *tensor = info.output("atom_tensor");
     if ((fparam && fparam->per_atom) || (aparam && !aparam->per_atom) || (tensor && !tensor->per_atom))
@@ -125,6 +127,7 @@ NeighborList read_list(const Json& entry, int n_types) {
     for (const Json& limit : entry["cap"].items())
         list.cap.push_back(int(limit.integer(0, 1 << 20)));
     list.total_cap = int(entry["total_cap"].integer(0, 1 << 30));
+    if (!list.cap.empty() && !list.total_cap) throw Malformed("a list has a cap but no total_cap");
     list.cap_key = entry["cap_key"].string();
     if (list.cap.size() > 1 && int(list.cap.size()) < n_types)
         throw Malformed("the cap of a list has the wrong length");

@@ -35,6 +35,7 @@ public:
     }
 
     void finish(Warnings& warnings) override {
+        check_units(shortest_, warnings);  // first, as wrong units may be why the program fails
         const auto run = [&](int64_t n_centers, bool is_trial) {
             const dpaot_exchange* exchange = is_trial ? nullptr : task_->system.list.exchange;
             const HaloHook halo = halo_.hook(exchange, numbering_, n_centers_, size_t(task_->given.count));
@@ -46,7 +47,6 @@ public:
         };
         const Returned returned = within_memory(int64_t(n_centers_), run, [&] { program_->release_memory(); });
         store(returned);
-        check_units(shortest_, warnings);
         warnings.once_each(returned.warnings);
     }
 
