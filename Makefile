@@ -12,7 +12,7 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test-fast test test-full test-install test-torch lint docs bench gpu gpu-wheels tools
+.PHONY: install demo test-fast test test-full test-install test-torch lint docs bench agreement gpu gpu-wheels tools
 
 install: $(VENV)/installed
 
@@ -72,9 +72,17 @@ docs: install
 	$(BIN)/python docs/generate_input.py
 	$(BIN)/python docs/generate_plot.py
 
+# The timed benchmarks write the table of docs/performance.md. With ARGS, only their own rows of it.
+TIMED := $(addprefix bench/test_,dynamics.py full_graphs.py scaling.py drivers.py training.py)
+BENCH := DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) DEEPMD_TF_VENV=$(abspath $(DEEPMD_TF_VENV)) \
+    $(BIN)/pytest --benchmark-columns=min,median,rounds
 bench: install $(DEEPMD_VENV)/installed $(DEEPMD_TF_VENV)/installed
-	DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) DEEPMD_TF_VENV=$(abspath $(DEEPMD_TF_VENV)) \
-	    $(BIN)/pytest bench --benchmark-columns=min,median,rounds $(ARGS)
+	$(BENCH) $(TIMED) $(or $(ARGS),--new-table)
+	$(BIN)/python docs/generate_plot.py
+
+# The other comparisons with DeePMD-kit itself: outputs, statistics, deviations and learning.
+agreement: install $(DEEPMD_VENV)/installed $(DEEPMD_TF_VENV)/installed
+	$(BENCH) bench $(addprefix --ignore=,$(TIMED)) $(ARGS)
 
 tools:
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11))" 2>/dev/null || \

@@ -1,8 +1,10 @@
 import statistics
 
 import pytest
+import table
 from harness import WATER_MODEL, exported
 
+ROWS = pytest.StashKey[list[table.Row]]()
 FINDINGS = []
 
 
@@ -17,22 +19,49 @@ class Clock:
         return self.now
 
 
+def pytest_addoption(parser):
+    parser.addoption("--new-table", action="store_true", help="empty the table of docs/performance.md first")
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("--new-table"):
+        table.write([])
+
+
 @pytest.fixture(scope="session")
 def fused_water(tmp_path_factory):
     return exported(WATER_MODEL, "water", "fused", tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture
-def report(benchmark):
-    """report(name, value) adds a figure to the summary and to --benchmark-json."""
+def note(benchmark):
+    """note(name, value) adds a detail to the summary and to --benchmark-json."""
 
     def add(name, value):
         benchmark.extra_info[name] = value
-        FINDINGS.append(
-            f"{benchmark.name}: {name}: {value:.4g}"
-            if isinstance(value, float)
-            else f"{benchmark.name}: {name}: {value}"
+        FINDINGS.append(f"{benchmark.name}: {name}: {table.number(value) if isinstance(value, float) else value}")
+
+    return add
+
+
+@pytest.fixture
+def report(request, note):
+    """Adds a row to the summary and, if the benchmark passes, to docs/performance.md.
+
+    `ratio` is a number and its words. A target applies to the ratio if there is one, and else to our figure.
+    """
+
+    def add(case, quantity, ours, theirs=None, ratio=None, form="", **target):
+        row = table.Row(
+            case,
+            quantity,
+            table.number(ours),
+            "" if theirs is None else table.number(theirs) + f" ({form})" * bool(form),
+            "" if ratio is None else f"{table.number(ratio[0])} {ratio[1]}",
+            table.verdict(ours if ratio is None else ratio[0], **target),
         )
+        request.node.stash.setdefault(ROWS, []).append(row)
+        note(f"{case}: {quantity}", "; ".join(filter(None, [row.dpaot, row.deepmd, row.ratio, row.target])))
 
     return add
 
@@ -56,6 +85,12 @@ def rounds(benchmark):
         return [statistics.median(column) for column in zip(*results, strict=True)]
 
     return run
+
+
+def pytest_runtest_makereport(item, call):
+    rows = item.stash.get(ROWS, [])
+    if call.when == "call" and call.excinfo is None and rows and not table.update(rows):
+        FINDINGS.append(f"{item.name}: not written, as the table is from another machine; --new-table starts anew")
 
 
 def pytest_terminal_summary(terminalreporter):

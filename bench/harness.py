@@ -168,3 +168,8 @@ def training_rows(side, folder, timed=True, flags=()):
             if not line.startswith("#"):
                 times.setdefault(int(line.split()[0]), time.monotonic() - start)
     return times, peak_megabytes(finished(process, folder))
+
+
+def printed_error(label, output):
+    """Of `dp test`, over all systems."""
+    return float(re.findall(rf"{label} *: (\S+)", output)[-1])

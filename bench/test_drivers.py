@@ -32,8 +32,11 @@ def test_two_ranks(fused_water, tmp_path, rounds, report):
     }
     runs = [(script, tmp_path, steps, True, ranks) for script, steps in scripts.values() for ranks in (1, 2)]
     times = rounds(3, *(lambda run=run: 1e-6 * dynamics(OURS, *run).microseconds for run in runs))
-    for name, one, two in zip(scripts, times[::2], times[1::2], strict=True):
-        report(f"times as fast on 2 ranks, {name} (target 1.8, or eam's)", one / two)
+    one, two, eam_on_one, eam_on_two = times
+    target = min(1.8, eam_on_one / eam_on_two)
+    report(
+        "12,288 atoms", "µs per atom on 2 ranks", 1e6 * two, ratio=(one / two, "times as fast as 1"), at_least=target
+    )
 
 
 def test_loop_in_python(fused_water, tmp_path, rounds, report):
@@ -54,8 +57,8 @@ def test_loop_in_python(fused_water, tmp_path, rounds, report):
         return (time.perf_counter() - start) / steps / len(x)
 
     ours, lammps = rounds(3, python, lambda: 1e-6 * water_dynamics(OURS, fused_water, tmp_path, steps).microseconds)
-    report("us per atom and step, Python and LAMMPS", [round(1e6 * ours, 2), round(1e6 * lammps, 2)])
-    report("cost against LAMMPS (target 1.2)", ours / lammps)
+    ratio = ours / lammps, "times that of LAMMPS"
+    report("1,536 atoms", "µs per atom in a Python loop", 1e6 * ours, ratio=ratio, at_most=1.2)
 
 
 def test_memory_over_20000_steps(fused_water, tmp_path, rounds, report):
@@ -64,6 +67,6 @@ def test_memory_over_20000_steps(fused_water, tmp_path, rounds, report):
     script = water_script(f"{fused_water} {fused_water} out_freq 10 atomic", (1, 1, 1)) + watch
     rounds(1, lambda: 1e-6 * dynamics(OURS, script, tmp_path, 100, timed=False).microseconds)
     megabytes = np.array(re.findall(r"\d+", (tmp_path / "memory").read_text()), dtype=float) / 1024
-    report("resident MB after every 2,000 steps", megabytes.round(1).tolist())
+    report("two models with a deviation file", "MB of growth in 20,000 steps", np.ptp(megabytes), at_most=1)
     assert len(megabytes) == 10
     assert np.ptp(megabytes) < 1

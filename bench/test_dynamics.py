@@ -12,6 +12,8 @@ from harness import OURS, WATER_MODEL, Side, deepmd, deepmd_tensorflow, example_
 from peer import for_timing, forms
 from peer_graphs import graphs
 
+NAMES = {"dpa1": "DPA-1", "dpa1_attention": "DPA-1 with attention", "dpa2": "DPA-2", "dpa3": "DPA-3", "dpa4": "DPA-4"}
+
 
 def in_precision(source, target, precision):
     """A DeePMD-kit checkpoint with the same weights in another precision."""
@@ -21,9 +23,18 @@ def in_precision(source, target, precision):
     torch.save(contents, target)
 
 
-def report_floor(report, seconds, operations, precision="float32"):
-    report("MFLOP per atom", operations / 1e6)
-    report("times the floor", seconds / floor.seconds(operations, precision))
+def report_floor(report, case, seconds, operations, precision="float32"):
+    ratio = seconds / floor.seconds(operations, precision), "times the floor"
+    report(case, "MFLOP per atom", operations / 1e6, ratio=ratio)
+
+
+def report_speed(report, case, ours, theirs, form, target):
+    ratio = theirs / ours, "times as fast"
+    report(case, "µs per atom and step", 1e6 * ours, 1e6 * theirs, ratio, form_name(form.file), at_least=target)
+
+
+def form_name(file):
+    return f"{'compressed ' * (file.stem == 'small')}`{file.suffix}`"
 
 
 class Form(NamedTuple):
@@ -34,20 +45,19 @@ class Form(NamedTuple):
     artefact: Path
 
 
-def fastest(candidates, rounds, report, count, dynamics):
+def fastest(candidates, rounds, note, count, dynamics):
     """The form that DeePMD-kit runs fastest in one trial of each; then its time, and dpaot's, over `count` rounds."""
     trials = {form: dynamics(form.peer, form.file).microseconds for form in candidates}
     for form, microseconds in trials.items():
-        report(f"us per atom and step in the trial, DeePMD-kit {form.file.name}", microseconds)
+        note(f"us per atom and step in the trial, DeePMD-kit {form.file.name}", microseconds)
     best = min(candidates, key=trials.get)
     runs = (OURS, best.artefact), (best.peer, best.file)
     ours, theirs = rounds(count, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs))
-    report(f"us per atom and step, dpaot and DeePMD-kit {best.file.name}", [round(1e6 * t, 1) for t in (ours, theirs)])
     return best, theirs, ours
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_se_e2_a(tmp_path, rounds, report, precision):
+def test_se_e2_a(tmp_path, rounds, report, note, precision):
     """The trained model of water, against both of DeePMD-kit's compressed forms."""
     peer = deepmd()
     in_precision(WATER_MODEL, tmp_path / "model.pt", precision)
@@ -61,12 +71,13 @@ def test_se_e2_a(tmp_path, rounds, report, precision):
         return water_dynamics(side, file, tmp_path, 300 if side == OURS else 10, timed=timed)
 
     both = [Form(deepmd_tensorflow(), graph, own), Form(peer, tmp_path / "small.pth", own)]
-    best, theirs, ours = fastest(both, rounds, report, 3, dynamics)
+    best, theirs, ours = fastest(both, rounds, note, 3, dynamics)
     plain = [dynamics(OURS, own, timed=False), dynamics(best.peer, best.file, timed=False)]
     assert plain[0].thermo[0, 1] == pytest.approx(plain[1].thermo[0, 1], abs=1e-5 * plain[0].atoms)
-    report("times as fast (target 25)", theirs / ours)
-    report_floor(report, ours, floor.fused_operations(own)[1], precision)
-    report("peak MB, dpaot and DeePMD-kit", [round(run.megabytes) for run in plain])
+    case = f"`se_e2_a`, {precision}"
+    report_speed(report, case, ours, theirs, best, 25)
+    report_floor(report, case, ours, floor.fused_operations(own)[1], precision)
+    report(case, "peak MB", *(run.megabytes for run in plain))
 
 
 def forms_of_dpa(name, program, folder):
@@ -90,7 +101,7 @@ def forms_of_dpa(name, program, folder):
     ],
     ids=["dpa1", "dpa1_attention", "dpa2", "dpa3", "dpa4"],
 )
-def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
+def test_dpa(tmp_path, rounds, report, note, name, program, copies, steps, target):
     """In float32, against the fastest of DeePMD-kit's forms. Memory per atom is the growth when the box is doubled."""
 
     def dynamics(side, model, count=None, length=copies, timed=True):
@@ -99,22 +110,20 @@ def test_dpa(tmp_path, rounds, report, name, program, copies, steps, target):
         timestep = 0.0005 * min(steps[1] / count, 1)
         return water_dynamics(side, model, tmp_path, count, (length, copies, copies), timed, timestep)
 
-    best, theirs, ours = fastest(forms_of_dpa(name, program, tmp_path), rounds, report, 2, dynamics)
+    best, theirs, ours = fastest(forms_of_dpa(name, program, tmp_path), rounds, note, 2, dynamics)
     own = best.artefact
-    report(f"times as fast (target {target})", theirs / ours)
-    report_floor(report, ours, floor.fused_operations(own)[1] if program == "fused" else floor.product_operations(own))
+    report_speed(report, NAMES[name], ours, theirs, best, target)
+    operations = floor.fused_operations(own)[1] if program == "fused" else floor.product_operations(own)
+    report_floor(report, NAMES[name], ours, operations)
 
     slopes, energies = [], []
     for side, model in ((OURS, own), (best.peer, best.file)):
         small, large = (dynamics(side, model, 1, length, timed=False) for length in (copies, 2 * copies))
         slopes.append((large.megabytes - small.megabytes) / small.atoms)
         energies.append(small.thermo[0, 1] / small.atoms)
-        report(
-            f"peak MB at {small.atoms} and {large.atoms} atoms, {side.name}",
-            [round(small.megabytes), round(large.megabytes)],
-        )
     assert energies[0] == pytest.approx(energies[1], abs=1e-5)
-    report("share of the memory per atom (target 0.5)", slopes[0] / slopes[1])
+    ours, theirs = (1024 * slope for slope in slopes)
+    report(NAMES[name], "kB for each further atom", ours, theirs, (ours / theirs, "of the memory"), at_most=0.5)
 
 
 def test_export_of_dpa4(tmp_path, rounds, report):
@@ -131,5 +140,4 @@ def test_export_of_dpa4(tmp_path, rounds, report):
         lambda: seconds(OURS, "dp-export", checkpoint, "-o", "model.dpaot"),
         lambda: seconds(deepmd(), "dp", "--pt", "freeze", "-c", checkpoint, "-o", checkpoint.with_name("frozen")),
     )
-    report("seconds, dp-export and DeePMD-kit's freeze", [round(ours), round(theirs)])
-    report("share of the time (target 0.5)", ours / theirs)
+    report("DPA-4", "seconds to export", ours, theirs, (ours / theirs, "of the time"), "`dp freeze`", at_most=0.5)

@@ -76,11 +76,11 @@ def test_molybdenum(tmp_path, monkeypatch, rounds, report):
         OURS.run("mpirun", "-n", 2, "lmp", "-in", "in.start", "-log", "none", folder=tmp_path)
         return time.monotonic() - begun
 
-    report("seconds for the first start on 2 ranks (target 60)", start())
-    report("seconds for a later start (target 2)", float(np.median([start() for _ in range(3)])))
+    report("molybdenum", "seconds for the first start on 2 ranks", start(), at_most=60)
+    report("molybdenum", "seconds for a later start", np.median([start() for _ in range(3)]), at_most=2)
     long_run = dynamics(OURS, molybdenum_script("model.pb", 5), tmp_path, 10_000, ranks=2, warm_up=0)
     drift = np.ptp(long_run.thermo[:, 2]) / long_run.atoms
-    report("meV per atom that the total energy spans in 10,000 steps", 1000 * drift)
+    report("molybdenum", "meV per atom that the energy spans in 10,000 steps", 1000 * drift, at_most=0.1)
     assert drift < 1e-4
 
     peer = deepmd_tensorflow()
@@ -94,8 +94,5 @@ def test_molybdenum(tmp_path, monkeypatch, rounds, report):
 
     ours, plain, compressed = rounds(3, *(lambda run=run: seconds(*run) for run in runs))
     assert np.ptp(energies) < 1e-6
-    report(
-        "us per atom and step: dpaot, DeePMD-kit, compressed", [round(1e6 * t, 1) for t in (ours, plain, compressed)]
-    )
-    report("times as fast as on the same file", plain / ours)
-    report("times as fast as on its compressed form", compressed / ours)
+    for form, theirs in (("the same file", plain), ("its compressed form", compressed)):
+        report("molybdenum", f"µs per atom, against {form}", 1e6 * ours, 1e6 * theirs, (theirs / ours, "times as fast"))

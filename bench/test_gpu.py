@@ -7,6 +7,7 @@ import pytest
 import torch
 from harness import WATER_MODEL
 from support import DEVICE, needs_gpu, quietly
+from table import verdict
 
 from dpaot.export import export
 from dpaot.runtime import Runtime
@@ -40,16 +41,16 @@ def seconds(function, repeats):
     return (time.perf_counter() - start) / repeats
 
 
-def test_ceilings(rounds, report):
+def test_ceilings(rounds, note):
     matrix, block = torch.randn(8192, 8192, device=DEVICE), torch.empty(2**28, device=DEVICE)
     product, copy = rounds(3, lambda: seconds(lambda: matrix @ matrix, 5), lambda: seconds(block.clone, 20))
-    report("card", torch.cuda.get_device_name())
-    report("TFLOP/s in float32, without TF32", 2e-12 * len(matrix) ** 3 / product)
-    report("TB/s, read and written", 2e-12 * block.nbytes / copy)
+    note("card", torch.cuda.get_device_name())
+    note("TFLOP/s in float32, without TF32", 2e-12 * len(matrix) ** 3 / product)
+    note("TB/s, read and written", 2e-12 * block.nbytes / copy)
 
 
 @pytest.mark.parametrize("kind", SIDES)
-def test_water(tmp_path, rounds, report, kind):
+def test_water(tmp_path, rounds, note, kind):
     """The atoms drift so that the neighbour list is rebuilt every 20 steps."""
     path = export(WATER_MODEL, tmp_path / "model", programs=[kind], device=DEVICE, precision="float32")
     runtime = Runtime(path, DEVICE, kind)
@@ -61,4 +62,6 @@ def test_water(tmp_path, rounds, report, kind):
     for side, found in zip(
         SIDES[kind], rounds(2, *(lambda side=side: per_atom(side) for side in SIDES[kind])), strict=True
     ):
-        report(f"atom-steps/s with {3 * side**3:,} atoms (aim for fused on an H100: 2e7)", 1 / found)
+        note(f"atom-steps/s with {3 * side**3:,} atoms", 1 / found)
+        if kind == "fused":
+            note(f"the aim on an H100, with {3 * side**3:,} atoms", verdict(1 / found, at_least=2e7))

@@ -13,7 +13,7 @@ from dpaot.runtime import Runtime
 ALLOWED = {1e-2: (1e-3, 1e-3), 1e-3: (1e-3, 1e-5), 1e-4: (1e-2, 1e-7), 1e-6: (1.0, 1e-8)}
 
 
-def test_force_constants(tmp_path, rounds, report):
+def test_force_constants(tmp_path, rounds, note):
     """Central differences of the forces on a frame of water, for every twelfth coordinate."""
     folder = data("water/data_3")
     coords = np.load(folder / "set.000" / "coord.npy")[0].reshape(-1, 3).astype(np.float64)
@@ -39,5 +39,5 @@ def test_force_constants(tmp_path, rounds, report):
     for step, limits in ALLOWED.items():
         for precision, limit in zip(runtimes, limits, strict=True):
             error = np.linalg.norm(force_constants(precision, step) - exact) / np.linalg.norm(exact)
-            report(f"relative error with a step of {step:g} A in {precision}", float(error))
+            note(f"relative error with a step of {step:g} A in {precision}", float(error))
             assert error < limit

@@ -28,9 +28,10 @@ def test_fitting_net(fused_water, rounds, report):
     seconds, peak, bandwidth = rounds(
         5, lambda: per_atom(runtime, apart), *(lambda key=key: floor.machine()[key] for key in ("float32", "bandwidth"))
     )
-    report("GFLOP/s in float32 and GB/s, on one core", [round(peak / 1e9), round(bandwidth / 1e9)])
-    report("kFLOP per atom, in the net and in all", [round(each / 1e3) for each in floor.fused_operations(fused_water)])
-    report("share of the FMA peak (target 0.7)", floor.fused_operations(fused_water)[0] / seconds / peak)
+    report("one core", "peak GFLOP/s in float32", peak / 1e9)
+    report("one core", "GB/s from memory", bandwidth / 1e9)
+    rate = floor.fused_operations(fused_water)[0] / seconds
+    report("the fitting net of `fused`", "GFLOP/s", rate / 1e9, ratio=(rate / peak, "of the peak"), at_least=0.7)
 
 
 def test_two_threads(fused_water, rounds, report):
@@ -38,15 +39,16 @@ def test_two_threads(fused_water, rounds, report):
     one, two, ideal = rounds(
         7, *(lambda each=each: per_atom(each, frame) for each in runtimes), lambda: floor.machine()["two_threads"]
     )
-    report("times as fast on 2 threads (target 1.8, or the FMA test's)", one / two)
-    report("times as fast on 2 threads, FMA test", ideal)
+    # A machine whose two cores share their units cannot reach 1.8.
+    ratio = one / two, "times as fast as 1"
+    report("12,288 atoms", "µs per atom on 2 threads", 1e6 * two, ratio=ratio, at_least=min(1.8, ideal))
 
 
 def test_small_input(fused_water, rounds, report):
     runtime = Runtime(fused_water, threads=1)
     small, large = rounds(7, *(lambda frame=frame: per_atom(runtime, frame) for frame in (water(), water((4, 4, 4)))))
-    report("us per atom, 192 and 12,288 atoms", [round(1e6 * small, 2), round(1e6 * large, 2)])
-    report("cost of the small against the large (target 1.3)", small / large)
+    ratio = small / large, "times that of 12,288"
+    report("192 atoms", "µs per atom in `evaluate`", 1e6 * small, ratio=ratio, at_most=1.3)
 
 
 def test_up_to_a_million_atoms(fused_water, tmp_path, rounds, report):
@@ -61,27 +63,28 @@ def test_up_to_a_million_atoms(fused_water, tmp_path, rounds, report):
 
     times = rounds(3, *(lambda copies=copies: run(copies) for copies in sizes))
     for seconds, each in zip(times, runs.values(), strict=True):
-        report(f"{each.atoms} atoms: us per atom and step, peak MB", [round(1e6 * seconds, 2), round(each.megabytes)])
-    report("slowest against fastest (target 1.15)", max(times) / min(times))
+        ratio = seconds / min(times), "times the fastest size"
+        report(f"{each.atoms:,} atoms", "µs per atom in LAMMPS", 1e6 * seconds, ratio=ratio, at_most=1.15)
+    report(f"{each.atoms:,} atoms", "peak MB in LAMMPS", each.megabytes, at_most=3000)
     assert max(each.megabytes for each in runs.values()) < 3000
 
 
-@pytest.mark.parametrize("driver", ["lammps", "python"])
+@pytest.mark.parametrize("driver", ["LAMMPS", "Python"])
 def test_aoti_on_100000_atoms(tmp_path, rounds, report, driver):
     model, copies = exported(WATER_MODEL, "water-aoti", "aoti", tmp_path), (9, 9, 7)
     data("water")
     script = f"import harness, dpaot.runtime; dpaot.runtime.Runtime('{model}').evaluate(*harness.water({copies}))"
     (tmp_path / "in.lammps").write_text(f"{water_script(model, copies)}\nrun 0\n")
     words = {
-        "lammps": ["lmp", "-in", "in.lammps"],
-        "python": ["env", f"PYTHONPATH={ROOT / 'bench'}", sys.executable, "-c", script],
+        "LAMMPS": ["lmp", "-in", "in.lammps"],
+        "Python": ["env", f"PYTHONPATH={ROOT / 'bench'}", sys.executable, "-c", script],
     }
 
     def run():
         start = time.monotonic()
         megabytes = peak_megabytes(OURS.run(*words[driver], folder=tmp_path))
-        report("peak MB for 108,864 atoms (target 4,000)", round(megabytes))
+        report("108,864 atoms through `aoti`", f"peak MB in {driver}", megabytes, at_most=4000)
         assert megabytes < 4000
         return time.monotonic() - start
 
-    report("seconds, with the start", rounds(1, run)[0])
+    rounds(1, run)

@@ -1,18 +1,15 @@
 """Training on one core."""
 
 import contextlib
-import json
 import re
 
 import floor
 import numpy as np
-import pytest
-from data_support import crystals_and_clusters, curve, reported_dpa4_input, train, with_changes
-from harness import OURS, WATER_MODEL, data, deepmd, example_input, training_rows, water_dynamics
-from peer import trained, write_input
+from data_support import train, with_changes
+from harness import OURS, WATER_MODEL, data, deepmd, example_input, printed_error, training_rows, water_dynamics
 
 
-def report_floor(report, seconds, document, folder):
+def report_floor(report, case, seconds, document, folder):
     """The operations of a step are those by which a run of two steps exceeds a run of one."""
     counts = []
     for steps in (1, 2):
@@ -20,8 +17,8 @@ def report_floor(report, seconds, document, folder):
         with contextlib.chdir(folder), floor.counting_products() as counter:
             assert train(with_changes(document, changes), "--skip-neighbor-stat") == 0
         counts.append(counter.operations)
-    report("GFLOP per step", (counts[1] - counts[0]) / 1e9)
-    report("times the floor", seconds / floor.seconds(counts[1] - counts[0]))
+    operations = counts[1] - counts[0]
+    report(case, "GFLOP per step", operations / 1e9, ratio=(seconds / floor.seconds(operations), "times the floor"))
 
 
 def test_step_of_se_e2_a(tmp_path, rounds, report):
@@ -34,11 +31,10 @@ def test_step_of_se_e2_a(tmp_path, rounds, report):
 
     ours, theirs = rounds(2, *(lambda side=side: step(side) for side in sides))
     memory = [training_rows(side, tmp_path, timed=False)[1] for side in sides]
-    report("ms per step, dpaot and DeePMD-kit", [round(1e3 * ours, 1), round(1e3 * theirs, 1)])
-    report("times as fast (target 4)", theirs / ours)
-    report("peak MB, dpaot and DeePMD-kit", [round(value) for value in memory])
-    report("share of the memory (target 0.5)", memory[0] / memory[1])
-    report_floor(report, ours, document, tmp_path)
+    case = "training `se_e2_a`"
+    report(case, "ms per step", 1e3 * ours, 1e3 * theirs, (theirs / ours, "times as fast"), at_least=4)
+    report(case, "peak MB", *memory, (memory[0] / memory[1], "of the memory"), at_most=0.5)
+    report_floor(report, case, ours, document, tmp_path)
 
 
 def test_step_of_dpa4(tmp_path, rounds, report):
@@ -50,31 +46,8 @@ def test_step_of_dpa4(tmp_path, rounds, report):
         return (times[15] - times[5]) / 10
 
     ours, theirs = rounds(1, lambda: step(OURS), lambda: step(deepmd()))
-    report("s per step, dpaot and DeePMD-kit", [round(ours, 3), round(theirs, 3)])
-    report("times as fast (target 2)", theirs / ours)
-    report_floor(report, ours, document, tmp_path)
-
-
-def test_compiled_dpa4_on_crystals_and_clusters(tmp_path, rounds, report):
-    """The full job that test_dpa4.py runs narrowly."""
-    document = reported_dpa4_input(crystals_and_clusters(tmp_path / "data", 1000))
-    curves = {}
-
-    def run(compiled):
-        (tmp_path / "input.json").write_text(json.dumps(with_changes(document, {"model.use_compile": compiled})))
-        times, _ = training_rows(OURS, tmp_path, flags=["--skip-neighbor-stat"])
-        output = (tmp_path / "output.log").read_text()
-        assert output.count("compiling the training step") == compiled
-        assert "eagerly" not in output, output
-        curves[compiled] = curve(tmp_path / "lcurve.out")
-        report(f"seconds to step 1, compiled {compiled}", times[1])
-        return (times[30] - times[1]) / 29
-
-    report("s per step, compiled and eager", rounds(1, lambda: run(True), lambda: run(False)))
-    for name in ("mae_e_trn", "mae_f_trn"):
-        difference = np.abs(curves[True][name] - curves[False][name]).max() / curves[False][name].max()
-        report(f"largest difference of {name}, as a share of its largest value", float(difference))
-        assert difference < 0.02
+    report("training DPA-4", "ms per step", 1e3 * ours, 1e3 * theirs, (theirs / ours, "times as fast"), at_least=2)
+    report_floor(report, "training DPA-4", ours, document, tmp_path)
 
 
 def test_start_with_5000_systems(tmp_path, rounds, report):
@@ -92,12 +65,7 @@ def test_start_with_5000_systems(tmp_path, rounds, report):
     (seconds,) = rounds(
         2, lambda: float(re.findall(r"took (\S+)", OURS.run("bash", "-c", limited, folder=tmp_path))[0])
     )
-    report("seconds to the end of step 1 (target 15)", seconds)
-
-
-def printed_error(label, output):
-    """Of `dp test`, over all systems."""
-    return float(re.findall(rf"{label} *: (\S+)", output)[-1])
+    report("training on 5,000 systems", "seconds to the end of step 1", seconds, at_most=15)
 
 
 def test_accuracy_and_energy_conservation(tmp_path, rounds, report):
@@ -110,29 +78,17 @@ def test_accuracy_and_energy_conservation(tmp_path, rounds, report):
         for model in ("model.ckpt.pt", WATER_MODEL)
     )
     # The error of the energy is mostly an offset, which wanders from step to step.
-    for label, allowed in (("Force  RMSE", 1.05), ("Energy RMSE/Natoms", 1.5)):
-        errors = [printed_error(label, output) for output in (ours, theirs)]
-        report(f"{label}, trained by dpaot and by DeePMD-kit", errors)
+    case = "`se_e2_a` after 10,000 steps"
+    for label, quantity, allowed in (
+        ("Force  RMSE", "force RMSE, meV/Å", 1.05),
+        ("Energy RMSE/Natoms", "energy RMSE, meV per atom", 1.5),
+    ):
+        errors = [1000 * printed_error(label, output) for output in (ours, theirs)]
+        report(case, quantity, *errors, (errors[0] / errors[1], "of the error"), at_most=allowed)
         assert errors[0] < allowed * errors[1]
 
     OURS.run("dp-export", "model.ckpt.pt", "--programs", "fused", folder=tmp_path)
     run = water_dynamics(OURS, "model.dpaot", tmp_path, 10_000, copies=(1, 1, 1))
     span = float(1e3 * np.ptp(run.thermo[:, 2]) / run.atoms)
-    report("range of the total energy, meV/atom (target 0.1)", span)
+    report(case, "meV per atom that the energy spans in 10,000 steps", span, at_most=0.1)
     assert span < 0.1
-
-
-@pytest.mark.parametrize("name", ["dpa1", "dpa1_attention", "dpa2", "dpa3_molecules", "dpa4"])
-def test_loss_falls_as_in_deepmd(tmp_path, rounds, report, name):
-    """This checks the initial weights, which reference outputs cannot."""
-    write_input(name, tmp_path)
-    frames = data("molecules" if "molecules" in name else "water/data_3")
-    rounds(1, lambda: max(training_rows(OURS, tmp_path, timed=False)[0].values()))
-    errors = {}
-    for side, folder in (("dpaot", tmp_path), ("DeePMD-kit", trained(name))):
-        output = OURS.run("dp", "test", "-m", folder / "model.ckpt.pt", "-s", frames, "-n", 10, folder=tmp_path)
-        errors[side] = printed_error("Force  RMSE", output)
-        report(f"force RMSE on 10 frames of each system, {side}", errors[side])
-        columns = curve(folder / "lcurve.out")
-        report(f"force error in lcurve.out, {side}", columns.get("rmse_f_val", columns.get("mae_f_val")).tolist())
-    assert errors["dpaot"] < 1.05 * errors["DeePMD-kit"]
