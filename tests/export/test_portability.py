@@ -203,7 +203,7 @@ def test_operator_that_onnx_runtime_lacks_in_float64(here, monkeypatch):
         entry, members = build(*arguments)
         graph = load_model_from_string(members[entry.members["graph"]])
         next(node for node in graph.graph.node if node.op_type == "Tanh").op_type = "Atanh"
-        return entry, members | {entry.members["graph"]: graph.SerializeToString()}
+        return Built(entry, members | {entry.members["graph"]: graph.SerializeToString()})
 
     monkeypatch.setattr(onnx, "build_onnx", with_atanh)
     with pytest.raises(ValueError, match="lacks the operator Atanh in this precision; export with --precision float32"):
