@@ -64,7 +64,8 @@ def test_loop_in_python(fused_water, tmp_path, rounds, report):
 def test_memory_over_20000_steps(fused_water, tmp_path, rounds, report):
     """192 atoms, and two models with a deviation file."""
     watch = """run 20000 post no every 2000 'shell "grep VmRSS /proc/$PPID/status >> memory"'"""
-    script = water_script(f"{fused_water} {fused_water} out_freq 10 atomic", (1, 1, 1)) + watch
+    # The briefly trained model holds water together for a few ps. A collapse would rightly take more memory.
+    script = water_script(f"{fused_water} {fused_water} out_freq 10 atomic", (1, 1, 1), timestep=0.0001) + watch
     rounds(1, lambda: 1e-6 * dynamics(OURS, script, tmp_path, 100, timed=False).microseconds)
     megabytes = np.array(re.findall(r"\d+", (tmp_path / "memory").read_text()), dtype=float) / 1024
     report("two models with a deviation file", "MB of growth in 20,000 steps", np.ptp(megabytes), at_most=1)
