@@ -1,29 +1,35 @@
-"""Draws speed.svg from the first table of performance.md."""
+"""Draws speed.svg from the table of performance.md."""
 
+import runpy
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
 HERE = Path(__file__).parent
+read_table = runpy.run_path(str(HERE.parent / "bench" / "table.py"))["read"]
 
 
-def speed_rows() -> list[dict[str, str]]:
-    text = (HERE / "performance.md").read_text(encoding="utf-8")
-    lines = text[text.index("| model |") :].partition("\n\n")[0].replace("`", "").splitlines()
-    names, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
-    return [dict(zip(names, row, strict=True)) for row in rows]
+def speed_rows() -> list:
+    _, rows = read_table()
+    return [row for row in rows if row.quantity == "µs per atom and step"]
+
+
+def leading_number(cell: str) -> float:
+    return float(cell.split()[0].replace(",", ""))
 
 
 def draw() -> Figure:
     rows = speed_rows()[::-1]
+    places = range(len(rows))
     figure = Figure(figsize=(7, 3.3), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="µs per atom and step in LAMMPS, on one CPU core")
-    for side, shift, colour in (("DeePMD-kit", 0.19, "#b0b7bf"), ("dpaot", -0.19, "#1565c0")):
-        times = [float(row[side].partition(" ")[0].replace(",", "")) for row in rows]
-        bars = axes.barh([k + shift for k in range(len(rows))], times, 0.38, color=colour, label=side)
-    axes.bar_label(bars, [f"{row['times as fast']} times as fast" for row in rows], padding=3, fontsize=8)
-    axes.set_yticks(range(len(rows)), [row["model"] for row in rows])
+    theirs = [leading_number(row.deepmd) for row in rows]
+    ours = [leading_number(row.dpaot) for row in rows]
+    axes.barh([place + 0.19 for place in places], theirs, 0.38, color="#b0b7bf", label="DeePMD-kit")
+    bars = axes.barh([place - 0.19 for place in places], ours, 0.38, color="#1565c0", label="dpaot")
+    axes.bar_label(bars, [row.ratio for row in rows], padding=3, fontsize=8)
+    axes.set_yticks(places, [row.case.replace("`", "") for row in rows])
     axes.set_xlim(left=1)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper right")

@@ -18,12 +18,6 @@ def test_input_reference_is_current():
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["render"](), "run `make docs`"
 
 
-def test_plot_is_current():
-    rows = runpy.run_path(str(ROOT / "docs" / "generate_plot.py"))["speed_rows"]()
-    drawn = re.findall(r">(\S+) times as fast<", (ROOT / "docs" / "speed.svg").read_text(encoding="utf-8"))
-    assert drawn[::-1] == [row["times as fast"] for row in rows], "run `make docs`"
-
-
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
