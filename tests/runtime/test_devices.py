@@ -1,5 +1,6 @@
 """The paths that keep positions and the neighbour list on a device, and whole runs on a GPU."""
 
+import sys
 from collections import Counter
 from importlib.util import find_spec
 
@@ -12,6 +13,7 @@ from lammps_support import lammps, measure_lines, read_results, setup_lines, sin
 from support import (
     DEVICE,
     FRAMES,
+    ROOT,
     assert_close,
     model_file,
     needs_gpu,
@@ -19,6 +21,7 @@ from support import (
     quietly,
     random_frame,
     reference_frame,
+    succeeds,
 )
 from torch import Tensor
 
@@ -32,6 +35,7 @@ from dpaot.model.data.graphs import vesin_pairs
 from dpaot.model.potentials import build
 from dpaot.runtime import Committee, Runtime, forces
 from dpaot.runtime.frames import Frame
+from dpaot.runtime.library import HEADERS, LIBRARY
 from dpaot.runtime.neighbors.tensor_search import TensorSearch
 
 pytestmark = pytest.mark.gpu
@@ -244,6 +248,37 @@ def test_lammps_runs_a_package_shaped_like_a_gpu_s(here):
             assert_close(value, getattr(expected, name), atol=1e-9, err_msg=name)
 
 
+def through_c(path, frames):
+    """What ran, and the energy, virial and forces of each frame, from a process that has no Python."""
+    source = ROOT / "tests" / "runtime" / "engine" / "frames.c"
+    succeeds("cc", source, f"-I{HEADERS}", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}", "-o", "program")
+    np.concatenate([np.ravel(each) for coords, types, box in frames for each in (box, types, coords)]).tofile("frames")
+    output = succeeds("./program", path, DEVICE, len(frames[0][0]), DPAOT_PYTHON=sys.executable)
+    rows = np.fromfile("results").reshape(len(frames), -1)
+    return output.splitlines()[-1], [(row[0], row[1:10].reshape(3, 3), row[10:].reshape(-1, 3)) for row in rows]
+
+
+def assert_serves_a_supercell(name, path, kind, side, tolerance):
+    """Each of the side^3 copies of a cell has its forces, in Python and in C, while the list is kept and rebuilt."""
+    runtime, exact = Runtime(path, DEVICE), Runtime(load(model_file(name)), "cpu")
+    shifts, moves = np.indices((side,) * 3).reshape(3, -1).T @ BOX, np.sin(7 * COORDS)
+    cells = [COORDS + step * moves for step in (0, 0.02, 0.7)]
+    frames = [((shifts[:, None] + cell).reshape(-1, 3), np.tile(TYPES, side**3), side * BOX) for cell in cells]
+    ran, in_c = through_c(path, frames)
+    assert ran == f"{kind} on {DEVICE}"
+    for cell, frame, of_c in zip(cells, frames, in_c, strict=True):
+        expected, own = quietly(exact.evaluate, cell, TYPES, BOX), quietly(runtime.evaluate, *frame)
+        for energy, virial, force in (of_c, (own.energy, own.virial, own.forces)):
+            assert_close(force, np.tile(expected.forces, (side**3, 1)), atol=tolerance)
+            assert_close(energy / side**3, expected.energy, atol=len(TYPES) * tolerance)
+            assert_close(virial / side**3, expected.virial, atol=len(TYPES) * tolerance)
+
+
+@pytest.mark.compiles
+def test_supercell_in_python_and_c(artefact, here):
+    assert_serves_a_supercell("se_e2_a", artefact("se_e2_a", "torchscript"), "torchscript", 3, 1e-10)
+
+
 @needs_gpu
 @pytest.mark.parametrize(
     ("name", "kind"),
@@ -266,6 +301,8 @@ def test_programs_on_a_gpu(here, name, kind):
         found = quietly(runtime.evaluate, **inputs, atomic=True)
         for key in expected.keys() & {"atom_energy", "forces", "atom_tensor"}:
             assert_close(getattr(found, key), expected[key], atol=case.tolerance(kind, None))
+    if not case.tensor:  # with 51,840 atoms there are several blocks
+        assert_serves_a_supercell(name, path, kind, 3 if case.message_passing else 12, case.tolerance(kind, None))
     if find_spec("lammps") and not case.tensor:
         lines, rotation = setup_lines(*FRAME, 2)
         done = lammps(here, [*lines, "pair_style deepmd model", "pair_coeff * *", *measure_lines("end")], 2)
