@@ -13,6 +13,7 @@ from setuptools.command.build_ext import build_ext
 
 TOP_FOLDERS = ("cli", "export", "lammps_interface", "model", "runtime")
 ENGINE = Path("runtime/engine")
+KERNELS = ENGINE / "ops" / "lanes" / "lanes.cpp", ENGINE / "ops" / "kernels.cpp"  # once for each instruction set
 FLAGS = "-std=c++17 -O3 -fPIC -fvisibility=hidden -fno-math-errno -ffp-contract=fast -pthread -Wall -Wextra"
 INSTRUCTION_SETS = {"portable": ""}
 if platform.machine() == "x86_64":
@@ -34,15 +35,12 @@ class BuildEngine(build_ext):
         objects = Path(self.build_temp)
         objects.mkdir(parents=True, exist_ok=True)
         jobs = {
-            str(objects / f"kernels_{name}.o"): [
-                str(ENGINE / "ops" / "kernels.cpp"),
-                f"-DDPAOT_ISA={name}",
-                *flags.split(),
-            ]
+            str(objects / f"{source.stem}_{name}.o"): [str(source), f"-DDPAOT_ISA={name}", *flags.split()]
+            for source in KERNELS
             for name, flags in INSTRUCTION_SETS.items()
         }
         for source in map(Path, ext.sources):
-            if source.name != "kernels.cpp":
+            if source not in KERNELS:
                 jobs[str(objects / f"{source.parent.name}_{source.stem}.o")] = [str(source)]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
             list(pool.map(lambda name: subprocess.check_call([*command, "-c", *jobs[name], "-o", name]), jobs))

@@ -16,6 +16,7 @@ from .lower import CannotBuild, Lowered, with_constant_weights
 from .packing import Built, reloaded
 from .targets import aoti, onnx, torchscript
 from .targets.fused.checked import CheckedFused
+from .targets.native.build import build_native
 from .verify import probes
 from .verify.reference import ROUNDING_ALLOWANCE, Errors, Reference, wrong_program
 
@@ -39,6 +40,8 @@ class Builder:
         model, place = self._model, torch.device(device)
         if kind == "fused" and place.type == "cpu":
             return self._fused.on_cpu
+        if kind == "native":
+            return self._checked(build_native(model), "cpu")
         if kind == "torchscript":
             program = self._checked(torchscript.build_torchscript(model, self._lowered), device)
             if name := program.entry.members.get("module_with_halo"):
@@ -95,9 +98,11 @@ class Builder:
     def _checked(self, program: Built, device: str) -> Built:
         reference, rounding = self._exact
         backend = reloaded(self._model, program, device)
-        assert isinstance(backend, TorchBackend)
         errors = reference.errors(backend)
-        for name, error in (errors | {"outputs with ghost atoms": reference.ghost_error(backend)}).items():
+        checked = dict(errors)
+        if isinstance(backend, TorchBackend):  # its sizes are traced; in a native program the engine handles ghosts
+            checked["outputs with ghost atoms"] = reference.ghost_error(backend)
+        for name, error in checked.items():
             if not error <= ROUNDING_ALLOWANCE * rounding.get(name, max(rounding.values())):
                 raise wrong_program(program.entry.kind, error, name)
         return Built(replace(program.entry, error=errors), program.members)

@@ -32,7 +32,7 @@ class Runtime:
 
     A file that is no artefact is converted once, and cached. So is an artefact that lacks the backend asked for.
 
-    `backend` is "auto" (the fastest program that can run here), "fused", "aoti", "torchscript" or "onnx".
+    `backend` is "auto" (the fastest program that can run here), "fused", "native", "aoti", "torchscript" or "onnx".
     `device` is "auto", "cpu", "cuda" or "cuda:N".
     `threads` defaults to DP_INTRA_OP_PARALLELISM_THREADS, OMP_NUM_THREADS, or else all cores.
     Calls from several threads take turns. A copy or a pickle opens the same model again.
@@ -228,9 +228,9 @@ def _with_stress(result: Result, frame: Frame) -> Result:
 
 
 def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads: int) -> EngineBackend:
-    if (program.kind, program.device) == ("fused", "cpu"):
-        return FusedBackend(artefact.info, artefact.path, threads)
-    from .backends.torch_programs import open_in_torch  # torch takes seconds to import, and `fused` does without
+    if program.kind in ("fused", "native") and program.device == "cpu":
+        return FusedBackend(artefact.info, artefact.path, threads, program.kind)
+    from .backends.torch_programs import open_in_torch  # torch takes seconds to import, and those do without
 
     return fork_safe(open_in_torch)(artefact, program, device, threads)
 

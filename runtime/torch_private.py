@@ -82,6 +82,16 @@ def trace_with_free_sizes(
         return make_fx(function, rules, "symbolic", _allow_non_fake_inputs=True)(*example)
 
 
+def trace_with_fixed_sizes(function: Callable[..., Any], example: Sequence[Tensor]) -> fx.GraphModule:
+    """Unlike torch.export, make_fx takes any function, and keeps activations and `detach` as they are.
+
+    Known on torch 2.11 to 2.16.
+    """
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, {}, "fake", _allow_non_fake_inputs=True)(*example)
+
+
 def assume(condition: Any) -> None:
     """Tells the tracer a fact about sizes, for which there is no public call.
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ...runtime.backends.halo import halo
@@ -50,6 +51,10 @@ class Graph:
         """[N, P, C]: the sum of a [P] (x) b [C] over the edges of each centre. The first list must be slots."""
         slots = self.layout("slots")
         return slots.spread(a).mT @ slots.spread(b)
+
+    def vectors_in(self, name: str, spare_length: float) -> Tensor:
+        """[N, K, 3]: vec in the slots of a further list. In spare places, each component is `spare_length`."""
+        return take(torch.cat([self.vec, self.vec.new_full((1, 3), spare_length)]), self[f"{name}.edge"])
 
     def layout(self, name: str) -> Layout:
         return Layout(*(self[f"{name}.{part}"] for part in Layout._fields))

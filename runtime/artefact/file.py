@@ -18,7 +18,7 @@ VERSION = 1
 MANIFEST = "manifest.json"
 CONFIG = "model/config.json"
 WEIGHTS = "model/weights.safetensors"
-KINDS = ("fused", "aoti", "torchscript", "onnx")  # fastest first
+KINDS = ("fused", "native", "aoti", "torchscript", "onnx")  # fastest first
 
 
 @dataclass(frozen=True)

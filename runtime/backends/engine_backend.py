@@ -61,9 +61,11 @@ class EngineBackend:
 
 
 class FusedBackend(EngineBackend):
-    def __init__(self, info: ModelInfo, path: Path, threads: int) -> None:
+    """Or that of another `kind` of program which the engine runs by itself."""
+
+    def __init__(self, info: ModelInfo, path: Path, threads: int, kind: str = "fused") -> None:
         handle = c_void_p()
-        options = library.Options(backend=b"fused", threads=threads, device=b"cpu")
+        options = library.Options(backend=kind.encode(), threads=threads, device=b"cpu")
         library.check(library.engine().dpaot_open_abi(library.ABI, os.fsencode(path), byref(options), byref(handle)))
         super().__init__(info, handle)
 

@@ -148,8 +148,7 @@ class DPA1(TypedDescriptor):
             factor = unit(slots.X[..., 1:], self.config.unit_floor) * (1 if factor is None else factor)
         gate = 1.0 if factor is None else factor @ factor.mT
         if self.masks_self:
-            place = torch.arange(slots.X.shape[1], device=slots.X.device)
-            gate = gate * (place[:, None] != place).to(slots.X.dtype)
+            gate = gate * (slots.edge[:, :, None] != slots.edge[:, None]).to(slots.X.dtype)
         return gate
 
     def lists(self) -> list[NeighborList]:

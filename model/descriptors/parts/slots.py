@@ -1,6 +1,5 @@
 """The edges of a list in the slots of each centre, with their geometry."""
 
-import torch
 from torch import Tensor
 
 from ...graph.graph import Graph
@@ -16,8 +15,8 @@ class Slots:
         self.neighbor = graph[f"{name}.neighbor"]
         self.t = graph.center_types[:, None]
         self.u = take(graph.types, self.neighbor)
-        spare = graph.vec.new_full((1, 3), environment.rcut)
-        self.vec = take(torch.cat([graph.vec, spare]), graph[f"{name}.edge"])
+        self.edge = graph[f"{name}.edge"]
+        self.vec = graph.vectors_in(name, environment.rcut)
         self.X = masked(environment(self.vec, self.t), self.filled)  # [N, K, 4]
         self.w = masked(environment.weight(self.vec), self.filled)  # [N, K, 1]
 

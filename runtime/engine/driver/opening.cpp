@@ -2,6 +2,7 @@
 #include "../host/machine.h"
 #include "../io/archive.h"
 #include "../programs/fused/fused.h"
+#include "../programs/native/native.h"
 #include "../programs/torch/open.h"
 #include "model.h"
 #include "selection.h"
@@ -40,6 +41,12 @@ std::string try_to_open(dpaot_model& model, Archive& archive, const Candidate& c
     if (const std::string reason = obstacle(program, candidate.device, ""); !reason.empty()) return reason;
     if (program.kind == "fused" && !is_gpu(candidate.device)) {
         model.evaluator = open_fused(model.info, program.precision, archive.read(program.member("tables")), threads);
+        return "";
+    }
+    if (program.kind == "native") {
+        const std::string plan = archive.read(program.member("plan"));
+        model.evaluator =
+            open_native(model.info, program.precision, plan, archive.read(program.member("arrays")), threads);
         return "";
     }
     try {

@@ -29,6 +29,12 @@ int64_t centers_that_fit(const std::string& message, int64_t n_centers, Trial ru
     return fit;
 }
 
+inline Error too_many_atoms(int64_t n_centers, int64_t fit) {
+    return Error(DPAOT_FAILED, "out of memory with ", n_centers, " atoms in this process. About ", fit,
+                 " would fit: use fewer, or share these among ", (n_centers + fit - 1) / fit,
+                 " MPI ranks that each have this much memory");
+}
+
 // run(n, is_trial) runs the first n centres. Returns what it gives for all, or throws an error that says how many fit.
 template <class Run, class Release>
 Returned within_memory(int64_t n_centers, Run run, Release release_memory) {
@@ -46,9 +52,7 @@ Returned within_memory(int64_t n_centers, Run run, Release release_memory) {
         });
         release_memory();
         if (fit <= 0) throw;
-        throw Error(DPAOT_FAILED, "out of memory with ", n_centers, " atoms in this process. About ", fit,
-                    " would fit: use fewer, or share these among ", (n_centers + fit - 1) / fit,
-                    " MPI ranks that each have this much memory");
+        throw too_many_atoms(n_centers, fit);
     }
 }
 

@@ -10,8 +10,9 @@ struct Rank {
     std::string kind, place;
 };
 
-const Rank fastest_first[] = {{"fused", "cuda"}, {"aoti", "cuda"}, {"fused", "cpu"},       {"torchscript", "cuda"},
-                              {"onnx", "cuda"},  {"aoti", "cpu"},  {"torchscript", "cpu"}, {"onnx", "cpu"}};
+const Rank fastest_first[] = {{"fused", "cuda"},       {"aoti", "cuda"},       {"fused", "cpu"},
+                              {"torchscript", "cuda"}, {"onnx", "cuda"},       {"native", "cpu"},
+                              {"aoti", "cpu"},         {"torchscript", "cpu"}, {"onnx", "cpu"}};
 
 // As torch names it.
 std::string device_at(const std::string& place, const Wish& wish) {
@@ -57,8 +58,9 @@ void check_device_name(const std::string& device) {
 
 void check_backend_name(const std::string& backend) {
     if (backend == "onnx") throw Error(DPAOT_BAD_INPUT, "the onnx program runs in Python only; choose torchscript");
-    if (backend != "auto" && backend != "fused" && backend != "aoti" && backend != "torchscript")
-        throw Error(DPAOT_BAD_INPUT, "the backend '", backend, "' is unknown; choose auto, fused, aoti or torchscript");
+    if (backend != "auto" && backend != "fused" && backend != "native" && backend != "aoti" && backend != "torchscript")
+        throw Error(DPAOT_BAD_INPUT, "the backend '", backend,
+                    "' is unknown; choose auto, fused, native, aoti or torchscript");
 }
 
 void check_device_is_there(const Wish& wish) {

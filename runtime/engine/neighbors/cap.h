@@ -5,6 +5,26 @@
 
 namespace dpaot {
 
+// What a cap ranks the edge v by; model/graph/prepare.py says why.
+inline double nearness(const double v[3]) {
+    double squared = 0;
+    for (size_t a = 0; a < 3; ++a)
+        squared += (v[a] - ranking_point[a]) * (v[a] - ranking_point[a]);
+    return squared;
+}
+
+inline std::string cap_warning(const std::string& key, const std::vector<int>& limits, const std::vector<int>& needed) {
+    const auto bracketed = [](const std::vector<int>& values) {
+        std::string result;
+        for (const int value : values)
+            result += text(result.empty() ? "[" : ", ", value);
+        return result + "]";
+    };
+    return text("some atoms have more neighbours than ", key, " ", bracketed(limits), " holds; keeping them all needs ",
+                key, " ", bracketed(needed),
+                " or more. The farthest are dropped, as in DeePMD-kit, so the energy is not smooth");
+}
+
 class NeighborCap {
 public:
     // limits: none, one for all types together, or one for each type. Only the nearest `total` compete for them.
@@ -26,13 +46,9 @@ public:
         const double* positions = system.atoms.positions;
         ranked_.clear();
         for (int k = 0; k < count; ++k) {
-            double squared = 0;
-            for (size_t a = 0; a < 3; ++a) {
-                const double offset =
-                    positions[3 * size_t(neighbors[k]) + a] - positions[3 * size_t(i) + a] - ranking_point[a];
-                squared += offset * offset;
-            }
-            ranked_.emplace_back(squared, neighbors[k]);
+            const double *to = positions + 3 * size_t(neighbors[k]), *from = positions + 3 * size_t(i);
+            const double v[3] = {to[0] - from[0], to[1] - from[1], to[2] - from[2]};
+            ranked_.emplace_back(nearness(v), neighbors[k]);
         }
         std::sort(ranked_.begin(), ranked_.end());
 
@@ -54,20 +70,10 @@ public:
     }
 
     void report(Warnings& warnings, const std::string& key = "sel") const {
-        if (needed_ == limits_) return;
-        warnings.once_each(text("some atoms have more neighbours than ", key, " ", bracketed(limits_),
-                                " holds; keeping them all needs ", key, " ", bracketed(needed_),
-                                " or more. The farthest are dropped, as in DeePMD-kit, so the energy is not smooth"));
+        if (needed_ != limits_) warnings.once_each(cap_warning(key, limits_, needed_));
     }
 
 private:
-    static std::string bracketed(const std::vector<int>& values) {
-        std::string result;
-        for (const int value : values)
-            result += text(result.empty() ? "[" : ", ", value);
-        return result + "]";
-    }
-
     std::vector<int> limits_;
     std::vector<int> needed_;  // to keep all the neighbours that were seen
     int total_;

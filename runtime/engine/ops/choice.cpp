@@ -3,6 +3,7 @@
 
 #include "../error.h"
 #include "kernels.h"
+#include "lanes/lanes.h"
 
 namespace dpaot {
 
@@ -24,6 +25,15 @@ const KernelSet& choose_kernels() {
         names += text(names.empty() ? "" : ", ", set->float32.name);
     }
     throw Error(DPAOT_UNAVAILABLE, "DPAOT_ISA is ", wanted, ", but this processor can run only ", names);
+}
+
+const lanes::KernelSet& lanes::choose_kernels() {
+#if defined(__x86_64__)
+    const dpaot::KernelSet* chosen = &dpaot::choose_kernels();
+    if (chosen == &dpaot::kernels_avx512) return kernels_avx512;
+    if (chosen == &dpaot::kernels_avx2) return kernels_avx2;
+#endif
+    return kernels_portable;
 }
 
 }  // namespace dpaot

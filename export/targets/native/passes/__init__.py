@@ -1,0 +1,1 @@
+"""Rewrites of a routine: its gradient, fusion, and what is computed twice."""

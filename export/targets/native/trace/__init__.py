@@ -1,0 +1,1 @@
+"""From the PyTorch code of a model to operations on rows."""

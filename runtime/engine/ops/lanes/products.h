@@ -1,0 +1,204 @@
+// Sums of products: with constant matrices, within a lane, and term by term.
+#pragma once
+
+#include "vectors.h"
+
+namespace dpaot::lanes {
+namespace {
+
+template <class Real>
+struct ProductKernels : Vectors<Real> {
+    using S = Vectors<Real>;
+    using S::lanes;
+    using S::load;
+    using S::masked;
+    using S::step_of;
+    using S::store;
+    using typename S::V;
+
+    // Three quarters of the registers hold sums.
+    static constexpr int n_sums = vector_registers * 3 / 4;
+    static constexpr int block_height = 4, block_width = n_sums / block_height;
+    static_assert(block_height + block_width <= spare_rows);
+
+    template <int slots, bool blends>
+    static __attribute__((noinline)) void linear_group(const Linear<Real>& op, Real* rows, const int32_t* in,
+                                                       const int32_t* out, const Mask<Real>* chosen) {
+        constexpr int width = n_sums / slots;
+        const Real* weights = op.weights;
+        const int depth = op.depth;
+        for (int panel = op.panels; panel > 0; --panel, out += width) {
+            V sums[width][slots];
+            _Pragma("GCC unroll 24") for (int n = 0; n < width; ++n) {
+                DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] = S::all(weights[n]);
+            }
+            weights += width;
+            _Pragma("GCC unroll 2") for (int k = 0; k < depth; ++k, weights += width) {
+                const Real* x = rows + in[k];
+                if (slots == 1) __builtin_prefetch(weights + 512);
+                DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
+                    V value = load(x + s * lanes);
+                    S::keep_in_register(value);
+                    _Pragma("GCC unroll 24") for (int n = 0; n < width; ++n) sums[n][s] += weights[n] * value;
+                }
+            }
+            _Pragma("GCC unroll 24") for (int n = 0; n < width; ++n) {
+                Real* y = rows + out[n];
+                DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
+                    if constexpr (blends)
+                        sums[n][s] = S::load_mask(chosen + s * lanes) ? sums[n][s] : load(y + s * lanes);
+                    store(y + s * lanes, sums[n][s]);
+                }
+            }
+        }
+    }
+
+    static void linear(const Linear<Real>& op, Real* rows, const Mask<Real>* chosen) {
+        with_slots(op.form, [&](auto slots) {
+            const size_t width = size_t(op.panels) * (n_sums / slots);
+            const auto group = chosen ? linear_group<slots, true> : linear_group<slots, false>;
+            for (size_t g = 0; g < size_t(op.groups); ++g)
+                group(op, rows, op.in + g * size_t(op.depth), op.out + g * width, chosen);
+        });
+    }
+
+    template <int slots, bool over_slots>
+    static void sums(const Sum<Real>& op, const Workspace<Real>& work) {
+        Real* const rows = work.rows;
+        const int32_t first_tile = work.first_tile, *counts = op.counts, *out = op.out;
+        const Term<Real>* term = op.terms;
+        for (int n = op.count; n > 0; --n, counts += 2, ++out) {
+            V sum[slots] = {};
+            for (const Term<Real>* end = term + counts[0]; term != end; ++term) {
+                const size_t step = step_of(term->a, first_tile);
+                DPAOT_UNROLL for (int s = 0; s < slots; ++s) sum[s] += term->factor * load(rows + term->a + s * step);
+            }
+            for (const Term<Real>* end = term + counts[1]; term != end; ++term) {
+                const Real *a = rows + term->a, *b = rows + term->b;
+                const size_t a_step = step_of(term->a, first_tile), b_step = step_of(term->b, first_tile);
+                DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
+                    sum[s] += term->factor * load(a + s * a_step) * load(b + s * b_step);
+                }
+            }
+            Real* y = rows + *out;
+            if constexpr (over_slots) {
+                DPAOT_UNROLL for (int s = 0; s < slots; ++s) sum[s] = masked(sum[s], work.mask + s * lanes);
+                store(y, load(y) + ((sum[0] + sum[1]) + (sum[2] + sum[3])));
+            } else {
+                DPAOT_UNROLL for (int s = 0; s < slots; ++s) store(y + s * lanes, sum[s]);
+            }
+        }
+    }
+
+    static void sum(const Sum<Real>& op, const Workspace<Real>& work) {
+        if (op.form == Form::over_slots) return sums<tile_slots, true>(op, work);
+        with_slots(op.form, [&](auto slots) { sums<slots, false>(op, work); });
+    }
+
+    // sums[i, j] += a(i) b(j)
+    template <int height, int width, class A, class B>
+    static DPAOT_INLINE void add_outer(V (&sums)[height][width], A a, B b) {
+        V right[width];
+        DPAOT_UNROLL for (int j = 0; j < width; ++j) right[j] = b(j);
+        DPAOT_UNROLL for (int i = 0; i < height; ++i) {
+            V left = a(i);
+            S::keep_in_register(left);
+            DPAOT_UNROLL for (int j = 0; j < width; ++j) sums[i][j] += left * right[j];
+        }
+    }
+
+    template <int height, int width>
+    static __attribute__((noinline)) void block(const Product<Real>& op, const Workspace<Real>& work, size_t i0,
+                                                size_t j0) {
+        const size_t depth = size_t(op.depth), stride = size_t(op.width);
+        const int32_t *a = op.a + i0 * depth, *b = op.b + j0 * depth, *out = op.out + i0 * stride + j0;
+        const size_t a_step = step_of(*a, work.first_tile), b_step = step_of(*b, work.first_tile);
+        Real* const rows = work.rows;
+        V sums[height][width] = {};
+        const auto add_slot = [&](size_t slot, auto seen) __attribute__((always_inline)) {
+            const Real *left = rows + slot * a_step, *right = rows + slot * b_step;
+            for (size_t k = 0; k < depth; ++k)
+                add_outer(
+                    sums, [&](size_t i) { return seen(load(left + a[i * depth + k])); },
+                    [&](size_t j) { return seen(load(right + b[j * depth + k])); });
+        };
+        const auto plain = [](V value) { return value; };
+        const auto write = [&](Real* to, bool adds) __attribute__((always_inline)) {
+            DPAOT_UNROLL for (size_t i = 0; i < height; ++i) {
+                DPAOT_UNROLL for (size_t j = 0; j < width; ++j) {
+                    Real* y = to + out[i * stride + j];
+                    store(y, adds ? op.factor * sums[i][j] + load(y) : op.factor * sums[i][j]);
+                    sums[i][j] = V{};
+                }
+            }
+        };
+
+        if (op.form != Form::over_slots) {
+            for (size_t slot = 0; slot < (op.form == Form::tiles ? tile_slots : 1); ++slot) {
+                add_slot(slot, plain);
+                write(rows + slot * lanes, false);
+            }
+        } else if (work.is_full) {
+            for (size_t slot = 0; slot < tile_slots; ++slot)
+                add_slot(slot, plain);
+            write(rows, true);
+        } else {
+            for (size_t slot = 0; slot < tile_slots; ++slot)
+                add_slot(slot, [&](V value) { return masked(value, work.mask + slot * lanes); });
+            write(rows, true);
+        }
+    }
+
+    static void product(const Product<Real>& op, const Workspace<Real>& work) {
+        constexpr int widest = 3;  // more would only add code
+        for (int j = 0; j < op.width; j += widest)
+            for (int i = 0; i < op.height; i += block_height)
+                with_count<block_height>(op.height - i, [&](auto height) {
+                    with_count<widest>(op.width - j, [&](auto width) {
+                        block<decltype(height)::value, width>(op, work, size_t(i), size_t(j));
+                    });
+                });
+    }
+
+    // Rows first .. first + count of a matrix, as [depth, count]. Past its end, the last row is repeated.
+    template <int count>
+    static DPAOT_INLINE void pack(const StoredProduct<Real>& op, const Matrix<Real>& from, int first, int end,
+                                  Real* to) {
+        const Real* starts[count];
+        DPAOT_UNROLL for (int n = 0; n < count; ++n) starts[n] =
+            from.start + from.down[first + n < end ? first + n : end - 1];
+        for (int k = 0; k < op.depth; ++k) {
+            DPAOT_UNROLL for (int n = 0; n < count; ++n, to += lanes) {
+                const V value = load(starts[n] + from.across[k]);
+                store(to, op.mask ? masked(value, op.mask + k * lanes) : value);
+            }
+        }
+    }
+
+    static void stored_product(const StoredProduct<Real>& op) {
+        const size_t row_size = size_t(op.depth) * lanes;
+        Real *const left = op.scratch, *const right = left + block_height * row_size;
+        for (int j = 0; j < op.width; j += block_width)
+            pack<block_width>(op, op.b, j, op.width, right + size_t(j) * row_size);
+        for (int i0 = 0; i0 < op.height; i0 += block_height) {
+            pack<block_height>(op, op.a, i0, op.height, left);
+            const Real* b = right;
+            for (int j0 = 0; j0 < op.width; j0 += block_width) {
+                V sums[block_height][block_width] = {};
+                const Real* a = left;
+                for (int k = op.depth; k > 0; --k, a += block_height * lanes, b += block_width * lanes)
+                    add_outer(
+                        sums, [&](int i) { return load(a + i * lanes); }, [&](int j) { return load(b + j * lanes); });
+                DPAOT_UNROLL for (int i = 0; i < block_height; ++i) {
+                    DPAOT_UNROLL for (int j = 0; j < block_width; ++j) {
+                        if (i0 + i < op.height && j0 + j < op.width)
+                            store(op.out.start + op.out.down[i0 + i] + op.out.across[j0 + j], sums[i][j]);
+                    }
+                }
+            }
+        }
+    }
+};
+
+}  // namespace
+}  // namespace dpaot::lanes

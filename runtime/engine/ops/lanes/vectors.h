@@ -1,0 +1,50 @@
+// What the kernels of lanes.h share.
+#pragma once
+
+#include "../simd.h"
+#include "lanes.h"
+
+namespace dpaot::lanes {
+namespace {
+
+template <class Real>
+struct Vectors : Simd<Real> {
+    using S = Simd<Real>;
+    using S::lanes;
+    using typename S::Bits;
+    using typename S::V;
+
+    static DPAOT_INLINE Bits load_mask(const Mask<Real>* from) {
+        Bits mask;
+        __builtin_memcpy(&mask, from, sizeof mask);
+        return mask;
+    }
+
+    static DPAOT_INLINE V masked(V value, const Mask<Real>* mask) { return V(Bits(value) & load_mask(mask)); }
+
+    // Otherwise the compiler loads it again for each use, and the loads become the limit.
+    static DPAOT_INLINE void keep_in_register([[maybe_unused]] V& value) {
+#if defined(__AVX2__)
+        asm("" : "+v"(value));
+#endif
+    }
+
+    // From one slot of a row to the next.
+    static DPAOT_INLINE size_t step_of(int32_t row, int32_t first_tile) { return row >= first_tile ? lanes : 0; }
+};
+
+// Calls body with the number of vectors in a row of that form, as a compile-time constant.
+template <class Body>
+DPAOT_INLINE void with_slots(Form form, Body body) {
+    if (form == Form::singles) return body(std::integral_constant<int, 1>());
+    body(std::integral_constant<int, tile_slots>());
+}
+
+template <class Body>
+DPAOT_INLINE void with_flag(bool flag, Body body) {
+    if (flag) return body(std::true_type());
+    body(std::false_type());
+}
+
+}  // namespace
+}  // namespace dpaot::lanes

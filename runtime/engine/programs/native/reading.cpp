@@ -1,0 +1,402 @@
+#include "reading.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+namespace dpaot::native {
+namespace {
+
+constexpr int most_rows = 1 << 22;                // of the workspace or a store, so that offsets fit 32 bits
+constexpr size_t most_entries = size_t(1) << 30;  // of all arrays together, however often the file names one
+
+const char* const curve_names[] = {"detach",   "exp",  "log",     "sqrt",  "rsqrt", "reciprocal",
+                                   "sin",      "tanh", "sigmoid", "silu",  "silut", "gelu",
+                                   "softplus", "relu", "clamp",   "floor", "step"};
+static_assert(std::size(curve_names) == size_t(lanes::Curve::count));
+
+void require(bool holds, const char* what) {
+    if (!holds) throw Malformed("in its native program, ", what);
+}
+
+size_t rounded_up(size_t count, size_t step) { return (count + step - 1) / step * step; }
+
+size_t position_in(const Json& number, size_t count) { return size_t(number.integer(0, int64_t(count) - 1)); }
+
+Domain read_domain(const Json& code, const Outline& outline) {
+    return {int(position_in(code, 2 * outline.lists.size() + 1))};
+}
+
+void read_outline(const Json& text, const NamedArrays& arrays, const ModelInfo& info, Outline& outline) {
+    const int n_types = info.n_types();
+    const auto& lists = text["lists"].items();
+    require(!lists.empty() && lists.size() <= most_lists, "there are no lists, or too many");
+    for (const Json& list : lists)
+        outline.lists.push_back({list["reach"].number(), int(list["cap"].integer(0, 1 << 20)), list["cap_key"].string(),
+                                 arrays.get<int32_t>(list["excluded"].string(), {n_types, n_types})});
+    for (const Json& store : text["stores"].items())
+        outline.stores.push_back({read_domain(store["domain"], outline), store["kept"].boolean(),
+                                  size_t(store["rows"].integer(0, most_rows))});
+    require(outline.stores.size() <= 4 * most_lists + 2, "there are too many stores");
+    for (const Json& entry : text["tables"].items()) {
+        const auto width = size_t(entry.integer(1, 1 << 20));
+        outline.tables.push_back({width, rounded_up(width, outline.lanes)});
+    }
+    require(outline.tables.empty() || info.halo_width > 0, "atoms pass messages, but the model declares none");
+    for (const Quantity& output : info.outputs)
+        outline.output_width += output.is_returned() ? size_t(output.width) : 0;
+    outline.offsets = arrays.get<double>(text["offsets"].string(), {n_types, int(outline.output_width)});
+}
+
+// Tables of one width take turns in a buffer. They are listed in the order of their stages.
+void share_buffers(Outline& outline) {
+    std::vector<const Table*> last_users;
+    for (Table& table : outline.tables) {
+        require(table.written_in >= 0, "a table is never written");
+        const auto is_free = [&](const Table* other) {
+            return other->stride == table.stride && other->last_read_in < table.written_in;
+        };
+        table.buffer = size_t(std::find_if(last_users.begin(), last_users.end(), is_free) - last_users.begin());
+        last_users.resize(std::max(last_users.size(), table.buffer + 1));
+        last_users[table.buffer] = &table;
+    }
+    outline.n_buffers = last_users.size();
+}
+
+template <class Real>
+class Reader {
+public:
+    Reader(const NamedArrays& arrays, const ModelInfo& info, const lanes::Kernels<Real>& kernels, Plan<Real>& plan)
+        : arrays_(arrays), info_(info), kernels_(kernels), plan_(plan), lanes_(kernels.lanes) {}
+
+    void read(const Json& text) {
+        n_singles_ = int(text["singles"].integer(1, most_rows));
+        n_tiles_ = int(text["tiles"].integer(0, most_rows));
+        plan_.first_tile = int32_t(rounded_up(size_t(n_singles_), tile_slots)) * lanes_;
+        spare_ = plan_.first_tile + n_tiles_ * tile_slots * lanes_;
+        plan_.workspace_size = spare_ + tile_slots * lanes_;
+        for (const Json& stage : text["stages"].items()) {
+            std::vector<Step<Real>>& steps = plan_.stages.emplace_back();
+            for (const Json& step : stage.items())
+                steps.push_back(read_step(step));
+        }
+    }
+
+private:
+    using Offsets = Array<int32_t>;
+
+    Step<Real> read_step(const Json& entry) {
+        Step<Real> step;
+        step.loop = loop_ = read_domain(entry["loop"], plan_);
+        const auto read_part = [&](const char* name, Form form, std::vector<Instruction<Real>>& part) {
+            form_ = form;
+            for (const Json& instruction : entry[name].items())
+                part.push_back(read_instruction(instruction));
+        };
+        read_part("before", Form::singles, step.before);
+        read_part("body", loop_.is_centers() ? Form::singles : Form::tiles, step.body);
+        read_part("after", Form::singles, step.after);
+        require(loop_.is_pairs() || (step.before.empty() && step.after.empty()), "only pairs have first edges");
+        if (loop_.is_pairs()) plan_.costly_list = loop_.list();
+        return step;
+    }
+
+    Instruction<Real> read_instruction(const Json& entry) {
+        const std::string& name = entry["do"].string();
+        if (name == "sum") return read_sum(entry);
+        if (name == "load") return read_store_access(entry, StoreAccess::load);
+        if (name == "store") return read_store_access(entry, StoreAccess::store);
+        require(form_ == Form::tiles || loop_.is_centers(), "an instruction stands outside its loop");
+        if (name == "accumulate") return read_store_access(entry, StoreAccess::accumulate);
+        if (name == "product") return read_product(entry);
+        if (name == "linear") return read_linear(entry);
+        if (name == "function") return read_function(entry);
+        if (name == "lookup") return read_lookup(entry);
+        if (name == "maximum") return read_maximum(entry);
+        if (name == "slot product") return read_slot_product(entry);
+        require(!loop_.is_pairs(), "pairs have no atoms or columns of their own");
+        if (name == "input" || name == "output") return read_driver_access(entry, name == "output");
+        if (name == (loop_.is_centers() ? "collect" : "gather")) return read_table_access(entry, false);
+        if (name == (loop_.is_centers() ? "share" : "scatter")) return read_table_access(entry, true);
+        throw Malformed("its native program has the unknown instruction ", name);
+    }
+
+    // Arrays
+
+    int extent(const Json& name, size_t axis) const { return arrays_.extent(name.string(), axis); }
+
+    void count_entries(size_t count) {
+        n_entries_ += count;
+        require(n_entries_ <= most_entries, "the arrays are too large");
+    }
+
+    template <class T>
+    Array<T> get(const Json& name, std::initializer_list<int> shape) {
+        Array<T> values = arrays_.get<T>(name.string(), shape);
+        count_entries(values.size());
+        return values;
+    }
+
+    Offsets indices(const Json& name, std::initializer_list<int> shape, size_t limit) {
+        Offsets values = get<int32_t>(name, shape);
+        for (const int32_t value : values)
+            require(value >= 0 && size_t(value) < limit, "an index is out of range");
+        return values;
+    }
+
+    // Single rows count from 0 up, and tiles from -1 down.
+    Offsets rows(const Json& name, std::initializer_list<int> shape) {
+        Offsets values = get<int32_t>(name, shape);
+        for (int32_t& row : values) {
+            require(row < n_singles_ && row >= (form_ == Form::tiles ? -n_tiles_ : 0), "a row is out of range");
+            row = row >= 0 ? row * lanes_ : plan_.first_tile + (-1 - row) * tile_slots * lanes_;
+        }
+        return values;
+    }
+
+    // Whether they are tiles. They must all be alike.
+    bool are_tiles(const Offsets& offsets) const {
+        const auto is_tile = [&](int32_t offset) { return offset >= plan_.first_tile; };
+        const auto n_tiles = size_t(std::count_if(offsets.begin(), offsets.end(), is_tile));
+        require(!offsets.empty() && (n_tiles == 0 || n_tiles == offsets.size()), "rows are missing, or of two kinds");
+        return n_tiles > 0;
+    }
+
+    // Those of the loop: tiles, or single rows outside of one.
+    Offsets own_rows(const Json& name, std::initializer_list<int> shape) {
+        Offsets offsets = rows(name, shape);
+        require(are_tiles(offsets) == (form_ == Form::tiles), "a row is of the wrong kind");
+        return offsets;
+    }
+
+    // Row 0 is the constant 1.
+    Offsets written(Offsets offsets) const {
+        require(std::find(offsets.begin(), offsets.end(), 0) == offsets.end(), "the row of ones is overwritten");
+        return offsets;
+    }
+
+    Form form_of_results(const Offsets& out) const {
+        return form_ == Form::tiles && !are_tiles(out) ? Form::over_slots : form_;
+    }
+
+    const int32_t* keep(Offsets offsets) { return plan_.integers.emplace_back(std::move(offsets)).data(); }
+
+    // Each line of `width` offsets is filled up with the spare row.
+    Offsets padded(const Offsets& offsets, size_t width, size_t padded_width) {
+        count_entries(offsets.size() / width * padded_width);
+        Offsets result(offsets.size() / width * padded_width, spare_);
+        for (size_t k = 0; k < offsets.size(); ++k)
+            result[k / width * padded_width + k % width] = offsets[k];
+        return result;
+    }
+
+    // Arithmetic
+
+    lanes::Sum<Real> read_sum(const Json& entry) {
+        const int count = extent(entry["out"], 0), n_terms = extent(entry["a"], 0);
+        Offsets out = written(rows(entry["out"], {count}));
+        Offsets counts = indices(entry["counts"], {count, 2}, size_t(n_terms) + 1);
+        int64_t total = 0;
+        for (const int32_t each : counts)
+            total += each;
+        require(total == n_terms, "a sum has the wrong number of terms");
+
+        const Offsets a = rows(entry["a"], {n_terms}), b = rows(entry["b"], {n_terms});
+        const Array<Real> factors = get<Real>(entry["factors"], {n_terms});
+        Array<lanes::Term<Real>>& terms = plan_.terms.emplace_back();
+        terms.reserve(a.size());
+        for (size_t k = 0; k < a.size(); ++k)
+            terms.push_back({a[k], b[k], factors[k]});
+        const Form form = form_of_results(out);
+        return {form, count, keep(std::move(out)), keep(std::move(counts)), terms.data()};
+    }
+
+    lanes::Product<Real> read_product(const Json& entry) {
+        const int height = extent(entry["a"], 0), width = extent(entry["b"], 0), depth = extent(entry["a"], 1);
+        Offsets out = written(rows(entry["out"], {height, width}));
+        Offsets a = rows(entry["a"], {height, depth}), b = rows(entry["b"], {width, depth});
+        are_tiles(a);
+        are_tiles(b);
+        const Form form = form_of_results(out);
+        const auto factor = Real(entry["factor"].number());
+        return {form, height, width, depth, keep(std::move(out)), keep(std::move(a)), keep(std::move(b)), factor};
+    }
+
+    Instruction<Real> read_linear(const Json& entry) {
+        const int groups = extent(entry["in"], 0), depth = extent(entry["in"], 1), width = extent(entry["out"], 1);
+        const int nets = extent(entry["weights"], 0);
+        require(nets > 0, "a linear map has no weights");
+        const auto panel = size_t(form_ == Form::tiles ? kernels_.tile_panel : kernels_.single_panel);
+        const size_t padded_width = rounded_up(size_t(width), panel);
+        const int32_t* in = keep(own_rows(entry["in"], {groups, depth}));
+        const int32_t* out =
+            keep(padded(written(own_rows(entry["out"], {groups, width})), size_t(width), padded_width));
+
+        const Real*& weights = packed_[{entry["weights"].string(), entry["bias"].string(), panel, depth, width}];
+        if (!weights)
+            weights = pack(get<Real>(entry["weights"], {nets, depth, width}), get<Real>(entry["bias"], {width}),
+                           size_t(depth), panel);
+        const lanes::Linear<Real> linear{form_, groups, depth, int(padded_width / panel), out, in, weights};
+        if (nets == 1) return linear;
+        plan_.chooses_nets = true;
+        return ChosenLinear<Real>{linear, own_rows(entry["net"], {1})[0], nets, padded_width * size_t(1 + depth)};
+    }
+
+    const Real* pack(const Array<Real>& weights, const Array<Real>& bias, size_t depth, size_t panel) {
+        const size_t width = bias.size(), nets = weights.size() / depth / width;
+        const size_t size = nets * rounded_up(width, panel) * (1 + depth);
+        count_entries(size);
+        Array<Real>& packed = plan_.numbers.emplace_back();
+        packed.reserve(size);
+        for (size_t net = 0; net < nets; ++net)
+            for (size_t first = 0; first < width; first += panel)
+                for (size_t k = 0; k <= depth; ++k) {
+                    const Real* line = k ? weights.data() + (net * depth + k - 1) * width : bias.data();
+                    for (size_t n = first; n < first + panel; ++n)
+                        packed.push_back(n < width ? line[n] : 0);
+                }
+        return packed.data();
+    }
+
+    lanes::Function<Real> read_function(const Json& entry) {
+        const auto curve =
+            std::find(std::begin(curve_names), std::end(curve_names), entry["name"].string()) - curve_names;
+        const auto& parameters = entry["parameters"].items();
+        const int count = extent(entry["in"], 0), n_results = extent(entry["out"], 0);
+        require(curve < int(lanes::Curve::count) && parameters.size() == 2 && n_results <= 2, "a function is unknown");
+        const int32_t* out = keep(written(own_rows(entry["out"], {n_results, count})));
+        const int32_t* in = keep(own_rows(entry["in"], {count}));
+        const auto first = Real(parameters[0].number()), second = Real(parameters[1].number());
+        return {form_, lanes::Curve(curve), first, second, count, out, n_results == 2 ? out + count : nullptr, in};
+    }
+
+    lanes::Maximum read_maximum(const Json& entry) {
+        const int count = extent(entry["in"], 0);
+        Offsets out = written(rows(entry["out"], {count}));
+        require(form_of_results(out) == Form::over_slots, "a maximum is not over slots");
+        return {count, keep(std::move(out)), keep(own_rows(entry["in"], {count}))};
+    }
+
+    Lookup<Real> read_lookup(const Json& entry) {
+        const int length = extent(entry["table"], 0), width = extent(entry["out"], 0);
+        require(length > 0, "a table is empty");
+        const size_t padded_width = rounded_up(size_t(width), size_t(lanes_));
+        const int32_t* out = keep(padded(written(own_rows(entry["out"], {width})), size_t(width), padded_width));
+        const Real*& table = packed_[{entry["table"].string(), "", 0, length, width}];
+        if (!table) {
+            Array<Real>& values = plan_.numbers.emplace_back(get<Real>(entry["table"], {length, width}));
+            values.resize(values.size() + size_t(lanes_));  // a line is read in whole vectors
+            table = values.data();
+        }
+        return {{form_, int(padded_width), out}, own_rows(entry["index"], {1})[0], table, length, size_t(width)};
+    }
+
+    SlotProduct read_slot_product(const Json& entry) {
+        SlotProduct product;
+        const std::string& result = entry["result"].string();
+        require(loop_.is_centers() && (result == "P" || result == "A" || result == "B"), "a product is misplaced");
+        product.result = result[0];
+        product.list = position_in(entry["list"], plan_.lists.size());
+        product.heads = extent(entry["A"]["columns"], 0);
+        product.channels = extent(entry["A"]["columns"], 1);
+        require(product.heads > 0 && product.channels > 0, "a product is empty");
+        const auto factor = [&](const Json& given, bool is_of_pairs, std::initializer_list<int> shape) {
+            SlotProduct::Factor found{position_in(given["place"], plan_.stores.size()), {}};
+            const Store& store = plan_.stores[found.place];
+            require(store.domain.code == int(2 * product.list + 1 + is_of_pairs), "a product has the wrong store");
+            for (const int32_t column : indices(given["columns"], shape, store.rows))
+                found.offsets.push_back(column * tile_slots * lanes_);
+            return found;
+        };
+        product.p = factor(entry["P"], true, {product.heads});
+        product.a = factor(entry["A"], false, {product.heads, product.channels});
+        product.b = factor(entry["B"], false, {product.heads, product.channels});
+        return product;
+    }
+
+    // Transfers
+
+    StoreAccess read_store_access(const Json& entry, decltype(StoreAccess::kind) kind) {
+        const size_t place = position_in(entry["place"], plan_.stores.size());
+        const Store& store = plan_.stores[place];
+        const bool is_own = store.domain.code == loop_.code && (loop_.is_centers() || form_ == Form::tiles);
+        const bool is_of_an_edge = loop_.is_pairs() && store.domain.code == loop_.code - 1;
+        if (kind == StoreAccess::load) {
+            require(is_own || is_of_an_edge || (loop_.is_edges() && store.domain.is_edges()),
+                    "a load has the wrong store");
+        } else if (kind == StoreAccess::store) {
+            require(is_own || (is_of_an_edge && form_ == Form::singles), "a result has the wrong store");
+        } else {
+            require(is_of_an_edge, "a sum has the wrong store");
+        }
+        const int count = extent(entry["rows"], 0);
+        Offsets own = own_rows(entry["rows"], {count}), offsets = indices(entry["columns"], {count}, store.rows);
+        for (int32_t& offset : offsets)
+            offset *= store.domain.is_centers() ? lanes_ : tile_slots * lanes_;
+        return {kind, place, {form_, count, keep(kind == StoreAccess::load ? written(own) : own), keep(offsets)}};
+    }
+
+    TableAccess read_table_access(const Json& entry, bool writes) {
+        const size_t place = position_in(entry["place"], plan_.tables.size());
+        Table& table = plan_.tables[place];
+        const int stage = int(plan_.stages.size()) - 1;
+        if (writes) {
+            require(table.written_in < 0, "a table is written twice");
+            table.written_in = stage;
+            table.is_sum = form_ == Form::tiles;
+        } else {
+            require(table.written_in >= 0 && table.written_in < stage, "a table is read too early");
+        }
+        table.last_read_in = stage;
+
+        const int count = extent(entry["rows"], 0);
+        const Offsets own = own_rows(entry["rows"], {count}), columns = indices(entry["columns"], {count}, table.width);
+        require(!writes || size_t(count) == table.width, "a table is written in part");
+        if (!writes) written(own);
+        count_entries(table.stride);
+        Offsets by_column(table.stride, spare_);
+        for (size_t k = 0; k < own.size(); ++k)
+            by_column[size_t(columns[k])] = own[k];
+        return {writes, place, {form_, int(table.stride), keep(std::move(by_column))}};
+    }
+
+    DriverAccess read_driver_access(const Json& entry, bool writes) {
+        const size_t of_center = writes ? plan_.output_width : size_t(1 + info_.n_parameters());
+        const size_t of_edge = !writes ? edge_columns : info_.output("energy") ? 3 : 0;
+        const int count = extent(entry["rows"], 0);
+        const Offsets own = own_rows(entry["rows"], {count});
+        const int32_t* columns = keep(indices(entry["columns"], {count}, loop_.is_centers() ? of_center : of_edge));
+        return {writes, count, keep(writes ? own : written(own)), columns};
+    }
+
+    const NamedArrays& arrays_;
+    const ModelInfo& info_;
+    const lanes::Kernels<Real>& kernels_;
+    Plan<Real>& plan_;
+    const int32_t lanes_;
+    int n_singles_ = 0, n_tiles_ = 0;
+    int32_t spare_ = 0;  // a tile that takes the results that are only padding
+    size_t n_entries_ = 0;
+    std::map<std::tuple<std::string, std::string, size_t, int, int>, const Real*> packed_;
+
+    // Where the reader is.
+    Domain loop_;
+    Form form_ = Form::singles;
+};
+
+}  // namespace
+
+template <class Real>
+void read_plan(const Json& text, const NamedArrays& arrays, const ModelInfo& info, const lanes::Kernels<Real>& kernels,
+               Plan<Real>& plan) {
+    plan.lanes = size_t(kernels.lanes);
+    read_outline(text, arrays, info, plan);
+    Reader<Real>(arrays, info, kernels, plan).read(text);
+    share_buffers(plan);
+}
+
+template void read_plan(const Json&, const NamedArrays&, const ModelInfo&, const lanes::Kernels<float>&, Plan<float>&);
+template void read_plan(const Json&, const NamedArrays&, const ModelInfo&, const lanes::Kernels<double>&,
+                        Plan<double>&);
+
+}  // namespace dpaot::native
