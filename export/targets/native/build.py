@@ -15,6 +15,7 @@ from .encoding import Encoder
 from .operations import CENTERS, Input, Numbers, Unsupported, is_pairs, list_of
 from .passes.fusion import find_products, join_sums
 from .passes.gradient import Gradient
+from .passes.linear_maps import absorb_sums, shorten_complex_products
 from .passes.offsets import without_offsets
 from .passes.pruning import prune
 from .passes.repetition import repeat_for_gradient, repeat_geometry
@@ -56,6 +57,9 @@ def lowered(model: Potential) -> tuple[Routine, Numbers]:
     find_products(routine)
     join_sums(routine)
     repeat_for_gradient(routine, last, lambda domain: _usual_count(model, domain))
+    shorten_complex_products(routine)
+    join_sums(routine)
+    absorb_sums(routine)
     return routine, offsets
 
 

@@ -70,10 +70,10 @@ class Encoder:
                 return {"do": "sum", "out": rows(out), "counts": array(counts), **terms}
             case Product(inputs=(a, b)):
                 return {"do": "product", "out": rows(out), "a": rows(a), "b": rows(b), "factor": operation.factor}
-            case Linear(inputs=(x, *net)):
+            case Linear(inputs=(x, net, addends)):
                 numbers = {"weights": array(operation.weights), "bias": array(operation.bias)}
-                choice = rows(net[0] if net else np.empty(0, np.int64))
-                return {"do": "linear", "out": rows(out), "in": rows(x), "net": choice, **numbers}
+                inputs = {"in": rows(x), "net": rows(net), "addends": rows(addends)}
+                return {"do": "linear", "out": rows(out), **inputs, **numbers}
             case Function(inputs=(x,)):
                 kind = {"name": operation.name, "parameters": [float(each) for each in operation.parameters]}
                 return {"do": "function", "out": rows(out), "in": rows(x), **kind}

@@ -1,14 +1,14 @@
 """Gives each row its places: in the workspace, in a store, or in a table. Places are used again once they are free."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .operations import CENTERS, ONE, SHARED, Operation, Rows, SlotProduct, is_pairs
+from .operations import CENTERS, NO_ROWS, ONE, SHARED, Flags, Operation, Rows, SlotProduct, is_pairs
 from .routine import Routine
-from .schedule import NO_ROWS, Step, stored_inputs, stored_outputs
+from .schedule import Step, in_order, stored_inputs, stored_outputs
 
 
 class Store(NamedTuple):
@@ -16,24 +16,47 @@ class Store(NamedTuple):
     is_kept: bool  # for every atom, from stage to stage. Otherwise it serves one block of centres at a time
 
 
-def _allocate(events: Sequence[Rows], places: Rows, first: int = 0) -> int:
-    """Each event uses some rows at once. Fills in their places, from `first` on, and returns how many are needed.
+class Event(NamedTuple):
+    """Rows that are in use at one time."""
 
-    The place that was freed last is taken first, as it is likely to be in the cache.
+    rows: Rows
+    operation: Operation | None = None  # if it is the only one, it may write over its inputs
+
+
+def _allocate(events: Sequence[Event], places: Rows, first: int = 0) -> int:
+    """Fills in the places of the rows, from `first` on, and returns how many are needed.
+
+    The place that was used last is taken first, as it is likely to be in the cache.
     """
-    last_event = np.empty(len(places), np.int64)
-    for number, rows in enumerate(events):
+    last_event = np.full(len(places), -1)
+    for number, (rows, _) in enumerate(events):
         last_event[rows] = number
         places[rows] = -1
     free, count = NO_ROWS, first
-    for number, rows in enumerate(events):
-        rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
+    for number, (rows, operation) in enumerate(events):
+        rows = in_order(rows)
+        if operation:
+            heirs, inputs = _in_place(operation, lambda rows, number=number: last_event[rows] == number)
+            is_new = np.isin(heirs, rows[places[rows] < 0])
+            places[heirs[is_new]] = places[inputs[is_new]]
+            last_event[inputs[is_new]] = -1
         new = rows[places[rows] < 0]
         n_left = max(len(free) - len(new), 0)
         n_fresh = len(new) - (len(free) - n_left)
         places[new] = np.concatenate([np.sort(free[n_left:]), np.arange(count, count + n_fresh)])
         free, count = np.concatenate([free[:n_left], places[rows[last_event[rows] == number]]]), count + n_fresh
     return count
+
+
+def _in_place(operation: Operation, ends_here: Callable[[Rows], Flags]) -> tuple[Rows, Rows]:
+    """Results, each with an input that nothing else reads from now on."""
+    results, inputs = operation.in_place()
+    if not results.size:
+        return results, inputs
+    reads, counts = np.unique(operation.reads(), return_counts=True)
+    is_free = (counts[np.searchsorted(reads, inputs)] == 1) & ends_here(inputs)
+    heirs, first = np.unique(results[is_free], return_index=True)
+    return heirs, inputs[is_free][first]
 
 
 def _in_workspace(operation: Operation) -> Rows:
@@ -81,34 +104,39 @@ class Memory:
         while mixed := [rows for rows in factors if is_kept[rows].any() and not is_kept[rows].all()]:
             is_kept[np.concatenate([rows.ravel() for rows in mixed])] = True
 
-        events: dict[Store, list[Rows]] = defaultdict(list)
+        events: dict[Store, list[Event]] = defaultdict(list)
         for step in steps:
             each = [rows for rows in map(_in_stores, step.operations()) if rows.size]
             whole = np.concatenate([NO_ROWS, *each])
             for domain, kept in set(zip(self._domain[whole].tolist(), is_kept[whole].tolist(), strict=True)):
                 # A loop over pairs comes back to each edge, so it holds their rows to its end.
                 parts = [whole] if is_pairs(step.loop) and domain != step.loop else each
-                events[Store(domain, kept)] += [x[(self._domain[x] == domain) & (is_kept[x] == kept)] for x in parts]
+                events[Store(domain, kept)] += [
+                    Event(x[(self._domain[x] == domain) & (is_kept[x] == kept)]) for x in parts
+                ]
         for number, store in enumerate(sorted(events)):
-            self.holder[np.concatenate(events[store])] = number
+            self.holder[np.concatenate([event.rows for event in events[store]])] = number
             self.stores[store] = _allocate(events[store], self.position)
 
     def enter_stage(self, steps: list[Step]) -> None:
         events = []
         for step in steps:
-            each = list(map(_in_workspace, step.operations()))
-            for rows in each if step.loop == CENTERS else [np.concatenate(each)]:
-                domains = self._domain[rows]
-                events.append(
-                    rows[(rows != ONE) & ((domains == CENTERS) | (domains > CENTERS) & (domains != step.loop))]
-                )
+            if step.loop == CENTERS:
+                events += self._events(step)
+                continue
+            rows = np.concatenate([_in_workspace(each) for each in step.operations()])
+            events.append(Event(rows[(rows != ONE) & ~np.isin(self._domain[rows], [SHARED, step.loop])]))
         self.n_singles = max(self.n_singles, _allocate(events, self._singles, first=1))
 
     def enter_step(self, step: Step) -> None:
         self._loop = step.loop
         if step.loop != CENTERS:
-            events = [rows[self._domain[rows] == step.loop] for rows in map(_in_workspace, step.body)]
-            self.n_tiles = max(self.n_tiles, _allocate(events, self._tiles))
+            self.n_tiles = max(self.n_tiles, _allocate(self._events(step), self._tiles))
+
+    def _events(self, step: Step) -> list[Event]:
+        """For the rows of the step's own domain."""
+        used = ((_in_workspace(operation), operation) for operation in step.body)
+        return [Event(rows[(rows != ONE) & (self._domain[rows] == step.loop)], operation) for rows, operation in used]
 
     def places(self, rows: Rows) -> Rows:
         """In the step that was entered last. Single rows count from 0 up, and tiles from -1 down."""

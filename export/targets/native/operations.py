@@ -19,6 +19,7 @@ Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 ONE = 0  # the row that is 1
+NO_ROWS: Rows = np.empty(0, np.int64)
 
 # Domains. Those of the lists follow, and grow from centres over edges to pairs.
 SHARED = -1  # a column of a table that has a line for every atom, ghosts included
@@ -53,7 +54,7 @@ class Operation:
     stage: int = 0  # atoms exchange tables between two stages
 
     def reads(self) -> Rows:
-        return np.concatenate([np.empty(0, np.int64), *(rows.ravel() for rows in self.inputs)])
+        return np.concatenate([NO_ROWS, *(rows.ravel() for rows in self.inputs)])
 
     def renamed(self, names: Rows) -> Self:
         return replace(self, inputs=tuple(names[rows] for rows in self.inputs), out=names[self.out])
@@ -61,6 +62,10 @@ class Operation:
     def trimmed(self, live: Flags) -> Self:
         """As little of it as still writes its live rows, of which there is at least one."""
         return self
+
+    def in_place(self) -> tuple[Rows, Rows]:
+        """Results, and for each an input that is read before the result is written."""
+        return NO_ROWS, NO_ROWS
 
     def cycles(self) -> float:
         """Roughly, for one vector of each row."""
@@ -80,6 +85,9 @@ class Sum(Operation):
         a, b = self.inputs
         target = (keep.cumsum() - 1)[self.target[terms]]
         return replace(self, inputs=(a[terms], b[terms]), out=self.out[keep], target=target, factor=self.factor[terms])
+
+    def in_place(self) -> tuple[Rows, Rows]:
+        return np.tile(self.out[self.target], 2), self.reads()
 
     def cycles(self) -> float:
         return float(self.out.size + self.target.size)
@@ -102,7 +110,10 @@ class Product(Operation):
 
 @dataclass(eq=False, kw_only=True)
 class Linear(Operation):
-    """out[g] = x[g] weights[net] + bias, with inputs (x,), or with (x, net) if there are several nets."""
+    """out[g] = x[g] weights[net] + bias + the sum of addends[:, g], with inputs (x, net, addends).
+
+    `net` is one row, or none if there is only one net.
+    """
 
     weights: Numbers  # [nets, inputs, outputs]
     bias: Numbers
@@ -111,11 +122,18 @@ class Linear(Operation):
         groups, columns = live[self.out].any(1), live[self.out].any(0)
         if groups.all() and columns.all():
             return self
-        x, *net = self.inputs
-        out = self.out[groups][:, columns]
+        x, net, addends = self.inputs
         return replace(
-            self, inputs=(x[groups], *net), out=out, weights=self.weights[..., columns], bias=self.bias[columns]
+            self,
+            inputs=(x[groups], net, addends[:, groups][..., columns]),
+            out=self.out[groups][:, columns],
+            weights=self.weights[..., columns],
+            bias=self.bias[columns],
         )
+
+    def in_place(self) -> tuple[Rows, Rows]:
+        addends = self.inputs[2]
+        return np.broadcast_to(self.out, addends.shape).ravel(), addends.ravel()
 
     def cycles(self) -> float:
         return self.out.size * (1 + 0.55 * self.weights.shape[1])
@@ -132,6 +150,9 @@ class Function(Operation):
         keep = live[self.out].any(0)
         n_results = 2 if live[self.out[1:]].any() else 1
         return replace(self, inputs=(self.inputs[0][keep],), out=self.out[:n_results, keep])
+
+    def in_place(self) -> tuple[Rows, Rows]:
+        return self.out[0], self.inputs[0]
 
     def cycles(self) -> float:
         return 8.0 * self.out.shape[1]

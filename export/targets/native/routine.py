@@ -7,6 +7,7 @@ import numpy as np
 
 from .operations import (
     CENTERS,
+    NO_ROWS,
     ONE,
     SHARED,
     Function,
@@ -223,18 +224,20 @@ class Routine:
                 continue
             rows = self.rows_of(Values.of(x.rows[groups][:, ~is_fixed]), loop)
             scaled = (scales[:, None] * weights)[None, ~is_fixed]
-            out = self.new_rows((len(groups), weights.shape[1]), loop)
-            result.put(
-                groups, Values.of(self.append(Linear(inputs=(rows,), out=out, loop=loop, weights=scaled, bias=bias)))
-            )
+            result.put(groups, self._linear(rows, NO_ROWS, scaled, bias))
         return result
 
-    def chosen_linear(self, x: Values, weights: Numbers, net: int) -> Values:
-        """[G, K] @ weights[net], where `net` is a row."""
-        loop = int(max(self.domain[x.rows].max(), self.domain[net]))
-        inputs = self.rows_of(x, loop), self.rows_of(Values.of(np.array([net])), loop)
-        out = self.new_rows((x.shape[0], weights.shape[2]), loop)
-        bias = np.zeros(weights.shape[2])
+    def chosen_linear(self, x: Values, weights: Numbers, net: Rows) -> Values:
+        """[G, K] @ weights[net], where `net` is one row."""
+        loop = int(max(self.domain[x.rows].max(), self.domain[net[0]]))
+        return self._linear(
+            self.rows_of(x, loop), self.rows_of(Values.of(net), loop), weights, np.zeros(weights.shape[2])
+        )
+
+    def _linear(self, x: Rows, net: Rows, weights: Numbers, bias: Numbers) -> Values:
+        loop = int(self.domain[x[0, 0]])
+        out = self.new_rows((len(x), len(bias)), loop)
+        inputs = x, net, NO_ROWS.reshape(0, *out.shape)
         return Values.of(self.append(Linear(inputs=inputs, out=out, loop=loop, weights=weights, bias=bias)))
 
     def lookup(self, index: int, table: Numbers) -> Values:

@@ -6,11 +6,13 @@ loop, rows pass through a small workspace. From one loop to another they pass th
 
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from .operations import (
     CENTERS,
+    NO_ROWS,
     ONE,
     SHARED,
     Flags,
@@ -26,7 +28,6 @@ from .operations import (
 from .routine import Routine
 
 LOWEST = -1e30  # the maximum of no edges
-NO_ROWS = np.empty(0, np.int64)
 
 
 @dataclass
@@ -59,27 +60,56 @@ def _is_fetch(operation: Operation) -> bool:
     return is_move or (isinstance(operation, Input) and operation.loop != CENTERS)
 
 
-def _levels(routine: Routine) -> list[int]:
-    """For each operation, how many loops must have ended before it, in its stage.
+class _Link(NamedTuple):
+    """To an operation of the same stage that writes what this one reads, or that reads what it writes."""
 
-    Sums over a loop run as early as they can, and all else when it is first needed.
-    """
+    position: int
+    waits: bool  # for the loop of the writer to end
+
+
+def _links(routine: Routine) -> tuple[list[list[_Link]], list[list[_Link]]]:
+    """The writers and the readers of each operation."""
     operations = routine.operations
-    levels: list[int] = []
-    readers: list[list[tuple[int, bool]]] = [[] for _ in operations]  # with whether they have to wait for its loop
+    writers: list[list[_Link]] = [[] for _ in operations]
+    readers: list[list[_Link]] = [[] for _ in operations]
     for position, operation in enumerate(operations):
-        level = 0
         for source in np.unique(routine.producer[operation.reads()]).tolist():
             other = operations[source]
             if source >= 0 and other.stage == operation.stage:
-                is_local = other.loop == operation.loop and not routine.reduces(other)
-                waits = not is_local and other.loop != CENTERS
-                readers[source].append((position, waits))
-                level = max(level, levels[source] + waits)
-        levels.append(level)
+                waits = other.loop != CENTERS and (other.loop != operation.loop or routine.reduces(other))
+                writers[position].append(_Link(source, waits))
+                readers[source].append(_Link(position, waits))
+    return writers, readers
+
+
+def _levels(routine: Routine) -> list[int]:
+    """For each operation, how many rounds of loops come before it in its stage.
+
+    A loop starts only when some operation on its domain can wait no longer. It then takes all sums over the loop that
+    are ready, and of the rest what those need.
+    """
+    operations = routine.operations
+    writers, readers = _links(routine)
+    rounds_after = [0] * len(operations)  # at the least
+    for position in reversed(range(len(operations))):
+        rounds_after[position] = max((rounds_after[k] + waits for k, waits in readers[position]), default=0)
+
+    levels = [-1] * len(operations)
+    for _, group in groupby(range(len(operations)), lambda position: operations[position].stage):
+        left, level = list(group), 0
+        while left:
+            urgent = max((rounds_after[k] for k in left if operations[k].loop != CENTERS), default=0)
+            loops = {CENTERS} | {operations[k].loop for k in left if rounds_after[k] == urgent}
+            for k in left:
+                is_ready = all(0 <= levels[writer] <= level - waits for writer, waits in writers[k])
+                if is_ready and operations[k].loop in loops:
+                    levels[k] = level
+            left, level = [k for k in left if levels[k] < 0], level + 1
+
     for position, operation in reversed(list(enumerate(operations))):
-        if operation.loop != CENTERS and not all(waits for _, waits in readers[position]):
-            levels[position] = min(levels[reader] - waits for reader, waits in readers[position])
+        first_use = min((levels[k] for k, waits in readers[position] if not waits), default=levels[position])
+        if operation.loop != CENTERS and all(first_use < levels[k] for k, waits in readers[position] if waits):
+            levels[position] = first_use
     return levels
 
 
@@ -98,7 +128,7 @@ def _filled(rows: Rows, value: float) -> Operation:
     )
 
 
-def _in_order(rows: Rows) -> Rows:
+def in_order(rows: Rows) -> Rows:
     """Without repeats."""
     return rows[np.sort(np.unique(rows, return_index=True)[1])]
 
@@ -116,7 +146,7 @@ class _Scheduler:
     def add_stage(self, stage: int, operations: list[tuple[int, Operation]]) -> None:
         """`operations` come with their levels."""
         routine = self._routine
-        reads = _in_order(np.concatenate([operation.reads() for _, operation in operations]))
+        reads = in_order(np.concatenate([operation.reads() for _, operation in operations]))
         is_earlier = (self._domain[reads] == CENTERS) & (routine.ready[reads] < stage) & (reads != ONE)
         self.steps.append(Step(stage, CENTERS, _moved("load", reads[is_earlier], CENTERS)))
 
@@ -153,7 +183,7 @@ class _Scheduler:
 
     def _fetch(self, step: Step, rows: Rows, is_there: Flags, is_wanted: Flags) -> None:
         routine = self._routine
-        missing = _in_order(rows[~is_there[rows]])
+        missing = in_order(rows[~is_there[rows]])
         of_first = missing[self._domain[missing] != step.loop]
         step.before += _moved("load", of_first, step.loop)
         is_there[of_first] = True

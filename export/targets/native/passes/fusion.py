@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..operations import ONE, Operation, Product, Rows, Sum
+from ..operations import ONE, Numbers, Operation, Product, Rows, Sum
 from ..routine import Routine
 from .pruning import prune
 
@@ -67,10 +67,12 @@ def _with_products(routine: Routine, whole: Sum) -> list[Operation]:
     for depth in np.unique(depths[depths >= (1 if routine.reduces(whole) else 2)]).tolist():
         terms = np.flatnonzero(is_quadratic & (depths[whole.target] == depth)).reshape(-1, depth)
         terms = terms[(whole.factor[terms] == whole.factor[terms[:, :1]]).all(1)]
-        for grid in _grids(routine, a[terms], b[terms], whole.factor[terms[:, 0]]):
+        for grid in _grids(routine, a[terms], b[terms], whole.factor[terms[:, 0]], np.bool_(routine.reduces(whole))):
             inputs = a[terms[grid[:, 0]]], b[terms[grid[0]]]
             factor = float(whole.factor[terms[grid[0, 0], 0]])
             owners.append(whole.target[terms[grid, 0]])
+            if routine.domain[inputs[0][0, 0]] < routine.domain[inputs[1][0, 0]]:  # the engine wants tiles first
+                inputs, owners[-1] = (inputs[1], inputs[0]), owners[-1].T
             out = whole.out[owners[-1]]
             products.append(Product(inputs=inputs, out=out, loop=whole.loop, stage=whole.stage, factor=factor))
     if not products:
@@ -107,7 +109,7 @@ def _added(routine: Routine, rest: Sum, has_terms: Rows, is_split: Rows, product
     return found
 
 
-def _grids(routine: Routine, a: Rows, b: Rows, factors: Rows) -> list[Rows]:
+def _grids(routine: Routine, a: Rows, b: Rows, factors: Numbers, sums_over_loop: np.bool_) -> list[Rows]:
     """For sums [n, k], arrays [i, j] of their numbers in which a depends on i alone and b on j alone."""
     if a.size < LEAST_TERMS:
         return []
@@ -116,14 +118,17 @@ def _grids(routine: Routine, a: Rows, b: Rows, factors: Rows) -> list[Rows]:
     domains = np.column_stack([routine.domain[a[:, 0]], routine.domain[b[:, 0]]])
     is_uniform = ((routine.domain[a] == domains[:, :1]) & (routine.domain[b] == domains[:, 1:])).all(1)
     lines: dict[tuple[float, ...], dict[int, int]] = defaultdict(dict)
-    for n in np.flatnonzero(is_uniform & (n_left > 1) & (n_right > 1)).tolist():
+    # Among tiles, a single row is of use to several slots, so there one line of the other factor is enough.
+    is_mixed = ~sums_over_loop & (domains[:, 0] != domains[:, 1])
+    n_sharing = np.where(domains[:, 0] > domains[:, 1], n_left, n_right)
+    for n in np.flatnonzero(is_uniform & np.where(is_mixed, n_sharing > 1, (n_left > 1) & (n_right > 1))).tolist():
         lines[left[n], factors[n], *domains[n]][right[n]] = n
     grids = defaultdict(list)
     for (_, *kind), line in lines.items():
         columns = sorted(line)
         grids[*kind, *columns].append([line[column] for column in columns])
-    found = map(np.array, grids.values())
-    return [grid for grid in found if min(grid.shape) > 1 and grid.size * a.shape[1] >= LEAST_TERMS]
+    found = [grid for grid in map(np.array, grids.values()) if grid.size * a.shape[1] >= LEAST_TERMS]
+    return [grid for grid in found if min(grid.shape) > 1 or (is_mixed[grid[0, 0]] and grid.size > 1)]
 
 
 def _line_numbers(lines: Rows) -> tuple[Rows, Rows]:

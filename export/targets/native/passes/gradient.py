@@ -87,10 +87,10 @@ class Gradient:
                 self._add_products(b, Values.of(a), by_term, operation.loop)
             case Function(inputs=(x,)):
                 self._add_products(x, slopes.at(0), routine.slopes_of(operation), operation.loop)
-            case Linear(inputs=(x,)):
+            case Linear(inputs=(x, net, _)) if net.size:  # addends come with a later pass
+                self._add(x, routine.chosen_linear(slopes, operation.weights.transpose(0, 2, 1), net))
+            case Linear(inputs=(x, _, _)):
                 self._add(x, routine.linear(slopes, operation.weights[0].T))
-            case Linear(inputs=(x, net)):
-                self._add(x, routine.chosen_linear(slopes, operation.weights.transpose(0, 2, 1), net[0]))
             case Move(inputs=(x,)) if operation.kind in REVERSE:
                 source, target = int(routine.domain[operation.out[0]]), int(routine.domain[x[0]])
                 self._add(x, routine.move(REVERSE[operation.kind], slopes, source, target))

@@ -96,7 +96,7 @@ def _times_chosen(routine: Routine, x: Symbolic, matrix: Symbolic) -> Symbolic |
         return None
     rows = entries.rows[0]
     nets = np.where(rows == ONE, 1, lookup.table[:, (rows - lookup.out[0]).clip(0)]) * entries.scales[0]
-    return in_all_slots(_stacked([routine.chosen_linear(values.at(0), nets, lookup.inputs[0][0])]), x.axes)
+    return in_all_slots(_stacked([routine.chosen_linear(values.at(0), nets, lookup.inputs[0])]), x.axes)
 
 
 def _among_slots(routine: Routine, a: Symbolic, b: Symbolic) -> Symbolic | None:

@@ -45,22 +45,39 @@ struct FunctionKernels : Vectors<Real> {
 
     static DPAOT_INLINE Exponential exponential(V x) {
         constexpr Real bound = single ? 87 : 708;
-        x = min(all(bound), max(all(-bound), x));
+        x = S::clamp(x, -bound, bound);
         const V shifted = x * log2_e + (rounder + exponent_bias), n = shifted - (rounder + exponent_bias);
         const V r = x - n * ln2_high - n * ln2_low;
         return {power_of_two(shifted), r * series<single ? 6 : 12, 1, 1>(r)};
     }
 
-    // e^(scale x), for activations, which saturate before the error of 1e-7 grows with x.
-    static DPAOT_INLINE Exponential quick_exponential(V x, Real scale) {
-        if constexpr (!single) return exponential(x * scale);
-        const V t = min(all(60), max(all(-60), x * (scale * log2_e)));
-        const V shifted = t + (rounder + exponent_bias), f = t - (shifted - (rounder + exponent_bias));
+    // e^(scale x) of several vectors, for activations. They saturate before the error of 1e-7 grows with x.
+    template <int n>
+    static DPAOT_INLINE void quick_exponentials(const V (&x)[n], Real scale, Exponential (&e)[n]) {
+        if constexpr (!single) {
+            DPAOT_UNROLL for (int k = 0; k < n; ++k) e[k] = exponential(x[k] * scale);
+            return;
+        }
         // Of (2^f - 1) / f, fitted for the least relative error of 2^f.
         constexpr double terms[] = {0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272};
-        V quotient = all(Real(terms[4]));
-        DPAOT_UNROLL for (int k = 3; k >= 0; --k) quotient = quotient * f + Real(terms[k]);
-        return {power_of_two(shifted), f * quotient};
+        V f[n];
+        DPAOT_UNROLL for (int k = 0; k < n; ++k) {
+            f[k] = S::clamp(x[k] * (scale * log2_e), -60, 60);
+            S::keep_in_order(f[k]);
+        }
+        DPAOT_UNROLL for (int k = 0; k < n; ++k) {
+            const V shifted = f[k] + (rounder + exponent_bias);
+            f[k] -= shifted - (rounder + exponent_bias);
+            e[k] = {power_of_two(shifted), all(Real(terms[4]))};
+            S::keep_in_order(f[k]);
+        }
+        DPAOT_UNROLL for (int degree = 3; degree >= 0; --degree) {
+            DPAOT_UNROLL for (int k = 0; k < n; ++k) {
+                e[k].rest = e[k].rest * f[k] + Real(terms[degree]);
+                S::keep_in_order(e[k].rest);
+            }
+        }
+        DPAOT_UNROLL for (int k = 0; k < n; ++k) e[k].rest *= f[k];
     }
 
     // The exponent is in the lowest bits.
@@ -72,16 +89,32 @@ struct FunctionKernels : Vectors<Real> {
         return power * rest + power;
     }
 
-    static DPAOT_INLINE V sigmoid(V x) {
-        const auto [power, rest] = quick_exponential(x, -1);
-        return 1 / (power * rest + (power + 1));
+    template <int n>
+    static DPAOT_INLINE void sigmoids(const V (&x)[n], V (&y)[n]) {
+        Exponential e[n];
+        quick_exponentials(x, -1, e);
+        DPAOT_UNROLL for (int k = 0; k < n; ++k) {
+            y[k] = 1 / (e[k].power * e[k].rest + (e[k].power + 1));
+            S::keep_in_order(y[k]);
+        }
     }
 
     // This form keeps its digits near 0.
-    static DPAOT_INLINE V tanh(V x) {
-        const auto [power, rest] = quick_exponential(x, 2);
-        const V less_one = power * rest + (power - 1);
-        return less_one / (less_one + 2);
+    template <int n>
+    static DPAOT_INLINE void tanhs(const V (&x)[n], V (&y)[n]) {
+        Exponential e[n];
+        quick_exponentials(x, 2, e);
+        DPAOT_UNROLL for (int k = 0; k < n; ++k) {
+            const V less_one = e[k].power * e[k].rest + (e[k].power - 1);
+            y[k] = less_one / (less_one + 2);
+            S::keep_in_order(y[k]);
+        }
+    }
+
+    static DPAOT_INLINE V sigmoid(V x) {
+        V y[1];
+        sigmoids({x}, y);
+        return y[0];
     }
 
     // x = 2^n m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
@@ -110,8 +143,9 @@ struct FunctionKernels : Vectors<Real> {
         return max(x, -x) < whole ? (nearest > x ? nearest - 1 : nearest) : x;
     }
 
+    // `squashed` is tanh x for a tanh, and the sigmoid of x for the curves that are made of one.
     template <Curve curve>
-    static DPAOT_INLINE V value(V x, Real first, Real second, V& slope) {
+    static DPAOT_INLINE V value(V x, V squashed, Real first, Real second, V& slope) {
         const V zero{}, one = all(1);
         slope = zero;
         if constexpr (curve == Curve::exp) {
@@ -134,16 +168,14 @@ struct FunctionKernels : Vectors<Real> {
         } else if constexpr (curve == Curve::sin) {
             return sin(x, slope);
         } else if constexpr (curve == Curve::tanh) {
-            const V y = tanh(x);
-            slope = 1 - y * y;
-            return y;
+            slope = 1 - squashed * squashed;
+            return squashed;
         } else if constexpr (curve == Curve::sigmoid) {
-            const V s = sigmoid(x);
-            slope = s - s * s;
-            return s;
+            slope = squashed - squashed * squashed;
+            return squashed;
         } else if constexpr (curve == Curve::silu || curve == Curve::silut) {  // `bend` finishes silut
-            const V s = sigmoid(x), y = x * s;
-            slope = (s + y) - y * s;
+            const V y = x * squashed;
+            slope = (squashed + y) - y * squashed;
             return y;
         } else if constexpr (curve == Curve::gelu) {
             constexpr Real scale = Real(2 * 0.7978845608028654), cubic = Real(0.044715);
@@ -151,7 +183,7 @@ struct FunctionKernels : Vectors<Real> {
             slope = s + x * s * (1 - s) * scale * (1 + 3 * cubic * x * x);
             return x * s;
         } else if constexpr (curve == Curve::softplus) {
-            slope = x > first ? one : sigmoid(x);
+            slope = x > first ? one : squashed;
             return x > first ? x : max(zero, x) + S::log1p(exp(min(-x, x)));
         } else if constexpr (curve == Curve::relu) {
             slope = (x > first) & (x < second) ? one : zero;
@@ -168,41 +200,53 @@ struct FunctionKernels : Vectors<Real> {
         }
     }
 
-    // Above its threshold, silut goes on as a tanh. Few values get there, so they have a pass of their own.
-    static __attribute__((noinline)) void bend(const Function<Real>& op, Real* rows, int slots) {
-        V start_slope;
-        const V start = value<Curve::silu>(all(op.first), 0, 0, start_slope);
-        for (int n = 0; n < op.count; ++n)
-            for (Real* at = rows; at < rows + slots * lanes; at += lanes) {
-                const V x = load(at + op.in[n]), rise = tanh(start_slope * (x - op.first));
-                const Bits is_high = x >= op.first;
-                store(at + op.out[n], is_high ? start + rise : load(at + op.out[n]));
-                if (op.slopes)
-                    store(at + op.slopes[n], is_high ? start_slope * (1 - rise * rise) : load(at + op.slopes[n]));
+    // From its threshold on, silut is a tanh. Few values get there.
+    static __attribute__((noinline)) void bend(V x, Real threshold, Real* y, Real* slope) {
+        V start_slope, rise[1];
+        const V start = value<Curve::silu>(all(threshold), sigmoid(all(threshold)), 0, 0, start_slope);
+        tanhs({start_slope * (x - threshold)}, rise);
+        store(y, x >= threshold ? start + rise[0] : load(y));
+        if (slope) store(slope, x >= threshold ? start_slope * (1 - rise[0] * rise[0]) : load(slope));
+    }
+
+    // On `count` rows from the one at `n`. A result may take the place of its input.
+    template <Curve curve, int count, int slots, bool has_slopes>
+    static DPAOT_INLINE void apply_to(const Function<Real>& op, int n, Real* rows) {
+        constexpr int size = count * slots;
+        const auto at = [&](const int32_t* offsets, int k) {
+            return rows + offsets[n + k / slots] + k % slots * lanes;
+        };
+        V x[size], squashed[size] = {};
+        DPAOT_UNROLL for (int k = 0; k < size; ++k) x[k] = load(at(op.in, k));
+        if constexpr (curve == Curve::tanh) tanhs(x, squashed);
+        if constexpr (curve == Curve::sigmoid || curve == Curve::silu || curve == Curve::silut ||
+                      curve == Curve::softplus)
+            sigmoids(x, squashed);
+
+        Bits is_high{};
+        DPAOT_UNROLL for (int k = 0; k < size; ++k) {
+            V slope;
+            store(at(op.out, k), value<curve>(x[k], squashed[k], op.first, op.second, slope));
+            if constexpr (has_slopes) store(at(op.slopes, k), slope);
+            if constexpr (curve == Curve::silut) is_high |= x[k] >= op.first;
+        }
+        if (curve == Curve::silut && __builtin_expect(S::any(is_high), 0)) {
+            DPAOT_UNROLL for (int k = 0; k < size; ++k) {
+                bend(x[k], op.first, at(op.out, k), has_slopes ? at(op.slopes, k) : nullptr);
             }
+        }
     }
 
     template <Curve curve, int slots, bool has_slopes>
     static void apply(const Function<Real>& given, Real* rows) {
         const Function<Real> op = given;  // which no store can change
-        V largest = all(-__builtin_inff());
-        for (int n = 0; n < op.count; ++n) {
-            const Real* in = rows + op.in[n];
-            V y[slots], slope[slots];
-            DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
-                const V x = load(in + s * lanes);
-                if constexpr (curve == Curve::silut) largest = max(x, largest);
-                y[s] = value<curve>(x, op.first, op.second, slope[s]);
-            }
-            Real *out = rows + op.out[n], *slopes = has_slopes ? rows + op.slopes[n] : nullptr;
-            DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
-                store(out + s * lanes, y[s]);
-                if constexpr (has_slopes) store(slopes + s * lanes, slope[s]);
-            }
-        }
-        if constexpr (curve == Curve::silut) {
-            for (int l = 0; l < lanes; ++l)
-                if (largest[l] >= op.first) return bend(op, rows, slots);
+        constexpr int together = tile_slots / slots;
+        int n = 0;
+        for (; n + together <= op.count; n += together)
+            apply_to<curve, together, slots, has_slopes>(op, n, rows);
+        if constexpr (together > 1) {
+            for (; n < op.count; ++n)
+                apply_to<curve, 1, slots, has_slopes>(op, n, rows);
         }
     }
 

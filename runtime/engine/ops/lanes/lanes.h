@@ -19,12 +19,20 @@ constexpr int most_lanes = 16;
 template <class Real>
 using Mask = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
 
+// Memory that the next tile will need. Long products ask for it bit by bit, as they leave the memory bus idle.
+struct Upcoming {
+    static constexpr size_t capacity = 2048, bytes = 128;  // of each entry
+    const void* addresses[capacity];
+    size_t n_added = 0, n_fetched = 0;
+};
+
 template <class Real>
 struct Workspace {
     Real* rows;
     int32_t first_tile;      // single rows lie before it
     const Mask<Real>* mask;  // of the current tile
     bool is_full;            // every lane of the mask is set
+    Upcoming* upcoming;
 };
 
 enum class Form : int32_t {
@@ -57,13 +65,15 @@ struct Product {
     Real factor;
 };
 
-// out[g] = in[g] weights + bias. The outputs are padded to whole panels.
+// out[g] = in[g] weights + bias + the addends. The outputs are padded to whole panels.
 template <class Real>
 struct Linear {
     Form form;
     int groups, depth, panels;
     const int32_t *out, *in;
     const Real* weights;  // [panels, 1 + depth, panel width], with the bias first
+    int n_addends;
+    const int32_t* addends;  // [groups, panels, n_addends, panel width]; those of a panel are of one kind
 };
 
 // In the order of the names in programs/native/reading.cpp.
@@ -143,7 +153,7 @@ struct Kernels {
     void (*sum)(const Sum<Real>&, const Workspace<Real>&);
     void (*product)(const Product<Real>&, const Workspace<Real>&);
     // With `chosen`, only those lanes are written.
-    void (*linear)(const Linear<Real>&, Real* rows, const Mask<Real>* chosen);
+    void (*linear)(const Linear<Real>&, const Workspace<Real>&, const Mask<Real>* chosen);
     void (*function)(const Function<Real>&, Real* rows);
     void (*maximum)(const Maximum&, const Workspace<Real>&);
     void (*stored_product)(const StoredProduct<Real>&);

@@ -3,6 +3,8 @@
 
 #include "vectors.h"
 
+#define DPAOT_UNROLL_PANEL _Pragma("GCC unroll 24")
+
 namespace dpaot::lanes {
 namespace {
 
@@ -21,28 +23,49 @@ struct ProductKernels : Vectors<Real> {
     static constexpr int block_height = 4, block_width = n_sums / block_height;
     static_assert(block_height + block_width <= spare_rows);
 
+    static DPAOT_INLINE void fetch_ahead(Upcoming& upcoming, size_t count) {
+        size_t next = upcoming.n_fetched;
+        const size_t end = next + count < upcoming.n_added ? next + count : upcoming.n_added;
+        for (; next < end; ++next) {
+            const char* address = static_cast<const char*>(upcoming.addresses[next % Upcoming::capacity]);
+            __builtin_prefetch(address, 0, 2);
+            __builtin_prefetch(address + 64, 0, 2);
+        }
+        upcoming.n_fetched = next;
+    }
+
     template <int slots, bool blends>
-    static __attribute__((noinline)) void linear_group(const Linear<Real>& op, Real* rows, const int32_t* in,
-                                                       const int32_t* out, const Mask<Real>* chosen) {
+    static __attribute__((noinline)) void linear_group(const Linear<Real>& op, const Workspace<Real>& work,
+                                                       size_t group, const Mask<Real>* chosen) {
         constexpr int width = n_sums / slots;
+        const size_t depth = size_t(op.depth), n_outputs = size_t(op.panels) * width;
+        const int32_t *const in = op.in + group * depth, *out = op.out + group * n_outputs;
+        const int32_t* addends = op.addends + group * n_outputs * size_t(op.n_addends);
         const Real* weights = op.weights;
-        const int depth = op.depth;
+        Real* const rows = work.rows;
         for (int panel = op.panels; panel > 0; --panel, out += width) {
+            if (slots > 1) fetch_ahead(*work.upcoming, (1 + depth / 16) * (lanes * sizeof(Real) / 32));
             V sums[width][slots];
-            _Pragma("GCC unroll 24") for (int n = 0; n < width; ++n) {
+            DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
                 DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] = S::all(weights[n]);
             }
             weights += width;
-            _Pragma("GCC unroll 2") for (int k = 0; k < depth; ++k, weights += width) {
+            _Pragma("GCC unroll 2") for (size_t k = 0; k < depth; ++k, weights += width) {
                 const Real* x = rows + in[k];
                 if (slots == 1) __builtin_prefetch(weights + 512);
                 DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
                     V value = load(x + s * lanes);
                     S::keep_in_register(value);
-                    _Pragma("GCC unroll 24") for (int n = 0; n < width; ++n) sums[n][s] += weights[n] * value;
+                    DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) sums[n][s] += weights[n] * value;
                 }
             }
-            _Pragma("GCC unroll 24") for (int n = 0; n < width; ++n) {
+            for (int left = op.n_addends; left > 0; --left, addends += width) {
+                const size_t step = step_of(*addends, work.first_tile);
+                DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
+                    DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] += load(rows + addends[n] + s * step);
+                }
+            }
+            DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
                 Real* y = rows + out[n];
                 DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
                     if constexpr (blends)
@@ -53,12 +76,10 @@ struct ProductKernels : Vectors<Real> {
         }
     }
 
-    static void linear(const Linear<Real>& op, Real* rows, const Mask<Real>* chosen) {
+    static void linear(const Linear<Real>& op, const Workspace<Real>& work, const Mask<Real>* chosen) {
         with_slots(op.form, [&](auto slots) {
-            const size_t width = size_t(op.panels) * (n_sums / slots);
-            const auto group = chosen ? linear_group<slots, true> : linear_group<slots, false>;
-            for (size_t g = 0; g < size_t(op.groups); ++g)
-                group(op, rows, op.in + g * size_t(op.depth), op.out + g * width, chosen);
+            for (size_t group = 0; group < size_t(op.groups); ++group)
+                (chosen ? linear_group<slots, true> : linear_group<slots, false>)(op, work, group, chosen);
         });
     }
 
@@ -114,6 +135,7 @@ struct ProductKernels : Vectors<Real> {
         const int32_t *a = op.a + i0 * depth, *b = op.b + j0 * depth, *out = op.out + i0 * stride + j0;
         const size_t a_step = step_of(*a, work.first_tile), b_step = step_of(*b, work.first_tile);
         Real* const rows = work.rows;
+        const Real factor = op.factor;
         V sums[height][width] = {};
         const auto add_slot = [&](size_t slot, auto seen) __attribute__((always_inline)) {
             const Real *left = rows + slot * a_step, *right = rows + slot * b_step;
@@ -127,7 +149,7 @@ struct ProductKernels : Vectors<Real> {
             DPAOT_UNROLL for (size_t i = 0; i < height; ++i) {
                 DPAOT_UNROLL for (size_t j = 0; j < width; ++j) {
                     Real* y = to + out[i * stride + j];
-                    store(y, adds ? op.factor * sums[i][j] + load(y) : op.factor * sums[i][j]);
+                    store(y, adds ? factor * sums[i][j] + load(y) : factor * sums[i][j]);
                     sums[i][j] = V{};
                 }
             }
@@ -149,8 +171,35 @@ struct ProductKernels : Vectors<Real> {
         }
     }
 
+    // Where b is single rows, each of them serves all slots of a tile at once.
+    template <int width>
+    static __attribute__((noinline)) void tile_by_singles(const Product<Real>& op, const Workspace<Real>& work,
+                                                          size_t i, size_t j0) {
+        const size_t depth = size_t(op.depth);
+        const int32_t *a = op.a + i * depth, *b = op.b + j0 * depth, *out = op.out + i * size_t(op.width) + j0;
+        Real* const rows = work.rows;
+        V sums[tile_slots][width] = {};
+        for (size_t k = 0; k < depth; ++k)
+            add_outer(
+                sums, [&](size_t s) { return load(rows + a[k] + s * lanes); },
+                [&](size_t j) { return load(rows + b[j * depth + k]); });
+        const Real factor = op.factor;
+        DPAOT_UNROLL for (size_t j = 0; j < width; ++j) {
+            Real* y = rows + out[j];
+            DPAOT_UNROLL for (size_t s = 0; s < tile_slots; ++s) store(y + s * lanes, factor * sums[s][j]);
+        }
+    }
+
     static void product(const Product<Real>& op, const Workspace<Real>& work) {
         constexpr int widest = 3;  // more would only add code
+        if (op.form == Form::tiles && *op.a >= work.first_tile && *op.b < work.first_tile) {
+            for (int j = 0; j < op.width; j += widest)
+                with_count<widest>(op.width - j, [&](auto width) {
+                    for (int i = 0; i < op.height; ++i)
+                        tile_by_singles<width>(op, work, size_t(i), size_t(j));
+                });
+            return;
+        }
         for (int j = 0; j < op.width; j += widest)
             for (int i = 0; i < op.height; i += block_height)
                 with_count<block_height>(op.height - i, [&](auto height) {

@@ -1,6 +1,10 @@
 // What the kernels of lanes.h share.
 #pragma once
 
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
 #include "../simd.h"
 #include "lanes.h"
 
@@ -26,6 +30,35 @@ struct Vectors : Simd<Real> {
     static DPAOT_INLINE void keep_in_register([[maybe_unused]] V& value) {
 #if defined(__AVX2__)
         asm("" : "+v"(value));
+#endif
+    }
+
+    // The processor looks ahead too little to overlap long chains of arithmetic, so kernels advance several in turn.
+    // This keeps the compiler from undoing that.
+    static DPAOT_INLINE void keep_in_order([[maybe_unused]] V& value) {
+#if defined(__AVX2__)
+        asm volatile("" : "+v"(value));
+#endif
+    }
+
+    // With constant bounds, the compiler would compare and blend. A NaN stays a NaN.
+    static DPAOT_INLINE V clamp(V x, Real low, Real high) {
+        V lowest = S::all(low), highest = S::all(high);
+        keep_in_register(lowest);
+        keep_in_register(highest);
+        return S::min(highest, S::max(lowest, x));
+    }
+
+    static DPAOT_INLINE bool any(Bits mask) {
+#if defined(__AVX512F__)
+        return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask)) != 0;
+#elif defined(__AVX2__)
+        return _mm256_movemask_ps(__m256(mask)) != 0;
+#else
+        Mask<Real> found = 0;
+        for (int l = 0; l < lanes; ++l)
+            found |= mask[l];
+        return found != 0;
 #endif
     }
 

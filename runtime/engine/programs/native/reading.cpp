@@ -236,10 +236,29 @@ private:
         if (!weights)
             weights = pack(get<Real>(entry["weights"], {nets, depth, width}), get<Real>(entry["bias"], {width}),
                            size_t(depth), panel);
-        const lanes::Linear<Real> linear{form_, groups, depth, int(padded_width / panel), out, in, weights};
+        const int n_addends = extent(entry["addends"], 0);
+        const int32_t* addends =
+            keep(in_panels(rows(entry["addends"], {n_addends, groups, width}), size_t(groups), size_t(width), panel));
+        const lanes::Linear<Real> linear{form_,   groups,    depth,  int(padded_width / panel), out, in,
+                                         weights, n_addends, addends};
         if (nets == 1) return linear;
         plan_.chooses_nets = true;
         return ChosenLinear<Real>{linear, own_rows(entry["net"], {1})[0], nets, padded_width * size_t(1 + depth)};
+    }
+
+    // [addends, groups, width] -> [groups, panels, addends, panel]. The last of a line also fills its spare places.
+    Offsets in_panels(const Offsets& addends, size_t groups, size_t width, size_t panel) {
+        const size_t size = groups * width;
+        for (auto each = addends.begin(); each != addends.end(); each += ptrdiff_t(size))
+            are_tiles({each, each + ptrdiff_t(size)});
+        count_entries(addends.size() / width * rounded_up(width, panel));
+        Offsets result;
+        for (size_t line = 0; line < size; line += width)
+            for (size_t first = 0; first < width; first += panel)
+                for (size_t start = line; start < addends.size(); start += size)
+                    for (size_t n = first; n < first + panel; ++n)
+                        result.push_back(addends[start + std::min(n, width - 1)]);
+        return result;
     }
 
     const Real* pack(const Array<Real>& weights, const Array<Real>& bias, size_t depth, size_t panel) {

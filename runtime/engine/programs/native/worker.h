@@ -20,13 +20,17 @@ public:
           stores_(plan.stores.size()),
           postponed_(plan.n_buffers) {
         std::fill_n(rows_.begin(), lanes_, Real(1));
-        work_ = {rows_.data(), plan.first_tile, nullptr, false};
+        work_ = {rows_.data(), plan.first_tile, nullptr, false, &upcoming_};
     }
 
     // If it `postpones`, nothing is added to the lines of neighbours before `commit`.
     void run(size_t stage, size_t block, bool postpones) {
         postpones_ = postpones;
         enter(block);
+        size_t n_tiles = 0;
+        for (const Step<Real>& step : plan_.stages[stage])
+            if (step.loop.is_edges()) n_tiles = std::max(n_tiles, block_->n_tiles(step.loop.list()));
+        arrange_inputs(n_tiles);
         for (const Step<Real>& step : plan_.stages[stage]) {
             loop_ = step.loop;
             if (loop_.is_centers()) execute(step.body);
@@ -74,12 +78,29 @@ private:
         }
     }
 
+    // [tiles, edge_columns, slots, lanes]
+    void arrange_inputs(size_t n_tiles) {
+        const EdgeArrays& edges = state_.edges;
+        inputs_.assign(n_tiles * edge_columns * tile_size_, 1);
+        for (size_t slot = 0; slot < n_tiles * tile_slots; ++slot) {
+            Real* to = inputs_.data() + slot / tile_slots * edge_columns * tile_size_ + slot % tile_slots * lanes_;
+            for (size_t lane = 0; lane < lanes_; ++lane, ++to) {
+                const int64_t edge = edges_[slot * lanes_ + lane];
+                if (edge < 0) continue;
+                for (size_t a = 0; a < 3; ++a)
+                    to[a * tile_size_] = Real(edges.vec[3 * size_t(edge) + a]);
+                to[3 * tile_size_] = Real(edges.types[edges.neighbor[edge]]);
+                to[4 * tile_size_] = Real(slot);
+            }
+        }
+    }
+
     void loop_over_edges(const Step<Real>& step) {
         const size_t list = loop_.list();
         for (tile_ = 0; tile_ < block_->n_tiles(list); ++tile_) {
             work_.mask = masks_[list].data() + tile_ * tile_size_;
             work_.is_full = (tile_ + 1) * tile_slots <= n_full_slots_[list];
-            execute(step.body);
+            execute_tile(step);
         }
     }
 
@@ -99,10 +120,17 @@ private:
                             both[start + lane] = work_.mask[start + lane] & of_first[lane];
                     work_.mask = both;
                 }
-                execute(step.body);
+                execute_tile(step);
             }
             execute(step.after);
         }
+    }
+
+    // What the tile before the last one expected has been used by now.
+    void execute_tile(const Step<Real>& step) {
+        const size_t n_before = upcoming_.n_added;
+        execute(step.body);
+        upcoming_.n_fetched = std::max(upcoming_.n_fetched, n_before);
     }
 
     void execute(const std::vector<Instruction<Real>>& instructions) {
@@ -112,7 +140,7 @@ private:
 
     void execute(const lanes::Sum<Real>& op) { kernels_.sum(op, work_); }
     void execute(const lanes::Product<Real>& op) { kernels_.product(op, work_); }
-    void execute(const lanes::Linear<Real>& op) { kernels_.linear(op, work_.rows, nullptr); }
+    void execute(const lanes::Linear<Real>& op) { kernels_.linear(op, work_, nullptr); }
     void execute(const lanes::Function<Real>& op) { kernels_.function(op, work_.rows); }
     void execute(const lanes::Maximum& op) { kernels_.maximum(op, work_); }
 
@@ -143,7 +171,7 @@ private:
             }
             lanes::Linear<Real> linear = op.first;
             linear.weights += net * op.stride;
-            kernels_.linear(linear, work_.rows, next ? chosen : nullptr);
+            kernels_.linear(linear, work_, next ? chosen : nullptr);
         }
     }
 
@@ -152,6 +180,11 @@ private:
         for (size_t place = 0; place < n_places(); ++place)
             lines[place] = op.table + index_at(op.index, place, op.length) * op.width;
         kernels_.read_lines(op.columns, work_.rows, lines);
+    }
+
+    void expect(const Real* start, size_t count) {
+        for (size_t done = 0; done < count; done += lanes::Upcoming::bytes / sizeof(Real))
+            upcoming_.addresses[upcoming_.n_added++ % lanes::Upcoming::capacity] = start + done;
     }
 
     void execute(const StoreAccess& op) {
@@ -164,6 +197,12 @@ private:
                 at += first_ / tile_slots * stride + first_ % tile_slots * lanes_;
             } else if (tile_ < block_->n_tiles(list)) {
                 at += ((store.domain.is_pairs() ? first_ * block_->n_tiles(list) : 0) + tile_) * stride;
+                // Rows of edges stay in the cache while their pairs are visited.
+                const bool has_next = store.domain.is_pairs() ? first_ + 1 < block_->n_slots[list] : false;
+                if (store.domain.code == loop_.code && (has_next || tile_ + 1 < block_->n_tiles(list))) {
+                    for (int n = 0; n < op.copy.count; ++n)
+                        expect(at + stride + op.copy.offsets[n], tile_size_);
+                }
                 if (list != loop_.list()) mask = masks_[list].data() + tile_ * tile_size_;
             } else {  // the store is of a shorter list
                 for (int n = 0; n < op.copy.count; ++n)
@@ -195,6 +234,11 @@ private:
             const int64_t atom = loop_.is_centers() ? block_->centers[place] : state_.edges.neighbor[edge_at(place)];
             lines[place] = state_.line(table, size_t(atom));
         }
+        if (loop_.is_edges() && tile_ + 1 < block_->n_tiles(loop_.list())) {
+            for (size_t place = tile_size_; place < 2 * tile_size_; ++place)
+                if (counts(place))
+                    expect(state_.line(table, size_t(state_.edges.neighbor[edge_at(place)])), table.width);
+        }
         if (op.writes) return kernels_.write_lines(op.columns, work_.rows, lines, adds);
         kernels_.read_lines(op.columns, work_.rows, lines);
     }
@@ -203,31 +247,35 @@ private:
         for (int n = 0; n < op.count; ++n) {
             Real* row = work_.rows + op.rows[n];
             const auto column = size_t(op.columns[n]);
-            for (size_t place = 0; place < n_places(); ++place) {
-                if (!op.writes) {
-                    row[place] = counts(place) ? Real(input(place, column)) : 1;
-                } else if (counts(place)) {
-                    output(place, column) += double(row[place]);
-                }
+            if (op.writes) {
+                write_output(row, column);
+            } else {
+                read_input(row, column);
             }
         }
     }
 
-    double input(size_t place, size_t column) const {
+    void read_input(Real* row, size_t column) const {
         const EdgeArrays& edges = state_.edges;
         if (loop_.is_centers()) {
-            const auto center = size_t(block_->centers[place]);
-            return column ? edges.parameters[center * size_t(edges.n_parameters) + column - 1]
-                          : double(edges.types[center]);
+            for (size_t lane = 0; lane < lanes_; ++lane) {
+                const auto center = size_t(block_->centers[lane]);
+                const double* parameters = edges.parameters + center * size_t(edges.n_parameters);
+                row[lane] = column ? Real(parameters[column - 1]) : Real(edges.types[center]);
+            }
+            return;
         }
-        if (column < 3) return edges.vec[3 * edge_at(place) + column];
-        if (column == 3) return double(edges.types[edges.neighbor[edge_at(place)]]);
-        return double(tile_ * tile_slots + place / lanes_);
+        std::copy_n(inputs_.data() + (tile_ * edge_columns + column) * tile_size_, tile_size_, row);
     }
 
-    double& output(size_t place, size_t column) const {
-        if (loop_.is_centers()) return state_.outputs[size_t(block_->centers[place]) * plan_.output_width + column];
-        return state_.gradient[3 * edge_at(place) + column];
+    void write_output(const Real* row, size_t column) const {
+        if (loop_.is_centers()) {
+            for (size_t lane = 0; lane < block_->n_centers; ++lane)
+                state_.outputs[size_t(block_->centers[lane]) * plan_.output_width + column] += double(row[lane]);
+            return;
+        }
+        for (size_t place = 0; place < tile_size_; ++place)
+            if (work_.mask[place]) state_.gradient[3 * edge_at(place) + column] += double(row[place]);
     }
 
     void execute(const SlotProduct& op) {
@@ -267,7 +315,7 @@ private:
     State<Real>& state_;
     const size_t lanes_, tile_size_;
 
-    Array<Real> rows_, spare_line_;
+    Array<Real> rows_, inputs_, spare_line_;
     Buffer<Real> scratch_, packed_;
     std::vector<int64_t> slot_offsets_;
 
@@ -282,6 +330,7 @@ private:
     Domain loop_;
     size_t first_ = 0, tile_ = 0;
     lanes::Workspace<Real> work_;
+    lanes::Upcoming upcoming_;
 
     // The terms for neighbours, by slot and lane, that wait for `commit`.
     bool postpones_ = false;
