@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...runtime.torch_private import is_gradient_wanted, is_traced, onednn_linear
 from ..graph.layout import take
@@ -38,6 +38,21 @@ def product(x: Tensor, matrix: Tensor) -> Tensor:
     """x @ matrix, for many rows x [n, n_in]."""
     plain = is_traced(x) or not len(x) or not suits_onednn(matrix) or torch.is_autocast_enabled("cpu")
     return x @ matrix if plain else _OneDnnProduct.apply(x, matrix)
+
+
+class GridProduct(nn.Module):
+    """Multiplies two functions that are given by their coefficients [R, n]: on a grid of G points, and back."""
+
+    to_grid: Tensor  # [G, R]
+    from_grid: Tensor  # [R, G]
+
+    def __init__(self, to_grid: Tensor, from_grid: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("to_grid", to_grid.contiguous(), persistent=False)
+        self.register_buffer("from_grid", from_grid.contiguous(), persistent=False)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.from_grid @ ((self.to_grid @ x) * (self.to_grid @ y))
 
 
 def grouped_product(x: Tensor, matrices: Tensor, net: Tensor) -> Tensor:

@@ -8,11 +8,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .memory import Memory
-from .operations import ONE, Function, Input, Linear, Lookup, Move, Operation, Output, Product, Rows, SlotProduct, Sum
+from .operations import (
+    CENTERS,
+    ONE,
+    Function,
+    Input,
+    Linear,
+    Lookup,
+    Move,
+    Operation,
+    Output,
+    Product,
+    Rows,
+    SlotProduct,
+    Sum,
+)
 from .routine import Routine
 from .schedule import Step, stored_inputs
 
 Instruction = dict[str, Any]
+LEAST_ROWS = 8  # of a sum that is worth an instruction of its own
+
+
+def _counts(operation: Sum) -> Rows:
+    """[rows, 2]: of the linear terms and of the others."""
+    kinds = 2 * operation.target + (operation.inputs[1] != ONE)
+    return np.bincount(kinds, minlength=2 * len(operation.out)).reshape(-1, 2)
 
 
 class Encoder:
@@ -38,7 +59,6 @@ class Encoder:
             stages.append([self._step(step) for step in own])
         return {
             "singles": memory.n_singles,
-            "tiles": memory.n_tiles,
             "stores": [
                 {"domain": store.domain, "kept": store.is_kept, "rows": n} for store, n in memory.stores.items()
             ],
@@ -50,7 +70,7 @@ class Encoder:
         self._memory.enter_step(step)
         parts = {"before": step.before, "body": step.body, "after": step.after}
         encoded = {name: [each for one in part for each in self._instructions(one)] for name, part in parts.items()}
-        return {"loop": step.loop, **encoded}
+        return {"loop": step.loop, "tiles": self._memory.n_tiles, **encoded}
 
     def _rows(self, rows: Rows) -> str:
         return self.array(self._memory.places(rows))
@@ -58,16 +78,28 @@ class Encoder:
     def _instructions(self, operation: Operation) -> list[Instruction]:
         if isinstance(operation, Move) and operation.kind != "maximum":
             return self._transfers(operation)
+        if isinstance(operation, Sum) and operation.loop != CENTERS:
+            return [self._instruction(part) for part in self._uniform_parts(operation)]
         return [self._instruction(operation)]
+
+    def _uniform_parts(self, whole: Sum) -> list[Sum]:
+        """The engine is faster where all rows have the same numbers of terms."""
+        _, kinds, sizes = np.unique(_counts(whole), axis=0, return_inverse=True, return_counts=True)
+        kinds = np.where(sizes[kinds] >= LEAST_ROWS, kinds, -1).ravel()
+        parts = []
+        for kind in np.unique(kinds):
+            is_chosen = np.zeros(whole.out.max() + 1, bool)
+            is_chosen[whole.out[kinds == kind]] = True
+            parts.append(whole.trimmed(is_chosen))
+        return parts
 
     def _instruction(self, operation: Operation) -> Instruction:
         rows, array, out = self._rows, self.array, operation.out
         match operation:
             case Sum(inputs=(a, b)):
                 order = np.lexsort((b != ONE, operation.target))  # linear terms first
-                counts = np.bincount(2 * operation.target + (b != ONE), minlength=2 * len(out)).reshape(-1, 2)
                 terms = {"a": rows(a[order]), "b": rows(b[order]), "factors": array(operation.factor[order])}
-                return {"do": "sum", "out": rows(out), "counts": array(counts), **terms}
+                return {"do": "sum", "out": rows(out), "counts": array(_counts(operation)), **terms}
             case Product(inputs=(a, b)):
                 return {"do": "product", "out": rows(out), "a": rows(a), "b": rows(b), "factor": operation.factor}
             case Linear(inputs=(x, net, addends)):

@@ -130,8 +130,7 @@ class Memory:
 
     def enter_step(self, step: Step) -> None:
         self._loop = step.loop
-        if step.loop != CENTERS:
-            self.n_tiles = max(self.n_tiles, _allocate(self._events(step), self._tiles))
+        self.n_tiles = 0 if step.loop == CENTERS else _allocate(self._events(step), self._tiles)
 
     def _events(self, step: Step) -> list[Event]:
         """For the rows of the step's own domain."""

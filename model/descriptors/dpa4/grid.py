@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, silu
 
+from ...nn.products import GridProduct
 from .angular import degrees_of_rows, grid_tables
 from .layers import Init
 
@@ -15,8 +16,6 @@ class GridNet(nn.Module):
     plain one. With `joint`, x is y, and each factor of the wide product reads both W_x and W_y.
     """
 
-    T: Tensor  # [G, R]
-    P: Tensor  # [R, G]
     metric: Tensor  # [R, 1, 1]: the scalar part of a product is the sum of metric x y
     row: Tensor  # [R]: each coefficient's (l, m)
     matrix: Tensor  # [R]: its (l, k)
@@ -44,7 +43,8 @@ class GridNet(nn.Module):
         self.W_o = init.uniform(width if branches else wide, width) if wide else None
 
         T, P, row, place = grid_tables(degree, frames)
-        tables = {"T": T, "P": P, "metric": (P[0] @ T.square())[:, None, None], "sum_frames": one_hot(row).T}
+        self.on_grid = GridProduct(T.to(init.dtype), P.to(init.dtype))
+        tables = {"metric": (P[0] @ T.square())[:, None, None], "sum_frames": one_hot(row).T}
         for name, table in (tables | {"is_scalar": (row == 0)[:, None, None]}).items():
             self.register_buffer(name, table.to(init.dtype).contiguous(), persistent=False)
         self.register_buffer("row", row, persistent=False)
@@ -65,7 +65,7 @@ class GridNet(nn.Module):
         if only_scalar:
             product = (self.metric * X * Y).sum(0, keepdim=True)
         else:
-            product = (self.P @ ((self.T @ X.flatten(1)) * (self.T @ Y.flatten(1)))).view_as(X)
+            product = self.on_grid(X.flatten(1), Y.flatten(1)).reshape(X.shape)
 
         drivers = torch.cat([p, q], dim=1)
         if self.W_route is not None and self.branches > 1:

@@ -11,28 +11,15 @@ from torch import Tensor, fx
 from .....model.compile.tracing import without_warnings_or_collections
 from .....model.graph.graph import Graph, Groups
 from .....model.graph.layout import Layout, take
-from .....model.nn.activations import Activation
 from .....model.potential import Potential
 from .....runtime.forces import sum_into
 from .....runtime.torch_private import trace_with_fixed_sizes
-from ....lower import with_constant_weights
 from ..operations import CENTERS, ONE, Unsupported, edges_in
 from ..routine import Routine, Values
 from .indexing import VEC_COLUMNS, Indices, Meaning
 from .rules import OF_SHAPE_ALONE, Rules, has_symbolic
+from .stand_ins import with_stand_ins
 from .symbolic import SLOTS, SlotAxis, Symbolic, in_all_slots
-
-_LIBRARY = torch.library.Library("dpaot", "FRAGMENT")
-_LIBRARY.define("silut(Tensor x, float threshold) -> Tensor")
-_LIBRARY.impl("silut", lambda x, threshold: Activation(f"silut:{threshold}")(x), "CompositeExplicitAutograd")
-torch.library.register_fake("dpaot::silut", lambda x, threshold: torch.empty_like(x), lib=_LIBRARY)
-
-
-class _WholeSilut(Activation):
-    """It appears in the trace as one operator, as torch's own activations do."""
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return torch.ops.dpaot.silut(x, self.threshold)
 
 
 class _EachInItsOwnRow(Layout):
@@ -140,12 +127,7 @@ def _replayed(graph: fx.GraphModule, arguments: Sequence[Symbolic], rules: Rules
 
 def traced(model: Potential, names: Sequence[str]) -> tuple[Routine, list[Values]]:
     """The operations of the model's `forward`, and the values [width] of the outputs with these names."""
-    model = with_constant_weights(model)
-    for module in model.modules():
-        for key, value in vars(module).items():
-            if isinstance(value, Activation) and value.kind == "silut":
-                setattr(module, key, _WholeSilut(f"silut:{value.threshold}"))
-
+    model = with_stand_ins(model)
     routine = Routine()
     indices = Indices(routine)
     arguments = _arguments(model, routine, indices)

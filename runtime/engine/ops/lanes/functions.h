@@ -238,34 +238,27 @@ struct FunctionKernels : Vectors<Real> {
     }
 
     template <Curve curve, int slots, bool has_slopes>
-    static void apply(const Function<Real>& given, Real* rows) {
+    static void apply(const Function<Real>& given, const Workspace<Real>& work) {
         const Function<Real> op = given;  // which no store can change
         constexpr int together = tile_slots / slots;
-        int n = 0;
-        for (; n + together <= op.count; n += together)
-            apply_to<curve, together, slots, has_slopes>(op, n, rows);
-        if constexpr (together > 1) {
-            for (; n < op.count; ++n)
-                apply_to<curve, 1, slots, has_slopes>(op, n, rows);
+        for (Real *rows = work.rows, *end = rows + S::span_end(op.form, work); rows < end; rows += S::tile_size) {
+            int n = 0;
+            for (; n + together <= op.count; n += together)
+                apply_to<curve, together, slots, has_slopes>(op, n, rows);
+            if constexpr (together > 1) {
+                for (; n < op.count; ++n)
+                    apply_to<curve, 1, slots, has_slopes>(op, n, rows);
+            }
         }
     }
 
     template <int code = 0>
-    static void function(const Function<Real>& op, Real* rows) {
+    static void function(const Function<Real>& op, const Workspace<Real>& work) {
         if constexpr (code < int(Curve::count)) {
-            if (int(op.curve) != code) return function<code + 1>(op, rows);
+            if (int(op.curve) != code) return function<code + 1>(op, work);
             with_slots(op.form, [&](auto slots) {
-                (op.slopes ? apply<Curve(code), slots, true> : apply<Curve(code), slots, false>)(op, rows);
+                (op.slopes ? apply<Curve(code), slots, true> : apply<Curve(code), slots, false>)(op, work);
             });
-        }
-    }
-
-    static void maximum(const Maximum& op, const Workspace<Real>& work) {
-        for (int n = 0; n < op.count; ++n) {
-            V top = load(work.rows + op.out[n]);
-            for (int s = 0; s < tile_slots; ++s)
-                top = S::load_mask(work.mask + s * lanes) ? max(top, load(work.rows + op.in[n] + s * lanes)) : top;
-            store(work.rows + op.out[n], top);
         }
     }
 };

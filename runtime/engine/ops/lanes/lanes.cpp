@@ -2,6 +2,7 @@
 #include "../isa.h"
 #include "functions.h"
 #include "products.h"
+#include "sums.h"
 #include "transfers.h"
 
 namespace dpaot::lanes {
@@ -10,6 +11,7 @@ namespace {
 template <class Real>
 constexpr Kernels<Real> collect() {
     using Products = ProductKernels<Real>;
+    using Sums = SumKernels<Real>;
     using Functions = FunctionKernels<Real>;
     using Transfers = TransferKernels<Real>;
     Kernels<Real> kernels{};
@@ -17,11 +19,11 @@ constexpr Kernels<Real> collect() {
     kernels.lanes = Products::lanes;
     kernels.single_panel = Products::n_sums;
     kernels.tile_panel = Products::n_sums / tile_slots;
-    kernels.sum = Products::sum;
+    kernels.sum = Sums::sum;
     kernels.product = Products::product;
     kernels.linear = Products::linear;
     kernels.function = Functions::template function<>;
-    kernels.maximum = Functions::maximum;
+    kernels.maximum = Sums::maximum;
     kernels.stored_product = Products::stored_product;
     kernels.load = Transfers::load_rows;
     kernels.store = Transfers::store_rows;

@@ -30,7 +30,8 @@ template <class Real>
 struct Workspace {
     Real* rows;
     int32_t first_tile;      // single rows lie before it
-    const Mask<Real>* mask;  // of the current tile
+    int span;                // a loop with few rows takes several tiles at once, which lie side by side in each row
+    const Mask<Real>* mask;  // of those tiles
     bool is_full;            // every lane of the mask is set
     Upcoming* upcoming;
 };
@@ -54,9 +55,11 @@ struct Sum {
     int count;
     const int32_t *out, *counts;
     const Term<Real>* terms;
+    bool is_uniform;  // all rows have the same counts
 };
 
-// out[i, j] = factor times the sum of a[i, k] b[j, k]. Each of a and b is all tiles or all single rows.
+// out[i, j] = factor times the sum of a[i, k] b[j, k], for a span of 1.
+// Each of a and b is all tiles or all single rows.
 template <class Real>
 struct Product {
     Form form;
@@ -118,6 +121,7 @@ struct Copy {
     Form form;
     int count;
     const int32_t *rows, *offsets;
+    size_t stride;  // from one tile to the next, in the store
 };
 
 // The row for each column of a table. The count is a multiple of the lanes.
@@ -154,13 +158,13 @@ struct Kernels {
     void (*product)(const Product<Real>&, const Workspace<Real>&);
     // With `chosen`, only those lanes are written.
     void (*linear)(const Linear<Real>&, const Workspace<Real>&, const Mask<Real>* chosen);
-    void (*function)(const Function<Real>&, Real* rows);
+    void (*function)(const Function<Real>&, const Workspace<Real>&);
     void (*maximum)(const Maximum&, const Workspace<Real>&);
     void (*stored_product)(const StoredProduct<Real>&);
 
     // With a mask, the other lanes become 0.
-    void (*load)(const Copy&, Real* rows, const Real* store, const Mask<Real>* mask);
-    void (*store)(const Copy&, const Real* rows, Real* store);
+    void (*load)(const Copy&, const Workspace<Real>&, const Real* store, const Mask<Real>* mask);
+    void (*store)(const Copy&, const Workspace<Real>&, Real* store);
     void (*accumulate)(const Copy&, const Workspace<Real>&, Real* store, bool is_first);
 
     // `lines` has the line of a table for each lane, and for each slot of a tile.

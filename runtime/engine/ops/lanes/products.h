@@ -1,4 +1,4 @@
-// Sums of products: with constant matrices, within a lane, and term by term.
+// Matrix products: with constant matrices, and within a lane.
 #pragma once
 
 #include "vectors.h"
@@ -21,6 +21,7 @@ struct ProductKernels : Vectors<Real> {
     // Three quarters of the registers hold sums.
     static constexpr int n_sums = vector_registers * 3 / 4;
     static constexpr int block_height = 4, block_width = n_sums / block_height;
+    static constexpr size_t part_bytes = 6400 * vector_bytes;
     static_assert(block_height + block_width <= spare_rows);
 
     static DPAOT_INLINE void fetch_ahead(Upcoming& upcoming, size_t count) {
@@ -36,15 +37,15 @@ struct ProductKernels : Vectors<Real> {
 
     template <int slots, bool blends>
     static __attribute__((noinline)) void linear_group(const Linear<Real>& op, const Workspace<Real>& work,
-                                                       size_t group, const Mask<Real>* chosen) {
+                                                       size_t group, size_t shift, const Mask<Real>* chosen) {
         constexpr int width = n_sums / slots;
         const size_t depth = size_t(op.depth), n_outputs = size_t(op.panels) * width;
         const int32_t *const in = op.in + group * depth, *out = op.out + group * n_outputs;
         const int32_t* addends = op.addends + group * n_outputs * size_t(op.n_addends);
         const Real* weights = op.weights;
-        Real* const rows = work.rows;
+        Real* const rows = work.rows + shift;
         for (int panel = op.panels; panel > 0; --panel, out += width) {
-            if (slots > 1) fetch_ahead(*work.upcoming, (1 + depth / 16) * (lanes * sizeof(Real) / 32));
+            if (slots > 1) fetch_ahead(*work.upcoming, (2 + depth / 8) * (lanes * sizeof(Real) / 32));
             V sums[width][slots];
             DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
                 DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] = S::all(weights[n]);
@@ -61,8 +62,9 @@ struct ProductKernels : Vectors<Real> {
             }
             for (int left = op.n_addends; left > 0; --left, addends += width) {
                 const size_t step = step_of(*addends, work.first_tile);
+                const Real* start = step ? rows : work.rows;
                 DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
-                    DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] += load(rows + addends[n] + s * step);
+                    DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] += load(start + addends[n] + s * step);
                 }
             }
             DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
@@ -78,42 +80,10 @@ struct ProductKernels : Vectors<Real> {
 
     static void linear(const Linear<Real>& op, const Workspace<Real>& work, const Mask<Real>* chosen) {
         with_slots(op.form, [&](auto slots) {
-            for (size_t group = 0; group < size_t(op.groups); ++group)
-                (chosen ? linear_group<slots, true> : linear_group<slots, false>)(op, work, group, chosen);
+            for (size_t shift = 0; shift < S::span_end(op.form, work); shift += S::tile_size)
+                for (size_t group = 0; group < size_t(op.groups); ++group)
+                    (chosen ? linear_group<slots, true> : linear_group<slots, false>)(op, work, group, shift, chosen);
         });
-    }
-
-    template <int slots, bool over_slots>
-    static void sums(const Sum<Real>& op, const Workspace<Real>& work) {
-        Real* const rows = work.rows;
-        const int32_t first_tile = work.first_tile, *counts = op.counts, *out = op.out;
-        const Term<Real>* term = op.terms;
-        for (int n = op.count; n > 0; --n, counts += 2, ++out) {
-            V sum[slots] = {};
-            for (const Term<Real>* end = term + counts[0]; term != end; ++term) {
-                const size_t step = step_of(term->a, first_tile);
-                DPAOT_UNROLL for (int s = 0; s < slots; ++s) sum[s] += term->factor * load(rows + term->a + s * step);
-            }
-            for (const Term<Real>* end = term + counts[1]; term != end; ++term) {
-                const Real *a = rows + term->a, *b = rows + term->b;
-                const size_t a_step = step_of(term->a, first_tile), b_step = step_of(term->b, first_tile);
-                DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
-                    sum[s] += term->factor * load(a + s * a_step) * load(b + s * b_step);
-                }
-            }
-            Real* y = rows + *out;
-            if constexpr (over_slots) {
-                DPAOT_UNROLL for (int s = 0; s < slots; ++s) sum[s] = masked(sum[s], work.mask + s * lanes);
-                store(y, load(y) + ((sum[0] + sum[1]) + (sum[2] + sum[3])));
-            } else {
-                DPAOT_UNROLL for (int s = 0; s < slots; ++s) store(y + s * lanes, sum[s]);
-            }
-        }
-    }
-
-    static void sum(const Sum<Real>& op, const Workspace<Real>& work) {
-        if (op.form == Form::over_slots) return sums<tile_slots, true>(op, work);
-        with_slots(op.form, [&](auto slots) { sums<slots, false>(op, work); });
     }
 
     // sums[i, j] += a(i) b(j)
@@ -224,26 +194,44 @@ struct ProductKernels : Vectors<Real> {
         }
     }
 
+    // b is packed once, in parts that stay in the second cache, and a in pieces that stay in the first.
     static void stored_product(const StoredProduct<Real>& op) {
         const size_t row_size = size_t(op.depth) * lanes;
+        const int n_parts = 1 + int(size_t(op.width) * row_size * sizeof(Real) / part_bytes);
+        const int part = (op.width / n_parts / block_width + 1) * block_width;
         Real *const left = op.scratch, *const right = left + block_height * row_size;
-        for (int j = 0; j < op.width; j += block_width)
-            pack<block_width>(op, op.b, j, op.width, right + size_t(j) * row_size);
-        for (int i0 = 0; i0 < op.height; i0 += block_height) {
-            pack<block_height>(op, op.a, i0, op.height, left);
-            const Real* b = right;
-            for (int j0 = 0; j0 < op.width; j0 += block_width) {
-                V sums[block_height][block_width] = {};
-                const Real* a = left;
-                for (int k = op.depth; k > 0; --k, a += block_height * lanes, b += block_width * lanes)
-                    add_outer(
-                        sums, [&](int i) { return load(a + i * lanes); }, [&](int j) { return load(b + j * lanes); });
-                DPAOT_UNROLL for (int i = 0; i < block_height; ++i) {
-                    DPAOT_UNROLL for (int j = 0; j < block_width; ++j) {
-                        if (i0 + i < op.height && j0 + j < op.width)
-                            store(op.out.start + op.out.down[i0 + i] + op.out.across[j0 + j], sums[i][j]);
-                    }
-                }
+        for (int first = 0; first < op.width; first += part) {
+            const int end = first + part < op.width ? first + part : op.width;
+            for (int j = first; j < end; j += block_width)
+                pack<block_width>(op, op.b, j, end, right + size_t(j - first) * row_size);
+            for (int i = 0; i < op.height; i += block_height) {
+                pack<block_height>(op, op.a, i, op.height, left);
+                for (int j = first; j < end; j += block_width)
+                    stored_block(op, left, right + size_t(j - first) * row_size, i, j, (j - first) / block_width);
+            }
+        }
+    }
+
+    static __attribute__((noinline)) void stored_block(const StoredProduct<Real>& op, const Real* a, const Real* b,
+                                                       int i0, int j0, int number) {
+        const int height = op.height - i0, width = op.width - j0;
+        Real* const out = op.out.start;
+        const int64_t *down = op.out.down + i0, *across = op.out.across + j0;
+        // The results go far away, and so lie the next rows of a, of which each block asks for some.
+        for (int i = 0; i < block_height && i < height; ++i) {
+            for (int j = 0; j < block_width && j < width; ++j)
+                __builtin_prefetch(out + down[i] + across[j], 1);
+            for (int k = 8 * number; k < 8 * number + 8 && k < op.depth && block_height + i < height; ++k)
+                __builtin_prefetch(op.a.start + op.a.down[i0 + block_height + i] + op.a.across[k], 0, 2);
+        }
+        V sums[block_height][block_width] = {};
+        _Pragma("GCC unroll 2") for (int k = op.depth; k > 0;
+                                     --k, a += block_height * lanes, b += block_width * lanes) {
+            add_outer(sums, [&](int i) { return load(a + i * lanes); }, [&](int j) { return load(b + j * lanes); });
+        }
+        DPAOT_UNROLL for (int i = 0; i < block_height; ++i) {
+            DPAOT_UNROLL for (int j = 0; j < block_width; ++j) {
+                if (i < height && j < width) store(out + down[i] + across[j], sums[i][j]);
             }
         }
     }

@@ -18,6 +18,13 @@ struct Vectors : Simd<Real> {
     using typename S::Bits;
     using typename S::V;
 
+    static constexpr size_t tile_size = tile_slots * lanes;
+
+    // The end of the span in a row of that form, in steps of `tile_size`.
+    static DPAOT_INLINE size_t span_end(Form form, const Workspace<Real>& work) {
+        return form == Form::singles ? 1 : size_t(work.span) * tile_size;
+    }
+
     static DPAOT_INLINE Bits load_mask(const Mask<Real>* from) {
         Bits mask;
         __builtin_memcpy(&mask, from, sizeof mask);

@@ -16,6 +16,7 @@ using lanes::Mask;
 using lanes::tile_slots;
 
 constexpr int most_lists = 8;
+constexpr size_t widest_span = 8;
 constexpr int edge_columns = 5;  // vec, the neighbour's type, and the slot
 
 // What a step loops over, and what a store has rows for: centres, the edges of a list, or its pairs of edges.
@@ -106,6 +107,7 @@ using Instruction =
 template <class Real>
 struct Step {
     Domain loop;
+    size_t span = 1;  // tiles that it takes at once
     // In a loop over pairs, `before` and `after` run once for each first edge.
     std::vector<Instruction<Real>> before, body, after;
 };

@@ -8,6 +8,7 @@ namespace dpaot::native {
 namespace {
 
 constexpr int most_rows = 1 << 22;                // of the workspace or a store, so that offsets fit 32 bits
+constexpr size_t cached_tiles = 160;              // about as many stay in the first cache
 constexpr size_t most_entries = size_t(1) << 30;  // of all arrays together, however often the file names one
 
 const char* const curve_names[] = {"detach",   "exp",  "log",     "sqrt",  "rsqrt", "reciprocal",
@@ -40,7 +41,9 @@ void read_outline(const Json& text, const NamedArrays& arrays, const ModelInfo& 
     require(outline.stores.size() <= 4 * most_lists + 2, "there are too many stores");
     for (const Json& entry : text["tables"].items()) {
         const auto width = size_t(entry.integer(1, 1 << 20));
-        outline.tables.push_back({width, rounded_up(width, outline.lanes)});
+        // With an odd number of cache lines, the lines of a table do not compete for the same sets of the cache.
+        outline.tables.push_back(
+            {width, (rounded_up(width, lanes::most_lanes) / lanes::most_lanes | 1) * lanes::most_lanes});
     }
     require(outline.tables.empty() || info.halo_width > 0, "atoms pass messages, but the model declares none");
     for (const Quantity& output : info.outputs)
@@ -71,10 +74,9 @@ public:
 
     void read(const Json& text) {
         n_singles_ = int(text["singles"].integer(1, most_rows));
-        n_tiles_ = int(text["tiles"].integer(0, most_rows));
-        plan_.first_tile = int32_t(rounded_up(size_t(n_singles_), tile_slots)) * lanes_;
-        spare_ = plan_.first_tile + n_tiles_ * tile_slots * lanes_;
-        plan_.workspace_size = spare_ + tile_slots * lanes_;
+        // The row of ones comes first, and the spare row follows the single ones.
+        plan_.first_tile = spare_ = int32_t(rounded_up(size_t(n_singles_), tile_slots)) * lanes_;
+        plan_.workspace_size = after_spare_ = spare_ + int32_t(widest_span) * tile_slots * lanes_;
         for (const Json& stage : text["stages"].items()) {
             std::vector<Step<Real>>& steps = plan_.stages.emplace_back();
             for (const Json& step : stage.items())
@@ -88,6 +90,10 @@ private:
     Step<Real> read_step(const Json& entry) {
         Step<Real> step;
         step.loop = loop_ = read_domain(entry["loop"], plan_);
+        n_tiles_ = int(entry["tiles"].integer(0, most_rows));
+        step.span = span_of(entry);
+        tile_stride_ = int32_t(step.span) * tile_slots * lanes_;
+        plan_.workspace_size = std::max(plan_.workspace_size, after_spare_ + n_tiles_ * tile_stride_);
         const auto read_part = [&](const char* name, Form form, std::vector<Instruction<Real>>& part) {
             form_ = form;
             for (const Json& instruction : entry[name].items())
@@ -99,6 +105,16 @@ private:
         require(loop_.is_pairs() || (step.before.empty() && step.after.empty()), "only pairs have first edges");
         if (loop_.is_pairs()) plan_.costly_list = loop_.list();
         return step;
+    }
+
+    // With few rows, a tile is too little work for the cost of an instruction.
+    size_t span_of(const Json& step) const {
+        for (const Json& instruction : step["body"].items()) {
+            const std::string& name = instruction["do"].string();
+            const bool has_nets = name == "linear" && extent(instruction["weights"], 0) != 1;
+            if (!loop_.is_pairs() || name == "product" || name == "lookup" || has_nets) return 1;
+        }
+        return loop_.is_pairs() ? std::clamp<size_t>(cached_tiles / size_t(n_tiles_ + 1), 1, widest_span) : 1;
     }
 
     Instruction<Real> read_instruction(const Json& entry) {
@@ -149,7 +165,7 @@ private:
         Offsets values = get<int32_t>(name, shape);
         for (int32_t& row : values) {
             require(row < n_singles_ && row >= (form_ == Form::tiles ? -n_tiles_ : 0), "a row is out of range");
-            row = row >= 0 ? row * lanes_ : plan_.first_tile + (-1 - row) * tile_slots * lanes_;
+            row = row >= 0 ? row * lanes_ : after_spare_ + (-1 - row) * tile_stride_;
         }
         return values;
     }
@@ -208,7 +224,8 @@ private:
         for (size_t k = 0; k < a.size(); ++k)
             terms.push_back({a[k], b[k], factors[k]});
         const Form form = form_of_results(out);
-        return {form, count, keep(std::move(out)), keep(std::move(counts)), terms.data()};
+        const bool is_uniform = count > 0 && std::equal(counts.begin() + 2, counts.end(), counts.begin());
+        return {form, count, keep(std::move(out)), keep(std::move(counts)), terms.data(), is_uniform};
     }
 
     lanes::Product<Real> read_product(const Json& entry) {
@@ -352,7 +369,10 @@ private:
         Offsets own = own_rows(entry["rows"], {count}), offsets = indices(entry["columns"], {count}, store.rows);
         for (int32_t& offset : offsets)
             offset *= store.domain.is_centers() ? lanes_ : tile_slots * lanes_;
-        return {kind, place, {form_, count, keep(kind == StoreAccess::load ? written(own) : own), keep(offsets)}};
+        return {kind,
+                place,
+                {form_, count, keep(kind == StoreAccess::load ? written(own) : own), keep(offsets),
+                 store.rows * tile_slots * size_t(lanes_)}};
     }
 
     TableAccess read_table_access(const Json& entry, bool writes) {
@@ -373,10 +393,11 @@ private:
         require(!writes || size_t(count) == table.width, "a table is written in part");
         if (!writes) written(own);
         count_entries(table.stride);
-        Offsets by_column(table.stride, spare_);
+        const size_t padded_width = rounded_up(table.width, size_t(lanes_));
+        Offsets by_column(padded_width, spare_);
         for (size_t k = 0; k < own.size(); ++k)
             by_column[size_t(columns[k])] = own[k];
-        return {writes, place, {form_, int(table.stride), keep(std::move(by_column))}};
+        return {writes, place, {form_, int(padded_width), keep(std::move(by_column))}};
     }
 
     DriverAccess read_driver_access(const Json& entry, bool writes) {
@@ -394,6 +415,7 @@ private:
     Plan<Real>& plan_;
     const int32_t lanes_;
     int n_singles_ = 0, n_tiles_ = 0;
+    int32_t after_spare_ = 0, tile_stride_ = 0;
     int32_t spare_ = 0;  // a tile that takes the results that are only padding
     size_t n_entries_ = 0;
     std::map<std::tuple<std::string, std::string, size_t, int, int>, const Real*> packed_;

@@ -20,7 +20,7 @@ public:
           stores_(plan.stores.size()),
           postponed_(plan.n_buffers) {
         std::fill_n(rows_.begin(), lanes_, Real(1));
-        work_ = {rows_.data(), plan.first_tile, nullptr, false, &upcoming_};
+        work_ = {rows_.data(), plan.first_tile, 1, nullptr, false, &upcoming_};
     }
 
     // If it `postpones`, nothing is added to the lines of neighbours before `commit`.
@@ -33,6 +33,7 @@ public:
         arrange_inputs(n_tiles);
         for (const Step<Real>& step : plan_.stages[stage]) {
             loop_ = step.loop;
+            work_.span = 1;
             if (loop_.is_centers()) execute(step.body);
             if (loop_.is_edges()) loop_over_edges(step);
             if (loop_.is_pairs()) loop_over_pairs(step);
@@ -106,16 +107,18 @@ private:
 
     void loop_over_pairs(const Step<Real>& step) {
         const size_t list = loop_.list();
-        Mask<Real> both[most_places];
+        Mask<Real> both[widest_span * most_places];
         for (first_ = 0; first_ < block_->n_slots[list]; ++first_) {
             execute(step.before);
             const bool is_first_full = first_ < n_full_slots_[list];
             const Mask<Real>* of_first = masks_[list].data() + first_ * lanes_;
-            for (tile_ = 0; tile_ < block_->n_tiles(list); ++tile_) {
+            for (tile_ = 0; tile_ < block_->n_tiles(list); tile_ += step.span) {
+                const size_t span = std::min(step.span, block_->n_tiles(list) - tile_);
+                work_.span = int(span);
                 work_.mask = masks_[list].data() + tile_ * tile_size_;
-                work_.is_full = is_first_full && (tile_ + 1) * tile_slots <= n_full_slots_[list];
+                work_.is_full = is_first_full && (tile_ + span) * tile_slots <= n_full_slots_[list];
                 if (!is_first_full) {
-                    for (size_t start = 0; start < tile_size_; start += lanes_)
+                    for (size_t start = 0; start < span * tile_size_; start += lanes_)
                         for (size_t lane = 0; lane < lanes_; ++lane)
                             both[start + lane] = work_.mask[start + lane] & of_first[lane];
                     work_.mask = both;
@@ -141,7 +144,7 @@ private:
     void execute(const lanes::Sum<Real>& op) { kernels_.sum(op, work_); }
     void execute(const lanes::Product<Real>& op) { kernels_.product(op, work_); }
     void execute(const lanes::Linear<Real>& op) { kernels_.linear(op, work_, nullptr); }
-    void execute(const lanes::Function<Real>& op) { kernels_.function(op, work_.rows); }
+    void execute(const lanes::Function<Real>& op) { kernels_.function(op, work_); }
     void execute(const lanes::Maximum& op) { kernels_.maximum(op, work_); }
 
     // A place is a lane, or a lane in a slot of the current tile.
@@ -192,14 +195,15 @@ private:
         Real* at = stores_[op.place];
         const Mask<Real>* mask = nullptr;
         if (!store.domain.is_centers()) {
-            const size_t list = store.domain.list(), stride = store.rows * tile_size_;
+            const size_t list = store.domain.list(), stride = op.copy.stride;
             if (op.copy.form == Form::singles) {
                 at += first_ / tile_slots * stride + first_ % tile_slots * lanes_;
             } else if (tile_ < block_->n_tiles(list)) {
                 at += ((store.domain.is_pairs() ? first_ * block_->n_tiles(list) : 0) + tile_) * stride;
                 // Rows of edges stay in the cache while their pairs are visited.
                 const bool has_next = store.domain.is_pairs() ? first_ + 1 < block_->n_slots[list] : false;
-                if (store.domain.code == loop_.code && (has_next || tile_ + 1 < block_->n_tiles(list))) {
+                if (store.domain.code == loop_.code && work_.span == 1 &&
+                    (has_next || tile_ + 1 < block_->n_tiles(list))) {
                     for (int n = 0; n < op.copy.count; ++n)
                         expect(at + stride + op.copy.offsets[n], tile_size_);
                 }
@@ -210,8 +214,8 @@ private:
                 return;
             }
         }
-        if (op.kind == StoreAccess::load) kernels_.load(op.copy, work_.rows, at, mask);
-        if (op.kind == StoreAccess::store) kernels_.store(op.copy, work_.rows, at);
+        if (op.kind == StoreAccess::load) kernels_.load(op.copy, work_, at, mask);
+        if (op.kind == StoreAccess::store) kernels_.store(op.copy, work_, at);
         if (op.kind == StoreAccess::accumulate) kernels_.accumulate(op.copy, work_, at, first_ == 0);
     }
 
