@@ -74,6 +74,23 @@ def varied_frames(model: Potential, reach: float, densest: float, seed: int) -> 
     return frames
 
 
+def matter_frame(model: Potential, reach: float, density: float, random: np.random.Generator) -> Frame:
+    """A liquid of small molecules or of atoms, or a rattled crystal. Pairs may be closer than `reach`."""
+    present = random.permutation(len(model.type_map))[:ELEMENTS_PER_FRAME]
+    size = int(random.integers(5))  # of a molecule; 0 makes a crystal
+    n_atoms = ATOMS if size else 108
+    side = (n_atoms / density) ** (1 / 3)
+    types = random.choice(present, n_atoms, p=random.dirichlet(np.ones(len(present))))
+    if size < 2:
+        coords = (_pack if size else _crystal)(random, n_atoms, side, reach)
+    else:
+        coords = _molecules(random, n_atoms // size, size, side, reach * random.uniform(1.15, 1.6))
+        # One element at the centres, and mostly one other around them.
+        types = np.where(random.uniform(size=n_atoms) < 0.8, present[-1], types)
+        types[: n_atoms // size] = present[0]
+    return _frame(model, coords, types, side * np.eye(3), random)
+
+
 def small_frames(model: Potential, reach: float) -> list[Frame]:
     """No atom, one atom, no edge, one pair, and an atom among its own images."""
     random = np.random.default_rng(0)
@@ -132,6 +149,19 @@ def _pack(random: np.random.Generator, n_atoms: int, side: float, reach: float) 
             coords, failures = np.vstack([coords, trials[np.argmax(gaps >= min(spacing, gaps.max()))]]), 0
         else:
             failures += 1
+    return coords
+
+
+def _molecules(random: np.random.Generator, count: int, size: int, side: float, bond: float) -> Floats:
+    """The centres come first. Each further atom takes the roomiest of some places around its centre."""
+    coords = centers = _pack(random, count, side, min(2 * bond, 0.75 * side / count ** (1 / 3)))
+    for _ in range(size - 1):
+        directions = random.normal(size=(count, 8, 3))
+        lengths = bond * random.uniform(0.9, 1.1, (count, 1, 1))
+        trials = centers[:, None] + lengths * directions / np.linalg.norm(directions, axis=2, keepdims=True)
+        gaps = np.linalg.norm((trials[:, :, None] - coords + side / 2) % side - side / 2, axis=3)
+        gaps[range(count), :, range(count)] = np.inf
+        coords = np.vstack([coords, trials[range(count), gaps.min(axis=2).argmax(axis=1)]])
     return coords
 
 

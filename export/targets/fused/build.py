@@ -2,6 +2,7 @@
 
 import bisect
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,6 +18,8 @@ from ...verify.reference import Reference
 from . import layout
 from .basis import fit_basis
 from .form import form_of
+from .frames import FusedFrames
+from .shortcuts import Shortcut, Shortcuts
 from .tables import Grids, tabulate
 
 # Shares of the tolerance. The rest is left for rounding, and for frames that tuning did not see.
@@ -41,12 +44,12 @@ def why_too_large(model: Potential) -> str | None:
 
 
 class FusedBuilder:
-    def __init__(self, model: Potential, reach: float, reference: Reference) -> None:
-        self._form, self._reach, self._reference = form_of(model), reach, reference
+    def __init__(self, model: Potential, frames: FusedFrames, reference: Reference) -> None:
+        self._form, self._frames, self._reference = form_of(model), frames, reference
         self._precision = model.info.precision
-        self._bases = [fit_basis(self._form, t, reach) for t in range(self._form.n_types)]
+        self._bases = [fit_basis(self._form, t, frames.reach) for t in range(self._form.n_types)]
         self._fixed = layout.fixed_arrays(self._form, getattr(torch, self._precision))
-        self._grids = Grids(self._form, reach)
+        self._grids = Grids(self._form, frames.reach)
         self._try_grid()
 
     def build(self, tolerance: float) -> Built:
@@ -60,7 +63,13 @@ class FusedBuilder:
         first_good = bisect.bisect(
             THRESHOLDS, False, key=lambda least: self._error(self._select(width, least)) <= TOTAL_SHARE * tolerance
         )
-        return self._program(self._select(width, [*THRESHOLDS, 0][first_good]), self._precision)
+        chosen = self._select(width, [*THRESHOLDS, 0][first_good])
+
+        shortcuts = Shortcuts(self._form, self._frames, self._bases, chosen, partial(self._opened, chosen))
+        series = shortcuts.series(self._grid, tolerance)
+        factors = shortcuts.factors(series.arrays, tolerance)
+        both = Shortcut(series.arrays | factors.arrays, series.details | factors.details)
+        return self._program(chosen, self._precision, both)
 
     def _choose_grid(self, tolerance: float) -> None:
         """It goes on from the grid of the last call."""
@@ -91,24 +100,27 @@ class FusedBuilder:
             chosen.append(basis.pairs[keep])
         return chosen
 
-    def _program(self, chosen: list[Tensor], precision: str) -> Built:
+    def _program(self, chosen: list[Tensor], precision: str, shortcut: Shortcut) -> Built:
         dtype = getattr(torch, precision)
         arrays = layout.reduced_arrays(self._form, self._grid, self._tables, self._bases, chosen, dtype)
         details = {
-            "reach": self._reach,
+            "reach": self._frames.reach,
             "pieces": sum(self._grid.pieces),
             "channels": [int(pairs.max()) + 1 for pairs in chosen],
             "net_inputs": [len(pairs) for pairs in chosen],
         }
         name = f"programs/fused-{precision}/tables.safetensors"
-        entry = ProgramEntry("fused", "cpu", "any", precision, {"tables": name}, details=details)
-        return Built(entry, {name: layout.serialise(self._fixed | arrays)})
+        entry = ProgramEntry("fused", "cpu", "any", precision, {"tables": name}, details=details | shortcut.details)
+        return Built(entry, {name: layout.serialise(self._fixed | arrays | shortcut.arrays)})
 
     def _error(self, chosen: list[Tensor]) -> float:
+        return max(self._reference.errors(self._opened(chosen, {})).values())
+
+    def _opened(self, chosen: list[Tensor], further: layout.Arrays) -> FusedBackend:
         """In float64, so that rounding does not hide what the approximation costs."""
-        entry, members = self._program(chosen, "float64")
+        entry, members = self._program(chosen, "float64", Shortcut(further, {}))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "candidate"
             info = self._form.model.info
             write_artefact(path, info, [entry], members, {})
-            return max(self._reference.errors(FusedBackend(info, path, 1)).values())
+            return FusedBackend(info, path, 1)

@@ -28,7 +28,7 @@ class CheckedFused:
 
     @cached_property
     def on_cpu(self) -> Built:
-        builder = FusedBuilder(self._smooth, self._frames.reach, self._tuning_reference())
+        builder = FusedBuilder(self._smooth, self._frames, self._tuning_reference())
         aim = self._tolerance or TOLERANCES[self._model.info.precision]
         for margin in (1, 2, 4, 16):
             program = builder.build(aim / margin)

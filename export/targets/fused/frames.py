@@ -30,6 +30,7 @@ class FusedFrames(NamedTuple):
     unseen: list[Frame]
     reach: float  # Angstrom
     density: float  # of the densest generated frames, in atoms per cubic Angstrom
+    known: list[Frame]  # those of `tuning` that come from the model or from data
 
 
 def fused_frames(model: Potential, data: PathLike | None) -> FusedFrames:
@@ -44,7 +45,7 @@ def fused_frames(model: Potential, data: PathLike | None) -> FusedFrames:
         varied = probes.varied_frames(model, reach, density, seed)
         return probes.dense_frames(model, reach, seed) + [_without_ties(model, each, random) for each in real + varied]
 
-    return FusedFrames(half(0) + probes.small_frames(model, reach), half(1), reach, density)
+    return FusedFrames(half(0) + probes.small_frames(model, reach), half(1), reach, density, known[::2])
 
 
 def _data_frames(model: Potential, path: PathLike) -> tuple[list[Frame], float]:

@@ -7,7 +7,9 @@ from torch.nn.functional import pad
 
 from ....model.nn.lookup import Lookup
 from .basis import Basis
+from .factors import Factors
 from .form import Dense, Form
+from .series import Series
 from .tables import Grid
 
 ACTIVATION_CODES = ("linear", "tanh", "gelu", "relu", "relu6", "softplus", "sigmoid", "silu", "silut")
@@ -116,6 +118,20 @@ def reduced_arrays(
         plan = _plan(form, t, project, pairs, basis.features(pairs, form.n_axes), dtype)
         arrays |= _under(f"center.{t}.reduced", plan)
     return arrays
+
+
+def series_arrays(series: Series, coefficients: list[Tensor]) -> Arrays:
+    """`coefficients` are [T, terms, channels] for each centre type."""
+    arrays = {"series.radius": _floats(series.radius), "series.variable": series.variable}
+    return arrays | {f"center.{t}.series": _padded(each) for t, each in enumerate(coefficients)}
+
+
+def factor_arrays(t: int, factors: dict[int, Factors], misfit: float) -> Arrays:
+    """`factors` go by the number of their layer."""
+    arrays = {"most_misfit": _floats(misfit**2)}
+    for index, each in factors.items():
+        arrays |= _under(f"factors.{index}", vars(each) | {"order": _integers(each.order)})
+    return _under(f"center.{t}.reduced", arrays)
 
 
 def serialise(arrays: Arrays) -> bytes:

@@ -21,31 +21,49 @@ struct EdgeKernels : Simd<Real> {
     static constexpr int run_vectors = 128 / lanes;             // edges whose geometry is held at once
 
     // The environment row is X = [x0, q vec]. Names with d_ are derivatives in r.
-    struct Geometry {
-        V inverse_r, x0, d_x0, q, d_q;
+    struct Row {
+        V r, inverse_r, s, d_s, x0, d_x0, q, d_q;
+    };
+
+    struct Geometry : Row {
         V place, d_place;  // from 0 to 1 within the piece
         Index piece;
     };
 
-    static DPAOT_INLINE Geometry geometry(const Radial<Real>& radial, const Tables<Real>& tables,
-                                          const Edges<Real>& edges, int first) {
+    static DPAOT_INLINE Row row_of(const Radial<Real>& radial, const Edges<Real>& edges, int first) {
         const V x = load(edges.x + first), y = load(edges.y + first), z = load(edges.z + first);
         const V r = S::sqrt(x * x + y * y + z * z);
         const V t = S::min(S::max((radial.cutoff - r) * radial.inverse_ramp, V{}), all(1));
         const V w = t * t * t * (10 + t * (6 * t - 15));
         const V d_w = -30 * radial.inverse_ramp * t * t * (1 - t) * (1 - t);
-        Geometry g;
+        Row g;
+        g.r = r;
         g.inverse_r = 1 / r;
         const V inverse = radial.protection == 0 ? g.inverse_r : 1 / (r + radial.protection);
         const V s = w * inverse, d_s = (d_w - s) * inverse;
+        g.s = s;
+        g.d_s = d_s;
         g.x0 = (s - radial.mean) * radial.inverse_std;
         g.d_x0 = d_s * radial.inverse_std;
         g.q = s * inverse * radial.inverse_vector_std;
         g.d_q = (d_s - s * inverse) * inverse * radial.inverse_vector_std;
+        return g;
+    }
 
+    // dots[1..3] = d_moments[1..3] . G, and dots[0] = the part of dU/dr that comes through x0 and G.
+    static DPAOT_INLINE void store_gradients(const Row& g, const V dots[4], const Edges<Real>& edges, int first) {
+        const V x = load(edges.x + first), y = load(edges.y + first), z = load(edges.z + first);
+        const V radial_part = (dots[0] + g.d_q * (x * dots[1] + y * dots[2] + z * dots[3])) * g.inverse_r;
+        store(edges.gx + first, g.q * dots[1] + radial_part * x);
+        store(edges.gy + first, g.q * dots[2] + radial_part * y);
+        store(edges.gz + first, g.q * dots[3] + radial_part * z);
+    }
+
+    static DPAOT_INLINE Geometry geometry(const Radial<Real>& radial, const Tables<Real>& tables,
+                                          const Edges<Real>& edges, int first) {
+        Geometry g{row_of(radial, edges, first), {}, {}, {}};
         __builtin_memcpy(&g.piece, edges.table + first, sizeof g.piece);
         if (tables.per_edge) {
-            g.place = V{};
             g.d_place = all(1);
             return g;
         }
@@ -113,8 +131,7 @@ struct EdgeKernels : Simd<Real> {
         }
     }
 
-    // For up to `lanes` edges: dots[1..3] = d_moments[1..3] . G, and dots[0] = the part of dU/dr that
-    // comes through x0 and G. The rows of `run` hold X d_place.
+    // The `dots` of up to `lanes` edges. The rows of `run` hold X d_place.
     static void find_dots(const Run& run, const Real* d_x0, int at, int count, const Real* table, size_t width,
                           const Real* d_moments, V dots[4]) {
         V partial[4][lanes];
@@ -162,13 +179,7 @@ struct EdgeKernels : Simd<Real> {
                 V dots[4];
                 find_dots(run, d_x0, at, at_most(count - at, lanes), tables.coefficients, size_t(tables.width),
                           d_moments, dots);
-                const Geometry& g = held[at / lanes];
-                const int e = first + at;
-                const V x = load(edges.x + e), y = load(edges.y + e), z = load(edges.z + e);
-                const V radial_part = (dots[0] + g.d_q * (x * dots[1] + y * dots[2] + z * dots[3])) * g.inverse_r;
-                store(edges.gx + e, g.q * dots[1] + radial_part * x);
-                store(edges.gy + e, g.q * dots[2] + radial_part * y);
-                store(edges.gz + e, g.q * dots[3] + radial_part * z);
+                store_gradients(held[at / lanes], dots, edges, first + at);
             }
         }
     }

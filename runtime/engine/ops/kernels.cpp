@@ -2,6 +2,7 @@
 #include "edge_kernels.h"
 #include "isa.h"
 #include "net_kernels.h"
+#include "series_kernels.h"
 
 namespace dpaot {
 namespace {
@@ -10,8 +11,10 @@ template <class Real>
 constexpr Kernels<Real> collect() {
     using Edge = EdgeKernels<Real>;
     using Net = NetKernels<Real>;
-    return {DPAOT_ISA_NAME,         Net::lanes, int(Net::block),     Edge::moments, Edge::gradients, Net::features,
-            Net::feature_gradients, Net::layer, Net::layer_gradient, Net::activate};
+    using Far = SeriesKernels<Real>;
+    return {DPAOT_ISA_NAME,      Net::lanes,          int(Net::block),        Edge::moments,          Edge::gradients,
+            Far::moments,        Far::gradients,      Net::features,          Net::feature_gradients, Net::layer,
+            Net::layer_gradient, Net::factored_layer, Net::factored_gradient, Net::activate};
 }
 
 }  // namespace

@@ -90,34 +90,87 @@ struct NetKernels : Simd<Real> {
         }
     }
 
+    // Row `row` of the layer's output, and its slope, from the sums of its weighted inputs.
+    template <Activation kind>
+    static DPAOT_INLINE void finish_row(const Layer<Real>& layer, int row, int vectors, const Real* sums, Real bias,
+                                        const Real* in, Real* out, Real* slopes) {
+        const Real step = layer.step[row], threshold = layer.threshold;
+        const Real* skipped = layer.skip ? in + (row < layer.inputs ? row : row - layer.inputs) * block : nullptr;
+        DPAOT_UNROLL for (int v = 0; v < block_vectors; ++v) {
+            if (v == vectors) break;
+            V slope, y = step * S::template activate<kind>(load(sums + v * lanes) + bias, threshold, slope);
+            if (skipped) y += load(skipped + v * lanes);
+            store(out + row * block + v * lanes, y);
+            store(slopes + v * lanes, step * slope);
+        }
+    }
+
+    static DPAOT_INLINE void add_row(int vectors, const Real* from, Real* to) {
+        DPAOT_UNROLL for (int v = 0; v < block_vectors; ++v) {
+            if (v < vectors) store(to + v * lanes, load(to + v * lanes) + load(from + v * lanes));
+        }
+    }
+
+    static DPAOT_INLINE void scale_row(int vectors, const Real* by, Real* row) {
+        DPAOT_UNROLL for (int v = 0; v < block_vectors; ++v) {
+            if (v < vectors) store(row + v * lanes, load(row + v * lanes) * load(by + v * lanes));
+        }
+    }
+
+    // From the gradient at the outputs of `matrix`, which takes the layer's inputs.
+    static void input_gradient(const Layer<Real>& layer, const Matrix<Real>& matrix, int vectors, const Real* d_sums,
+                               const Real* d_out, Real* d_in) {
+        const int skipped = layer.skip ? layer.outputs : 0, inputs = layer.inputs;
+        multiply(matrix.backward, matrix.outputs, inputs, vectors, d_sums, d_in, [&](int row) {
+            for (int copy = row; copy < skipped; copy += inputs)
+                add_row(vectors, d_out + copy * block, d_in + row * block);
+        });
+    }
+
     static void layer(const Layer<Real>& layer, int vectors, const Real* in, Real* out, Real* slopes) {
         with_activation(layer.activation, [&](auto kind) {
             multiply(layer.forward, layer.inputs, layer.outputs, vectors, in, out, [&](int row) {
-                const Real bias = layer.bias[row], step = layer.step[row];
-                const Real* skipped = in + (row < layer.inputs ? row : row - layer.inputs) * block;
-                for (int v = 0; v < vectors; ++v) {
-                    const size_t at = row * block + v * lanes;
-                    V slope, y = step * S::template activate<kind>(load(out + at) + bias, layer.threshold, slope);
-                    if (layer.skip) y += load(skipped + v * lanes);
-                    store(out + at, y);
-                    store(slopes + at, step * slope);
-                }
+                finish_row<kind>(layer, row, vectors, out + row * block, layer.bias[row], in, out,
+                                 slopes + row * block);
             });
         });
     }
 
     static void layer_gradient(const Layer<Real>& layer, int vectors, const Real* d_out, Real* slopes, Real* d_in) {
         for (int row = 0; row < layer.outputs; ++row)
-            for (size_t at = row * block; at < row * block + vectors * lanes; at += lanes)
-                store(slopes + at, load(slopes + at) * load(d_out + at));
-        multiply(layer.backward, layer.outputs, layer.inputs, vectors, slopes, d_in, [&](int row) {
-            if (!layer.skip) return;
-            for (int copy = row; copy < layer.outputs; copy += layer.inputs)
-                for (int v = 0; v < vectors; ++v) {
-                    Real* target = d_in + row * block + v * lanes;
-                    store(target, load(target) + load(d_out + copy * block + v * lanes));
-                }
+            scale_row(vectors, d_out + row * block, slopes + row * block);
+        input_gradient(layer, layer, vectors, slopes, d_out, d_in);
+    }
+
+    // `scratch` and `slopes` have their rows in the order of the factors.
+    static void factored_layer(const Layer<Real>& layer, const Factors<Real>& factors, int vectors, const Real* in,
+                               Real* out, Real* slopes, Real* scratch, Real* misfit) {
+        multiply(factors.sketch, layer.inputs, sketch_rows, vectors, in, scratch, [&](int row) {
+            for (int v = 0; v < vectors; ++v) {
+                const V left_out = load(scratch + row * block + v * lanes) - factors.center[row];
+                store(misfit + v * lanes, load(misfit + v * lanes) + left_out * left_out);
+            }
         });
+        const int rank = factors.left.outputs;
+        with_activation(layer.activation, [&](auto kind) {
+            const auto finish = [&](int k) {
+                finish_row<kind>(layer, factors.order[k], vectors, scratch + k * block, factors.bias[k], in, out,
+                                 slopes + k * block);
+            };
+            multiply(factors.left.forward, layer.inputs, rank, vectors, in, scratch, finish);
+            multiply(factors.mix.forward, rank, factors.mix.outputs, vectors, scratch, scratch + rank * block,
+                     [&](int row) { finish(rank + row); });
+        });
+    }
+
+    static void factored_gradient(const Layer<Real>& layer, const Factors<Real>& factors, int vectors,
+                                  const Real* d_out, Real* slopes, Real* scratch, Real* d_in) {
+        const int rank = factors.left.outputs;
+        for (int k = 0; k < layer.outputs; ++k)
+            scale_row(vectors, d_out + factors.order[k] * block, slopes + k * block);
+        multiply(factors.mix.backward, factors.mix.outputs, rank, vectors, slopes + rank * block, scratch,
+                 [&](int row) { add_row(vectors, slopes + row * block, scratch + row * block); });
+        input_gradient(layer, factors.left, vectors, scratch, d_out, d_in);
     }
 
     static void activate(Activation activation, Real threshold, int count, Real* values, Real* slopes) {

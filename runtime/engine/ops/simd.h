@@ -126,8 +126,40 @@ struct Simd {
         return series * V(exponent << fraction_bits);
     }
 
-    static DPAOT_INLINE V sigmoid(V x) { return 1 / (1 + exp(-x)); }
-    static DPAOT_INLINE V tanh(V x) { return 1 - 2 / (1 + exp(x + x)); }
+    // exp(x) = power (even + odd) / (even - odd), by a Pade approximant. A function that divides anyway gets
+    // that quotient for free, and so needs half the terms of `exp`.
+    struct Quotient {
+        V power, even, odd;
+    };
+
+    static DPAOT_INLINE Quotient exp_quotient(V x) {
+        constexpr int fraction_bits = single ? 23 : 52;
+        constexpr Real rounder = Real(1.5) * (Integer(1) << fraction_bits) + (single ? 127 : 1023);
+        constexpr Real ln2_high = Real(0.693359375), ln2_low = Real(-2.1219444005469058277e-4);
+        x = min(all(40), max(all(-40), x));
+        const V shifted = x * Real(1.4426950408889634) + rounder, n = shifted - rounder;
+        const V rest = x - n * ln2_high - n * ln2_low, square = rest * rest;
+        typedef std::make_unsigned_t<Integer> Unsigned __attribute__((vector_size(vector_bytes)));
+        const V power = V(Unsigned(shifted) << fraction_bits);
+        if constexpr (single) {
+            return {power, 120 + 12 * square, rest * (60 + square)};
+        } else {
+            return {power, 665280 + square * (75600 + square * (840 + square)),
+                    rest * (332640 + square * (10080 + square * 42))};
+        }
+    }
+
+    static DPAOT_INLINE V sigmoid(V x) {
+        const Quotient e = exp_quotient(x);
+        const V above = e.power * (e.even + e.odd);
+        return above / (above + (e.even - e.odd));
+    }
+
+    static DPAOT_INLINE V tanh(V x) {
+        const Quotient e = exp_quotient(x + x);
+        const V less = e.power - 1, more = e.power + 1;
+        return (less * e.even + more * e.odd) / (more * e.even + less * e.odd);
+    }
 
     // log(1 + x) = 2 atanh(x / (2 + x)), for x from 0 to 1.
     static DPAOT_INLINE V log1p(V x) {

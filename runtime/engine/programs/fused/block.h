@@ -1,9 +1,12 @@
 // Evaluates a block of centres of one type. Its memory depends on the block, not on the system.
 #pragma once
 
+#include <numeric>
+
 #include "../../driver/assembly.h"
 #include "../../neighbors/cap.h"
 #include "exact_embedding.h"
+#include "fitting.h"
 #include "tables.h"
 
 namespace dpaot {
@@ -17,7 +20,9 @@ public:
           model_(model),
           kernels_(kernels),
           embedding_(set.float64),
-          per_type_(size_t(info.n_types())) {}
+          fitting_(kernels),
+          per_type_(size_t(info.n_types())),
+          per_group_(2 * per_type_.size()) {}
 
     // Finds energies and dU/dvec. Shared memory is only read, so blocks run side by side.
     void evaluate(const Task& task, int type, const std::vector<int32_t>& centers) {
@@ -82,26 +87,32 @@ private:
 
     struct Atom {
         int32_t index, count;  // count: edges that reach the tables
+        int32_t n_near;        // those come first, and then the far edges of each type
         size_t first;          // of its edges; a multiple of the vector length
-        size_t row;            // in filled_
+        size_t row;            // in filled_ and n_far_
         double energy;
     };
 
+    // An edge as the list has it. Its group is its type, or the number of types more if it is far.
+    struct Found {
+        Real x, y, z;
+        int32_t group, rank;  // rank: within the group
+    };
+
     void collect(const System& system, const Center<Real>& center, int32_t i) {
-        const size_t first = n_edges_, room = first + size_t(system.list.counts[i]) + width_step;
-        for (auto* array : {&x_, &y_, &z_, &gx_, &gy_, &gz_})
-            grow(*array, room);
-        for (auto* array : {&neighbor_, &table_})
-            grow(*array, room);
-        int32_t* found = &neighbor_[first];
-        int count = system.neighbors_within(i, info_.cutoff, found);
-        double nearest = copy_edges(system, i, first, count);
-        if (nearest < model_.reach * model_.reach) system.refuse_coincident(i, found, count);
+        const size_t listed = size_t(system.list.counts[i]) + 1;
+        grow(within_, listed);
+        grow(found_, listed);
+        int32_t* within = within_.data();
+        const double far = center.series ? center.series->radius : HUGE_VAL;
+        int count = system.neighbors_within(i, info_.cutoff, within);
+        double nearest = measure(system, i, count, far);
+        if (nearest < model_.reach * model_.reach) system.refuse_coincident(i, within, count);
         least_squared = std::min(least_squared, nearest);
 
         if (cap.is_exceeded(count, per_type_)) {
-            count = cap.apply(system, i, found, count);
-            copy_edges(system, i, first, count);
+            count = cap.apply(system, i, within, count);
+            measure(system, i, count, far);
         }
         const size_t types = per_type_.size(), row = tabulated_.size() + close_.size();
         grow(filled_, (row + 1) * types);
@@ -109,33 +120,61 @@ private:
             filled_[row * types + u] = PairRule(center.rules[u]) == PairRule::deleted ? 0 : Real(per_type_[u]);
         if (center.has_rules) {
             const auto ruled_out = [&](int32_t j) { return center.rules[size_t(system.atoms.types[j])] != 0; };
-            count = int(std::remove_if(found, found + count, ruled_out) - found);
-            nearest = copy_edges(system, i, first, count);
+            count = int(std::remove_if(within, within + count, ruled_out) - within);
+            nearest = measure(system, i, count, far);
         }
+        const bool close = nearest < model_.reach * model_.reach;
+        if (close) measure(system, i, count, HUGE_VAL);
 
-        n_edges_ = first + size_t(round_up(count, kernels_.lanes));
-        for (size_t e = first + size_t(count); e < n_edges_; ++e) {  // spare lanes get a harmless edge
+        grow(n_far_, (row + 1) * types);
+        std::copy_n(&per_group_[types], types, &n_far_[row * types]);
+        const int n_near = std::accumulate(per_group_.begin(), per_group_.begin() + ptrdiff_t(types), 0);
+        (close ? close_ : tabulated_).push_back({i, count, n_near, n_edges_, row, 0});
+        append_by_group(count);
+    }
+
+    // Finds the vectors and groups of the edges to `within_`, counts them, and returns the least r^2.
+    double measure(const System& system, int32_t i, int count, double far) {
+        const double *positions = system.atoms.positions, *p = positions + 3 * size_t(i);
+        const double x0 = p[0], y0 = p[1], z0 = p[2];
+        const int32_t n_types = int32_t(per_type_.size());
+        double nearest = info_.cutoff * info_.cutoff;
+        std::fill(per_group_.begin(), per_group_.end(), 0);
+        for (size_t e = 0; e < size_t(count); ++e) {
+            const size_t j = size_t(within_[e]);
+            const double x = positions[3 * j] - x0, y = positions[3 * j + 1] - y0, z = positions[3 * j + 2] - z0;
+            const double squared = x * x + y * y + z * z;
+            const int32_t group = system.atoms.types[j] + n_types * (squared >= far * far);
+            found_[e] = {Real(x), Real(y), Real(z), group, per_group_[size_t(group)]++};
+            nearest = std::min(nearest, squared);
+        }
+        for (size_t u = 0; u < per_type_.size(); ++u)
+            per_type_[u] = per_group_[u] + per_group_[per_type_.size() + u];
+        return nearest;
+    }
+
+    // A whole vector of harmless edges follows, as the last group may start anywhere.
+    void append_by_group(int count) {
+        const size_t first = n_edges_;
+        n_edges_ = first + size_t(round_up(count + kernels_.lanes - 1, kernels_.lanes));
+        for (auto* array : {&x_, &y_, &z_, &gx_, &gy_, &gz_})
+            grow(*array, n_edges_);
+        for (auto* array : {&neighbor_, &table_})
+            grow(*array, n_edges_);
+        std::exclusive_scan(per_group_.begin(), per_group_.end(), per_group_.begin(), 0);
+        const int32_t n_types = int32_t(per_type_.size());
+        for (size_t k = 0; k < size_t(count); ++k) {
+            const Found edge = found_[k];
+            const size_t e = first + size_t(per_group_[size_t(edge.group)] + edge.rank);
+            x_[e] = edge.x, y_[e] = edge.y, z_[e] = edge.z;
+            neighbor_[e] = within_[k];
+            table_[e] = std::min(edge.group, n_types - 1);  // far edges use none
+        }
+        for (size_t e = first + size_t(count); e < n_edges_; ++e) {
             x_[e] = Real(info_.cutoff);
             y_[e] = z_[e] = 0;
             table_[e] = 0;
         }
-        (nearest < model_.reach * model_.reach ? close_ : tabulated_).push_back({i, count, first, row, 0});
-    }
-
-    // Fills the vectors and types of the listed edges, counts them by type, and returns the least r^2.
-    double copy_edges(const System& system, int32_t i, size_t first, int count) {
-        const double *positions = system.atoms.positions, *p = positions + 3 * size_t(i);
-        const double x0 = p[0], y0 = p[1], z0 = p[2];
-        double nearest = info_.cutoff * info_.cutoff;
-        std::fill(per_type_.begin(), per_type_.end(), 0);
-        for (size_t e = first; e < first + size_t(count); ++e) {
-            const size_t j = size_t(neighbor_[e]);
-            const double x = positions[3 * j] - x0, y = positions[3 * j + 1] - y0, z = positions[3 * j + 2] - z0;
-            x_[e] = Real(x), y_[e] = Real(y), z_[e] = Real(z);
-            nearest = std::min(nearest, x * x + y * y + z * z);
-            ++per_type_[size_t(table_[e] = system.atoms.types[j])];
-        }
-        return nearest;
     }
 
     Tables<Real> tables_per_edge(const System& system, const Center<Real>& center, const Atom* atoms, int count) {
@@ -157,9 +196,21 @@ private:
         return {edge_tables_.data(), center.exact.width, true};
     }
 
-    Edges<Real> edges_of(const Atom& atom) {
-        const size_t e = atom.first;
-        return {atom.count, &x_[e], &y_[e], &z_[e], &table_[e], &gx_[e], &gy_[e], &gz_[e]};
+    Edges<Real> edges_at(size_t e, int count) {
+        return {count, &x_[e], &y_[e], &z_[e], &table_[e], &gx_[e], &gy_[e], &gz_[e]};
+    }
+
+    // Calls the kernels on the groups in their order, as each may write gradients past its last edge.
+    template <class Near, class Far, class Moments>
+    void on_edges(Near near, Far far, const Center<Real>& center, const Tables<Real>& tables, const Atom& atom,
+                  Moments* moments) {
+        if (atom.n_near > 0) near(center.radial, tables, edges_at(atom.first, atom.n_near), moments);
+        size_t e = atom.first + size_t(atom.n_near);
+        for (size_t u = 0; u < per_type_.size(); ++u)
+            if (const int count = n_far_[atom.row * per_type_.size() + u]; count > 0) {
+                far(center.radial, center.series->view(u), edges_at(e, count), moments);
+                e += size_t(count);
+            }
     }
 
     void run(const Task& task, const Center<Real>& center, bool exact, Atom* atoms, int count) {
@@ -169,13 +220,14 @@ private:
         const int lanes = kernels_.lanes, vectors = (count + lanes - 1) / lanes;
         const size_t size = 4 * size_t(plan.width), group = size * size_t(lanes);
         make_room(plan);
+        Real* panel = fitting_.prepare(plan);
 
-        set_parameters(task.inputs, plan, atoms, count);
+        set_parameters(task.inputs, plan, atoms, count, panel);
         for (int k = 0; k < count; ++k)
             atoms[k].energy = center.offset;
         if (center.subtracts_vacuum) {
-            std::fill_n(panels_[0].begin(), size_t(plan.n_pairs) * size_t(kernels_.block), Real(0));
-            const Real* vacuum = forward(plan, vectors);
+            std::fill_n(panel, size_t(plan.n_pairs) * size_t(kernels_.block), Real(0));
+            const Real* vacuum = fitting_.energies(plan, count);
             for (int k = 0; k < count; ++k)
                 atoms[k].energy -= vacuum[k];
         }
@@ -185,22 +237,22 @@ private:
             for (int k = v * lanes; k < std::min(count, (v + 1) * lanes); ++k) {
                 Real* moments = &moments_[size_t(k % lanes) * size];
                 set_empty_slots(plan, atoms[k], moments);
-                kernels_.moments(center.radial, tables, edges_of(atoms[k]), moments);
+                on_edges(kernels_.moments, kernels_.series_moments, center, tables, atoms[k], moments);
             }
             kernels_.features(moments_.data(), plan.width, plan.pairs.data(), plan.n_pairs, &channels_[v * group],
-                              &panels_[0][size_t(v * lanes)]);
+                              panel + v * lanes);
         }
 
-        const Real* energies = forward(plan, vectors);
+        const Real* energies = fitting_.energies_and_gradients(plan, count);
         for (int k = 0; k < count; ++k)
             atoms[k].energy += energies[k];
-        const Real* d_features = backward(plan, vectors);
 
         for (int v = 0; v < vectors; ++v) {
             kernels_.feature_gradients(&channels_[v * group], plan.width, plan.pairs.data(), plan.n_pairs,
-                                       d_features + v * lanes, d_channels_.data(), moments_.data());
+                                       panel + v * lanes, d_channels_.data(), moments_.data());
             for (int k = v * lanes; k < std::min(count, (v + 1) * lanes); ++k)
-                kernels_.edge_gradients(center.radial, tables, edges_of(atoms[k]), &moments_[size_t(k % lanes) * size]);
+                on_edges(kernels_.edge_gradients, kernels_.series_gradients, center, tables, atoms[k],
+                         &moments_[size_t(k % lanes) * size]);
         }
     }
 
@@ -209,13 +261,6 @@ private:
         grow(moments_, size * size_t(kernels_.lanes));
         grow(d_channels_, size * size_t(kernels_.lanes));
         grow(channels_, size * block);
-        if (slopes_.size() < plan.layers.size()) slopes_.resize(plan.layers.size());
-        for (size_t l = 0; l < plan.layers.size(); ++l) {
-            const Layer<Real> layer = plan.layers[l].view();
-            grow(panels_[input_of(l)], size_t(round_up(layer.inputs, tile_outputs)) * block);
-            grow(panels_[input_of(l + 1)], size_t(round_up(layer.outputs, tile_outputs)) * block);
-            grow(slopes_[l], size_t(layer.outputs) * block);
-        }
     }
 
     void set_empty_slots(const Plan<Real>& plan, const Atom& atom, Real* first_row) const {
@@ -227,9 +272,9 @@ private:
                     first_row[m] -= filled * plan.slot[u * width + m];
     }
 
-    void set_parameters(const Inputs& inputs, const Plan<Real>& plan, const Atom* atoms, int count) {
+    void set_parameters(const Inputs& inputs, const Plan<Real>& plan, const Atom* atoms, int count, Real* panel) {
         for (int p = 0; p < info_.n_parameters(); ++p) {
-            Real* row = &panels_[0][size_t(plan.n_pairs + p) * size_t(kernels_.block)];
+            Real* row = panel + size_t(plan.n_pairs + p) * size_t(kernels_.block);
             std::fill_n(row, kernels_.block, Real(0));
             for (int k = 0; k < count; ++k)
                 row[k] = Real((inputs.at(atoms[k].index, p) - model_.parameter_shift[size_t(p)]) *
@@ -237,30 +282,14 @@ private:
         }
     }
 
-    // Only slopes are needed on the way back, so hidden layers take turns in two panels.
-    static size_t input_of(size_t layer) { return layer == 0 ? 0 : 1 + layer % 2; }
-
-    const Real* forward(const Plan<Real>& plan, int vectors) {
-        for (size_t l = 0; l < plan.layers.size(); ++l)
-            kernels_.layer(plan.layers[l].view(), vectors, panels_[input_of(l)].data(), panels_[input_of(l + 1)].data(),
-                           slopes_[l].data());
-        return panels_[input_of(plan.layers.size())].data();
-    }
-
-    const Real* backward(const Plan<Real>& plan, int vectors) {
-        std::fill_n(panels_[input_of(plan.layers.size())].begin(), kernels_.block, Real(1));
-        for (size_t l = plan.layers.size(); l-- > 0;)
-            kernels_.layer_gradient(plan.layers[l].view(), vectors, panels_[input_of(l + 1)].data(), slopes_[l].data(),
-                                    panels_[input_of(l)].data());
-        return panels_[0].data();
-    }
-
     void sum_virial() {
         double sum[9] = {};
-        for (size_t e = 0; e < n_edges_; ++e) {  // spare lanes have no gradient
-            const double g[3] = {gx_[e], gy_[e], gz_[e]}, v[3] = {x_[e], y_[e], z_[e]};
-            add_virial(sum, g, v);
-        }
+        for (const auto* atoms : {&tabulated_, &close_})
+            for (const Atom& atom : *atoms)
+                for (size_t e = atom.first; e < atom.first + size_t(atom.count); ++e) {
+                    const double g[3] = {gx_[e], gy_[e], gz_[e]}, v[3] = {x_[e], y_[e], z_[e]};
+                    add_virial(sum, g, v);
+                }
         std::copy_n(sum, 9, virial_);
     }
 
@@ -268,15 +297,18 @@ private:
     const FusedModel<Real>& model_;
     const Kernels<Real>& kernels_;
     ExactEmbedding embedding_;
+    Fitting<Real> fitting_;
 
     std::vector<Atom> tabulated_, close_;
-    std::vector<int> per_type_;
+    std::vector<int> per_type_, per_group_;
+    Array<int32_t> within_;
+    Array<Found> found_;
     size_t n_edges_ = 0;
     Array<int32_t> neighbor_, table_;
     Array<Real> x_, y_, z_, gx_, gy_, gz_;
-    Array<Real> filled_;  // [atoms, types] slots that neighbours occupy
-    Array<Real> edge_tables_, moments_, channels_, d_channels_, panels_[3];
-    std::vector<Array<Real>> slopes_;
+    Array<Real> filled_;    // [atoms, types] slots that neighbours occupy
+    Array<int32_t> n_far_;  // [atoms, types]
+    Array<Real> edge_tables_, moments_, channels_, d_channels_;
     double virial_[9];
 };
 

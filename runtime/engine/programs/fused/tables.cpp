@@ -1,5 +1,7 @@
 #include "tables.h"
 
+#include <algorithm>
+
 namespace dpaot {
 namespace {
 
@@ -76,11 +78,48 @@ Dense<Real>::Dense(const NamedArrays& arrays, const std::string& prefix, int inp
 }
 
 template <class Real>
+PackedMatrix<Real>::PackedMatrix(const Array<Real>& matrix, int inputs, int outputs)
+    : inputs_(inputs),
+      outputs_(outputs),
+      forward_(pack(matrix, outputs, inputs, 1, size_t(outputs))),
+      backward_(pack(matrix, inputs, outputs, size_t(outputs), 1)) {}
+
+template <class Real>
+PackedFactors<Real>::PackedFactors(const NamedArrays& arrays, const std::string& prefix, int inputs, int outputs)
+    : rank_(arrays.extent(prefix + "left", 1)),
+      left_(arrays.get<Real>(prefix + "left", {inputs, rank_}), inputs, rank_),
+      mix_(arrays.get<Real>(prefix + "mix", {rank_, outputs - rank_}), rank_, outputs - rank_),
+      sketch_(pack(arrays.get<Real>(prefix + "sketch", {inputs, sketch_rows}), sketch_rows, inputs, 1, sketch_rows)),
+      center_(arrays.get<Real>(prefix + "center", {sketch_rows})),
+      order_(indices(arrays, prefix + "order", {outputs}, outputs)),
+      bias_(arrays.get<Real>(prefix + "bias", {outputs})) {
+    require(rank_ > 0 && rank_ < outputs, prefix + "left");
+    std::vector<int32_t> sorted(order_.begin(), order_.end());
+    std::sort(sorted.begin(), sorted.end());
+    require(std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end(), prefix + "order");
+}
+
+template <class Real>
 PackedLayer<Real>::PackedLayer(Dense<Real> dense)
-    : dense_(std::move(dense)),
-      forward_(pack(dense_.matrix, dense_.outputs, dense_.inputs, 1, size_t(dense_.outputs))),
-      backward_(pack(dense_.matrix, dense_.inputs, dense_.outputs, size_t(dense_.outputs), 1)) {
+    : dense_(std::move(dense)), matrix_(dense_.matrix, dense_.inputs, dense_.outputs) {
     dense_.matrix = Array<Real>();
+}
+
+template <class Real>
+PackedSeries<Real>::PackedSeries(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info, int width)
+    : radius(scalar(arrays, "series.radius")),
+      terms_(arrays.extent(prefix + "series", 1)),
+      width_(width),
+      variable_(arrays.get<Real>("series.variable", {3})),
+      forward_(arrays.get<Real>(prefix + "series", {info.n_types(), terms_, width})) {
+    require(radius > 0 && radius < info.cutoff, "series.radius");
+    require(terms_ > 0 && terms_ <= most_series_terms, prefix + "series");
+    const size_t types = size_t(info.n_types()), terms = size_t(terms_), channels = size_t(width);
+    backward_.resize(types * channels * most_series_terms);
+    for (size_t u = 0; u < types; ++u)
+        for (size_t k = 0; k < terms; ++k)
+            for (size_t m = 0; m < channels; ++m)
+                backward_[(u * channels + m) * most_series_terms + k] = forward_[(u * terms + k) * channels + m];
 }
 
 Lookup::Lookup(const NamedArrays& arrays, const std::string& prefix)
@@ -106,6 +145,12 @@ Plan<Real>::Plan(const NamedArrays& arrays, const std::string& prefix, const Mod
     for (auto& dense : read_layers<Real>(arrays, prefix + "layer.", n_pairs + info.n_parameters()))
         layers.emplace_back(std::move(dense));
     require(layers.back().view().outputs == 1, prefix + "layer");
+    if (!arrays.has(prefix + "most_misfit")) return;
+    most_misfit = arrays.get<Real>(prefix + "most_misfit", {})[0];
+    require(*most_misfit >= 0, prefix + "most_misfit");
+    for (size_t l = 0; l < layers.size(); ++l)
+        if (const std::string name = text(prefix, "factors.", l, '.'); arrays.has(name + "left"))
+            layers[l].factors.emplace(arrays, name, layers[l].view().inputs, layers[l].view().outputs);
 }
 
 template <class Real>
@@ -116,6 +161,7 @@ Center<Real>::Center(const NamedArrays& arrays, int type, const ModelInfo& info)
     radial = read_radial<Real>(arrays, prefix, info.cutoff);
     precise_radial = read_radial<double>(arrays, prefix, info.cutoff);
     table = arrays.get<Real>(prefix + "table", {types, radial.pieces, table_terms, reduced.width});
+    if (arrays.has(prefix + "series")) series.emplace(arrays, prefix, info, reduced.width);
     nets = indices(arrays, prefix + "nets", {types}, types * types);
     rules = indices(arrays, prefix + "rules", {types}, 3);
     has_rules = std::any_of(rules.begin(), rules.end(), [](int32_t rule) { return rule != 0; });

@@ -26,19 +26,73 @@ struct Dense {
 };
 
 template <class Real>
+class PackedMatrix {
+public:
+    PackedMatrix(const Array<Real>& matrix, int inputs, int outputs);
+
+    Matrix<Real> view() const { return {inputs_, outputs_, forward_.data(), backward_.data()}; }
+
+private:
+    int inputs_, outputs_;
+    Array<Real> forward_, backward_;
+};
+
+template <class Real>
+class PackedFactors {
+public:
+    PackedFactors(const NamedArrays& arrays, const std::string& prefix, int inputs, int outputs);
+
+    Factors<Real> view() const {
+        return {left_.view(), mix_.view(), sketch_.data(), center_.data(), order_.data(), bias_.data()};
+    }
+
+private:
+    int rank_;
+    PackedMatrix<Real> left_, mix_;
+    Array<Real> sketch_, center_;
+    Array<int32_t> order_;
+    Array<Real> bias_;
+};
+
+template <class Real>
 class PackedLayer {
 public:
     explicit PackedLayer(Dense<Real> dense);
 
     Layer<Real> view() const {
         const Dense<Real>& d = dense_;
-        return {d.inputs,     d.outputs,   forward_.data(), backward_.data(), d.bias.data(), d.step.data(),
-                d.activation, d.threshold, d.skip};
+        return {matrix_.view(), d.bias.data(), d.step.data(), d.activation, d.threshold, d.skip};
     }
+
+    std::optional<PackedFactors<Real>> factors;
 
 private:
     Dense<Real> dense_;
-    Array<Real> forward_, backward_;
+    PackedMatrix<Real> matrix_;
+};
+
+// The series of one centre type, for each type of neighbour.
+template <class Real>
+class PackedSeries {
+public:
+    PackedSeries(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info, int width);
+
+    Series<Real> view(size_t type) const {
+        const size_t first = type * size_t(width_);
+        return {variable_[0],
+                variable_[1],
+                variable_[2],
+                terms_,
+                width_,
+                &forward_[first * size_t(terms_)],
+                &backward_[first * most_series_terms]};
+    }
+
+    double radius;  // it serves the edges from here to the cutoff
+
+private:
+    int terms_, width_;
+    Array<Real> variable_, forward_, backward_;
 };
 
 // The table that a compressed TensorFlow graph has in place of an embedding net; see model/nn/lookup.py.
@@ -63,6 +117,7 @@ struct Plan {
     Array<Real> slot;      // [types, width] what a neighbour takes from that row by filling a slot
     Array<int32_t> pairs;  // [n_pairs, 2] channels whose product is an input of the net
     std::vector<PackedLayer<Real>> layers;
+    std::optional<Real> most_misfit;  // eV^2. An atom with more goes through the whole layers, not their factors
 };
 
 enum class PairRule : int32_t { normal, silenced, deleted };
@@ -74,6 +129,7 @@ struct Center {
     Radial<Real> radial;
     Radial<double> precise_radial;
     Array<Real> table;  // [types, pieces, table_terms, reduced.width]
+    std::optional<PackedSeries<Real>> series;
     Plan<Real> reduced, exact;
     Array<int32_t> nets;      // [types] embedding net of each neighbour type
     Array<int32_t> rules;     // [types] a PairRule
