@@ -66,7 +66,8 @@ def export(
     for kind, place in plan:
         if kind in lost:
             continue
-        if not thorough and programs is None and (kind, place) == ("aoti", "cpu") and _has(built, "fused", "cpu"):
+        has_faster = any(_has(built, other, place) for other in KINDS[: KINDS.index(kind)])
+        if not thorough and programs is None and (kind, place) == ("aoti", "cpu") and has_faster:
             continue
         name = f"the {kind} program" + " for the GPU" * (place != "cpu")
         report(f"building {name}")
@@ -76,7 +77,8 @@ def export(
         except CannotBuild as reason:
             if programs is not None or (place != "cpu" and device != "auto" and kind == "aoti"):
                 raise ValueError(f"{name} cannot be built: {reason}") from reason
-            warnings.warn(f"{name} is left out, so a slower one will run: {reason}", RuntimeWarning, stacklevel=3)
+            effect = "" if has_faster else ", so a slower one will run"
+            warnings.warn(f"{name} is left out{effect}: {reason}", RuntimeWarning, stacklevel=3)
             lost.add(kind)
 
     with atomic_path(target) as scratch:

@@ -7,6 +7,7 @@ import warnings
 from ..model import load
 from ..model.potential import Potential
 from ..runtime.artefact.conversion import BY_HAND
+from ..runtime.host import gpu
 from ..runtime.host.files import NO_ROOM
 from .pipeline import export
 from .targets.fused.build import why_too_large
@@ -18,18 +19,29 @@ def _say(event: str, text: str = "") -> None:
 
 
 def _export_without_compiling(model: Potential, output: str, device: str) -> None:
-    """The fastest program that takes seconds, not minutes."""
-    note = f"it runs as torchscript; for a faster, compiled program: {BY_HAND}"
+    """The fastest programs that take seconds, not minutes."""
+    slower, remedy = "", ""  # why `fused` is missing, if the model could have it
     if too_large := not why_not_fused(model) and why_too_large(model):
-        note = f"it runs as torchscript, many times slower than it could: {too_large} ({BY_HAND} --elements A,B)"
+        slower, remedy = too_large, "--elements A,B"
     elif not why_not_fused(model) and not device.startswith("cuda"):
         try:
             export(model, output, programs=["fused"], device="cpu")
             return
         except ValueError as reason:
-            note = f"it runs as torchscript, many times slower than it could: {reason} ({BY_HAND} --tolerance T)"
-    export(model, output, programs=["torchscript"], device="cpu")
-    _say("note", note)
+            slower, remedy = str(reason), "--tolerance T"
+
+    kind = "torchscript" if device.startswith("cuda") or (device == "auto" and gpu.capabilities()) else "native"
+    try:
+        export(model, output, programs=[kind], device="cpu")
+    except ValueError:
+        if kind != "native":
+            raise
+        kind = "torchscript"
+        export(model, output, programs=[kind], device="cpu")
+    if slower:
+        _say("note", f"it runs as {kind}, many times slower than it could: {slower} ({BY_HAND} {remedy})")
+    elif kind == "torchscript":
+        _say("note", f"it runs as torchscript; for a faster, compiled program: {BY_HAND}")
 
 
 def main(source: str, output: str, backend: str, device: str, head: str) -> None:

@@ -47,6 +47,7 @@ class _Order:
             content = hashlib.file_digest(file, "sha256").hexdigest()
         place = self.device.partition(":")[0]
         parts: list[object] = [content, _version(), self.backend, self.head, place == "cuda"]
+        parts.append(place != "cpu" and bool(gpu.capabilities()))
         if self.backend == "aoti" or (self.backend == "fused" and place != "cpu" and gpu.capabilities()):
             parts += [native_requirements(), [] if place == "cpu" else gpu.capabilities()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

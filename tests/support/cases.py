@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import pytest
 
-TORCH = ("eager", "aoti", "torchscript", "onnx")
-UNCOMPILED = ("fused", "eager", "torchscript")
+EXACT = ("eager", "native", "aoti", "torchscript", "onnx")
+UNCOMPILED = ("fused", "eager", "native", "torchscript")
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    backends: tuple[str, ...] = ("fused", *TORCH)
+    backends: tuple[str, ...] = ("fused", *EXACT)
     compiled_in_ci: bool = False  # one case for each descriptor; `make test-full` compiles them all
+    native_in_ci: bool = False  # it has operations that those lack
     smooth: bool = True  # False where the cap binds
     jumps_at_cutoff: bool = False
     parameters: bool = False
@@ -38,23 +39,23 @@ CASES = (
     Case("se_e2_a", compiled_in_ci=True),
     Case("se_e2_a.pth"),
     Case("se_e2_a_overflow", smooth=False),
-    Case("se_e2_a_fparam_aparam", parameters=True),
+    Case("se_e2_a_fparam_aparam", native_in_ci=True, parameters=True),
     Case("se_e2_a_one_side_excluded", jumps_at_cutoff=True),
     Case("dpa1_v2_strip"),
-    Case("dpa1_attention", TORCH),
-    Case("dpa1_v2_attention", TORCH, compiled_in_ci=True),
-    Case("dpa1_default", TORCH, jumps_at_cutoff=True),
-    Case("dpa2_small", TORCH, compiled_in_ci=True, message_passing=True),
-    Case("dpa2_attention", TORCH, message_passing=True),
-    Case("dpa3", TORCH, compiled_in_ci=True, jumps_at_cutoff=True, message_passing=True),
-    Case("dpa3_dynamic", TORCH, jumps_at_cutoff=True, message_passing=True),
-    Case("dpa3_overflow", TORCH, smooth=False, jumps_at_cutoff=True, message_passing=True),
-    Case("dpa4_mini", TORCH, compiled_in_ci=True, message_passing=True),
-    Case("dpa4_default", TORCH, message_passing=True),
-    Case("dpa4_focus", TORCH, message_passing=True),
-    Case("dpa4_pretrained", TORCH, message_passing=True, single_precision=True),
-    Case("dipole", TORCH, compiled_in_ci=True, tensor=True),
-    Case("polar", TORCH, tensor=True),
+    Case("dpa1_attention", EXACT),
+    Case("dpa1_v2_attention", EXACT, compiled_in_ci=True),
+    Case("dpa1_default", EXACT, jumps_at_cutoff=True),
+    Case("dpa2_small", EXACT, compiled_in_ci=True, message_passing=True),
+    Case("dpa2_attention", EXACT, native_in_ci=True, message_passing=True),
+    Case("dpa3", EXACT, compiled_in_ci=True, jumps_at_cutoff=True, message_passing=True),
+    Case("dpa3_dynamic", EXACT, jumps_at_cutoff=True, message_passing=True),
+    Case("dpa3_overflow", EXACT, native_in_ci=True, smooth=False, jumps_at_cutoff=True, message_passing=True),
+    Case("dpa4_mini", EXACT, compiled_in_ci=True, message_passing=True),
+    Case("dpa4_default", EXACT, message_passing=True),
+    Case("dpa4_focus", EXACT, message_passing=True),
+    Case("dpa4_pretrained", EXACT, message_passing=True, single_precision=True),
+    Case("dipole", EXACT, compiled_in_ci=True, tensor=True),
+    Case("polar", EXACT, tensor=True),
     Case("se_e2_a_fparam_aparam.dp", UNCOMPILED, parameters=True),
     Case("dpa1_v2_attention.yaml", UNCOMPILED[1:]),
     Case("tf_v1", UNCOMPILED),
@@ -64,13 +65,13 @@ CASES = (
     Case("tf_one_side_excluded"),
     Case("tf_compressed"),
     Case("tf_type_embedding", parameters=True),
-    Case("tf_se_atten", TORCH, jumps_at_cutoff=True),
-    Case("tf_se_atten_v2_compressed"),
+    Case("tf_se_atten", EXACT, jumps_at_cutoff=True),
+    Case("tf_se_atten_v2_compressed", native_in_ci=True),
     Case("tf_dipole", UNCOMPILED[1:], tensor=True),
     Case("tf_v1_polar", UNCOMPILED[1:], tensor=True),
 )
 
-TOLERANCE = {**dict.fromkeys(TORCH, 1e-10), "fused": 1e-6}
+TOLERANCE = {**dict.fromkeys(EXACT, 1e-10), "fused": 1e-6}
 
 
 def rows(keep=lambda case: True, backends=TOLERANCE):
@@ -78,10 +79,12 @@ def rows(keep=lambda case: True, backends=TOLERANCE):
     found = []
     for case in filter(keep, CASES):
         for backend in case.backends:
-            traced = backend not in ("eager", "fused")
+            traced = backend not in ("eager", "fused", "native")
             in_ci = case.compiled_in_ci and (backend != "onnx" or not case.message_passing)
             marks = [pytest.mark.compiles] * traced + [pytest.mark.full] * (traced and not in_ci)
             marks += [pytest.mark.slow] * (case.is_foreign and backend == "fused")
+            if backend == "native" and case.name != "dpa3":
+                marks.append(pytest.mark.slow if case.compiled_in_ci or case.native_in_ci else pytest.mark.full)
             if backend in backends:
                 found.append(pytest.param(case, backend, marks=marks, id=f"{case.name}-{backend}"))
     return found

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .operations import CENTERS, NO_ROWS, ONE, SHARED, Flags, Operation, Rows, SlotProduct, is_pairs
+from .operations import CENTERS, NO_ROWS, ONE, SHARED, Flags, Operation, Rows, SlotProduct, in_order, is_pairs
 from .routine import Routine
-from .schedule import Step, in_order, stored_inputs, stored_outputs
+from .schedule import Step, stored_inputs, stored_outputs
 
 
 class Store(NamedTuple):

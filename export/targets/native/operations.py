@@ -42,6 +42,11 @@ def is_pairs(domain: int) -> bool:
     return domain > CENTERS and domain % 2 == 0
 
 
+def in_order(rows: Rows) -> Rows:
+    """Without repeats."""
+    return rows[np.sort(np.unique(rows, return_index=True)[1])]
+
+
 class Unsupported(Exception):
     """The model does something that a native program cannot."""
 

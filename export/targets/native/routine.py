@@ -24,6 +24,7 @@ from .operations import (
     Sum,
     Unsupported,
     edges_in,
+    in_order,
     list_of,
     pairs_in,
 )
@@ -190,6 +191,8 @@ class Routine:
 
     def linear(self, x: Values, weights: Numbers) -> Values:
         """[G, K] @ [K, N]. Columns that are mostly zero become sums."""
+        if len(x.rows) == 1 and len(distinct := in_order(x.rows[0])) < x.shape[1]:  # each row is then read once
+            return self.linear(Values.of(distinct[None]), (distinct[:, None] == x.rows) * x.scales @ weights)
         n_groups, (depth, width) = x.shape[0], weights.shape
         is_used = abs(weights) > NOISE * abs(weights).max(initial=0)
         is_thin = is_used.sum(0) <= max(2, depth // 3)

@@ -24,6 +24,7 @@ from .operations import (
     SlotProduct,
     Sum,
     Unsupported,
+    in_order,
 )
 from .routine import Routine
 
@@ -126,11 +127,6 @@ def _filled(rows: Rows, value: float) -> Operation:
         target=np.arange(ones.size),
         factor=np.full(ones.size, float(value)),
     )
-
-
-def in_order(rows: Rows) -> Rows:
-    """Without repeats."""
-    return rows[np.sort(np.unique(rows, return_index=True)[1])]
 
 
 class _Scheduler:

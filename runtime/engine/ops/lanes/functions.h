@@ -223,14 +223,14 @@ struct FunctionKernels : Vectors<Real> {
                       curve == Curve::softplus)
             sigmoids(x, squashed);
 
-        Bits is_high{};
+        V largest = x[0];
         DPAOT_UNROLL for (int k = 0; k < size; ++k) {
             V slope;
             store(at(op.out, k), value<curve>(x[k], squashed[k], op.first, op.second, slope));
             if constexpr (has_slopes) store(at(op.slopes, k), slope);
-            if constexpr (curve == Curve::silut) is_high |= x[k] >= op.first;
+            if constexpr (curve == Curve::silut) largest = max(x[k], largest);
         }
-        if (curve == Curve::silut && __builtin_expect(S::any(is_high), 0)) {
+        if (curve == Curve::silut && __builtin_expect(S::any(~(largest < op.first)), 0)) {
             DPAOT_UNROLL for (int k = 0; k < size; ++k) {
                 bend(x[k], op.first, at(op.out, k), has_slopes ? at(op.slopes, k) : nullptr);
             }

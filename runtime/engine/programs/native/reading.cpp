@@ -22,6 +22,9 @@ void require(bool holds, const char* what) {
 
 size_t rounded_up(size_t count, size_t step) { return (count + step - 1) / step * step; }
 
+// Gaps keep rows that are a round number apart from competing for the same sets of the cache.
+int32_t skewed(int32_t row) { return row + row / 64 * 2; }
+
 size_t position_in(const Json& number, size_t count) { return size_t(number.integer(0, int64_t(count) - 1)); }
 
 Domain read_domain(const Json& code, const Outline& outline) {
@@ -75,7 +78,7 @@ public:
     void read(const Json& text) {
         n_singles_ = int(text["singles"].integer(1, most_rows));
         // The row of ones comes first, and the spare row follows the single ones.
-        plan_.first_tile = spare_ = int32_t(rounded_up(size_t(n_singles_), tile_slots)) * lanes_;
+        plan_.first_tile = spare_ = int32_t(rounded_up(size_t(skewed(n_singles_)), tile_slots)) * lanes_;
         plan_.workspace_size = after_spare_ = spare_ + int32_t(widest_span) * tile_slots * lanes_;
         for (const Json& stage : text["stages"].items()) {
             std::vector<Step<Real>>& steps = plan_.stages.emplace_back();
@@ -165,7 +168,7 @@ private:
         Offsets values = get<int32_t>(name, shape);
         for (int32_t& row : values) {
             require(row < n_singles_ && row >= (form_ == Form::tiles ? -n_tiles_ : 0), "a row is out of range");
-            row = row >= 0 ? row * lanes_ : after_spare_ + (-1 - row) * tile_stride_;
+            row = row >= 0 ? skewed(row) * lanes_ : after_spare_ + (-1 - row) * tile_stride_;
         }
         return values;
     }
