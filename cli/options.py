@@ -15,7 +15,7 @@ EXPORT_OPTIONS = ("programs", "device", "precision", "head", "tolerance", "data"
 
 def add_export_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--programs", type=_names, metavar="A,B", help="some of fused, aoti, torchscript and onnx")
+    add("--programs", type=_names, metavar="A,B", help="some of fused, native, aoti, torchscript and onnx")
     add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     add("--precision", choices=("float32", "float64"), help="default: the model's")
     add("--head", "--model-branch", help=HEAD_HELP)

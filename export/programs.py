@@ -18,7 +18,7 @@ from .targets import aoti, onnx, torchscript
 from .targets.fused.checked import CheckedFused
 from .targets.native.build import build_native
 from .verify import probes
-from .verify.reference import ROUNDING_ALLOWANCE, Errors, Reference, wrong_program
+from .verify.reference import ROUNDING_ALLOWANCE, Errors, Reference, WrongProgram
 
 FAST_TF32 = (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
 
@@ -41,7 +41,7 @@ class Builder:
         if kind == "fused" and place.type == "cpu":
             return self._fused.on_cpu
         if kind == "native":
-            return self._checked(build_native(model), "cpu")
+            return self._native()
         if kind == "torchscript":
             program = self._checked(torchscript.build_torchscript(model, self._lowered), device)
             if name := program.entry.members.get("module_with_halo"):
@@ -60,6 +60,16 @@ class Builder:
             return self._fused.on_gpu(aoti.build_package(kind, lowered, prepare, model.info.precision, place), device)
         lowered = self.lowered_with_kernels() if place.type == "cuda" else self._lowered
         return self._checked(aoti.build_package(kind, lowered, model.prepare, model.info.precision, place), device)
+
+    def _native(self) -> Built:
+        """A model can do things that the trace for one centre misreads. Then the other programs still serve."""
+        program = build_native(self._model)
+        try:
+            return self._checked(program, "cpu")
+        except WrongProgram as fault:
+            raise CannotBuild(fault.finding) from None
+        except ValueError as error:
+            raise CannotBuild.after(error, "running it", "The model may exceed the engine's limits") from error
 
     @cached_property
     def _dense(self) -> list[Frame]:
@@ -104,5 +114,5 @@ class Builder:
             checked["outputs with ghost atoms"] = reference.ghost_error(backend)
         for name, error in checked.items():
             if not error <= ROUNDING_ALLOWANCE * rounding.get(name, max(rounding.values())):
-                raise wrong_program(program.entry.kind, error, name)
+                raise WrongProgram(program.entry.kind, error, name)
         return Built(replace(program.entry, error=errors), program.members)

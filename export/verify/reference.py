@@ -95,11 +95,13 @@ class Reference:
         return max(float((found.cpu() - expected).abs().max()) for found, expected in pairs if expected.numel())
 
 
-def wrong_program(kind: str, error: float, name: str) -> RuntimeError:
-    return RuntimeError(
-        f"the {kind} program differs from the model by {error:.1e} in {name}, so nothing was written. "
-        "Try another compiler or version of torch, or leave it out with --programs"
-    )
+class WrongProgram(RuntimeError):
+    def __init__(self, kind: str, error: float, name: str) -> None:
+        self.finding = f"it differs from the model by {error:.1e} in {name}"
+        super().__init__(
+            f"the {kind} program differs from the model by {error:.1e} in {name}, so nothing was written. "
+            "Try another compiler or version of torch, or leave it out with --programs"
+        )
 
 
 def check_same_function(model: Potential, source: Potential) -> None:

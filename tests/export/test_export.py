@@ -70,7 +70,7 @@ def test_self_check_catches_a_wrong_program(here):
 def test_fused_is_left_out_if_it_misses_the_tolerance(here):
     with pytest.warns(RuntimeWarning, match="left out.*cannot meet the tolerance"):
         path = export(model_file("se_e2_a"), "model.dpaot", tolerance=1e-18)
-    assert Runtime(path).backend == "aoti"
+    assert Runtime(path).backend == "native"
 
 
 @pytest.mark.slow
@@ -102,7 +102,7 @@ def test_tolerance_is_measured_on_data(here):
         (["model.pt", "-o", "model.pt"], "would replace"),
         (["model.pt", "-o", "absent/model.dpaot"], "does not exist"),
         (["model.pt", "-o", "."], "is a folder"),
-        (["model.pt", "--programs", "fast"], "fused, aoti"),
+        (["model.pt", "--programs", "fast"], "fused, native, aoti"),
         (["model.pt", "--elements", "O,Xe"], "unknown element Xe"),
         (["model.pt", "--tolerance", "-1"], "positive"),
         (["model.pt", "--head", "aa"], "no head 'aa'"),
@@ -119,7 +119,7 @@ def test_bad_arguments_leave_nothing(here, capsys, words, message):
 
 
 @pytest.mark.compiles
-def test_without_a_compiler_torchscript_serves(tmp_path):
+def test_without_a_compiler_native_serves(tmp_path):
     words = "dp-export", model_file("dipole"), "-o", "model.dpaot"
     done = spawn(*words, "--programs", "aoti", cwd=tmp_path, CXX="no-such-compiler")
     assert done.returncode == 1
@@ -127,8 +127,8 @@ def test_without_a_compiler_torchscript_serves(tmp_path):
     assert "Traceback" not in done.stdout
     assert not list(tmp_path.iterdir())
     done = spawn(*words, cwd=tmp_path, CXX="no-such-compiler")
-    assert "warning: the aoti program is left out" in done.stdout
-    assert Runtime(tmp_path / "model.dpaot", "cpu").backend == "torchscript"
+    assert "warning: the aoti program is left out: " in done.stdout
+    assert Runtime(tmp_path / "model.dpaot", "cpu").backend == "native"
 
 
 def test_export_for_a_gpu_that_is_absent(here, capsys):

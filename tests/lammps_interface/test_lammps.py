@@ -23,7 +23,8 @@ def expected(runtime):
 
 @pytest.mark.parametrize("ranks", [1, 2, pytest.param(4, marks=pytest.mark.full)])
 @pytest.mark.parametrize(
-    ("case", "backend"), rows(lambda case: not case.parameters and not case.tensor, ("fused", "aoti", "torchscript"))
+    ("case", "backend"),
+    rows(lambda case: not case.parameters and not case.tensor, ("fused", "native", "aoti", "torchscript")),
 )
 def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
     elements = runtime(case.name, backend).type_map
@@ -58,7 +59,7 @@ def test_plain_lmp_finds_the_plugin_from_a_cold_cache(fused, expected, tmp_path,
     assert_close(found["forces"], expected.forces, atol=1e-11)
 
 
-@pytest.mark.parametrize("backend", ["fused", pytest.param("aoti", marks=pytest.mark.compiles)])
+@pytest.mark.parametrize("backend", ["fused", "native", pytest.param("aoti", marks=pytest.mark.compiles)])
 def test_no_python_in_the_process(artefact, tmp_path, backend):
     pair = [f"pair_style deepmd {artefact('se_e2_a', backend)}", "pair_coeff * *"]
     single_point(tmp_path, FRAME, [*pair, 'shell "cat /proc/$PPID/maps > maps"'])

@@ -74,7 +74,14 @@ def assert_alike(found, expected, tolerance, note=""):
         assert_close(getattr(found, name), getattr(expected, name), atol=tolerance * scale, err_msg=f"{name} {note}")
 
 
-@pytest.mark.parametrize(("case", "backend"), rows(lambda case: case.compiled_in_ci, ("aoti", "torchscript", "onnx")))
+def is_plain(case):
+    return not (case.parameters or case.single_precision or "." in case.name)
+
+
+@pytest.mark.parametrize(
+    ("case", "backend"),
+    rows(lambda case: case.compiled_in_ci, ("aoti", "torchscript", "onnx")) + rows(is_plain, ["native"]),
+)
 def test_programs_follow_the_eager_model(runtime, case, backend):
     for seed in SEEDS:
         found, expected = (

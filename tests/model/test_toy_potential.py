@@ -114,7 +114,9 @@ def test_trains_restarts_and_is_scored(here, capsys):
 
 
 @pytest.mark.compiles
-@pytest.mark.parametrize("kind", ["torchscript", *(pytest.param(k, marks=pytest.mark.full) for k in ("aoti", "onnx"))])
+@pytest.mark.parametrize(
+    "kind", ["native", *(pytest.param(k, marks=pytest.mark.full) for k in ("torchscript", "aoti", "onnx"))]
+)
 def test_exports_and_runs(here, monkeypatch, kind):
     model = teacher(has_moments=True)
     path = export(model, "toy.dpaot", programs=[kind], device="cpu")
@@ -125,7 +127,7 @@ def test_exports_and_runs(here, monkeypatch, kind):
     for frame in (FRAME, large):
         given = {"voltage": 0.7, "moment": np.cos(3 * frame[0]), "atomic": True}
         expected = Runtime(model, "cpu").evaluate(*frame, **given)
-        for device in ("cpu", "cpu:0" if kind == "aoti" else DEVICE):
+        for device in ("cpu", "cpu:0" if kind in ("aoti", "native") else DEVICE):
             found = Runtime(path, device, threads=1).evaluate(*frame, **given)
             for name in OUTPUTS:
                 assert_close(getattr(found, name), getattr(expected, name), atol=1e-9, err_msg=name)

@@ -136,8 +136,8 @@ def test_backend_that_an_artefact_lacks(artefact, here):
 def test_slow_program_is_pointed_out_at_every_start(here):
     save("kinked.pt", new_model({"activation_function": "relu"}))
     for _ in range(2):
-        with pytest.warns(RuntimeWarning, match=r"kinked\.pt: it runs as torchscript, many times slower.*--tolerance"):
-            assert Runtime("kinked.pt").backend == "torchscript"
+        with pytest.warns(RuntimeWarning, match=r"kinked\.pt: it runs as native, many times slower.*--tolerance"):
+            assert Runtime("kinked.pt").backend == "native"
 
 
 def parameter_lines(inputs):
@@ -153,8 +153,8 @@ def parameter_lines(inputs):
 
 def foreign_rows():
     for case in (case for case in CASES if case.is_foreign):
-        for backend in ("fused", "torchscript"):
-            in_ci = (case.name, backend) in (("tf_type_embedding", "fused"), ("tf_v1_polar", "torchscript"))
+        for backend in ("fused", "native", "torchscript"):
+            in_ci = (case.name, backend) in (("tf_type_embedding", "fused"), ("tf_v1_polar", "native"))
             marks = [pytest.mark.compiles] + [pytest.mark.full] * (not in_ci)
             if backend in case.backends:
                 yield pytest.param(case, backend, marks=marks, id=f"{case.name}-{backend}")
@@ -162,7 +162,7 @@ def foreign_rows():
 
 @pytest.mark.parametrize(("case", "backend"), list(foreign_rows()))
 def test_files_as_they_are_in_lammps(runtime, here, case, backend):
-    fastest = "fused" if "fused" in case.backends else "torchscript"
+    fastest = "fused" if "fused" in case.backends else "native"
     model = f"{shlex.quote(os.fspath(model_file(case.name)))} {'' if backend == fastest else f'backend {backend}'}"
     script, rotations = [], {}
     for frame in FRAMES:

@@ -23,6 +23,7 @@ FRAME = COORDS, TYPES, BOX = random_frame(0)
 BACKENDS = [
     "eager",
     "fused",
+    pytest.param("native", marks=pytest.mark.slow),
     pytest.param("torchscript", marks=pytest.mark.slow),
     pytest.param("onnx", marks=pytest.mark.slow),
     pytest.param("aoti", marks=pytest.mark.compiles),

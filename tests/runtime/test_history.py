@@ -125,6 +125,13 @@ def test_fused(artefact, case):
     assert_has_no_memory(lambda: Runtime(path, "cpu"), by_evaluate, range(2))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["se_e2_a_fparam_aparam", "dpa3_overflow"])
+def test_native(artefact, case):
+    path = artefact(case, "native")
+    assert_has_no_memory(lambda: Runtime(path, "cpu"), by_evaluate, range(2))
+
+
 @pytest.mark.compiles
 @pytest.mark.parametrize("backend", ["torchscript", "onnx", "aoti"])
 def test_torch_programs(artefact, backend):

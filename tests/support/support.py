@@ -16,6 +16,7 @@ import torch
 from dpaot.cli import main
 from dpaot.model.descriptors.parts.environment import Environment
 from dpaot.model.potentials import build, parse_model
+from dpaot.runtime.host.machine import cpu_flags
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -31,6 +32,12 @@ def assert_close(found, expected, *, atol=0.0, rtol=0.0, err_msg=""):
     """Allows the tolerances that are given and no others. A NaN, or an empty array, matches nothing."""
     assert np.asarray(found).size > 0, f"nothing to compare {err_msg}"
     np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol, equal_nan=False, err_msg=err_msg)  # noqa: TID251
+
+
+def instruction_sets():
+    """Those of the engine that this processor can run."""
+    needs = {"portable": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512dq", "avx512vl"}}
+    return [name for name, flags in needs.items() if flags <= set(cpu_flags())]
 
 
 def shared(relative):

@@ -8,7 +8,7 @@ from ....model.potential import Potential
 from ....runtime.host.files import PathLike
 from ...packing import Built, reloaded
 from ...verify import probes
-from ...verify.reference import ROUNDING_ALLOWANCE, Errors, Reference, wrong_program
+from ...verify.reference import ROUNDING_ALLOWANCE, Errors, Reference, WrongProgram
 from .build import FusedBuilder, OutOfReach
 from .frames import FusedFrames, fused_frames
 from .smoothing import smoothed
@@ -64,7 +64,7 @@ class CheckedFused:
         close = Reference(self._model, [probes.close_frame(self._model, self._frames.reach)], self._source)
         error = close.errors(backend)["forces"]
         if not error <= aim + ROUNDING_ALLOWANCE * close.rounding()["forces"]:
-            raise wrong_program("fused", error, "the forces of a close pair")
+            raise WrongProgram("fused", error, "the forces of a close pair")
         return Built(replace(program.entry, error=errors, details=on_cpu.details), program.members)
 
     @cached_property

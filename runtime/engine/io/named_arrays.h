@@ -22,6 +22,7 @@ public:
         start_ = 8 + length;
     }
 
+    size_t n_bytes() const { return bytes_.size(); }
     bool has(const std::string& name) const { return header_.has(name); }
 
     int extent(const std::string& name, size_t axis) const {

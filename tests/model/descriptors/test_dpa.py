@@ -123,6 +123,52 @@ def test_tensor_heads_train_and_rotate(here, name, head):
     assert_close(after, expected, atol=1e-11)
 
 
+def random_options(name, random):
+    """Of the keys that change the equations."""
+
+    def one_of(*choices):
+        return choices[random.integers(len(choices))]
+
+    def switches(*keys):
+        return {key: one_of(False, True) for key in keys}
+
+    activation = {"activation_function": one_of("tanh", "gelu", "relu", "relu6", "softplus", "sigmoid", "silut:0.2")}
+    excluded = {"exclude_types": one_of([], [[0, 1]], [[1, 1]])}
+    style = {"update_style": one_of("res_avg", "res_incr", "res_residual"), "update_residual": 0.3}
+    if name == "dpa1":
+        keys = "attn_dotr", "normalize", "type_one_side", "smooth_type_embedding", "resnet_dt"
+        modes = {"type": "se_atten", "tebd_input_mode": one_of("concat", "strip"), "attn": one_of(4, 9)}
+        return NARROW[name] | switches(*keys) | activation | excluded | modes
+    if name == "dpa2":
+        keys = "update_g1_has_conv", "update_g1_has_drrd", "update_g1_has_attn", "update_g2_has_g1g1"
+        keys += "update_g2_has_attn", "g1_out_mlp", "g1_out_conv", "attn2_has_gate"
+        repinit = REPINIT | {"tebd_input_mode": one_of("concat", "strip"), "three_body_rcut": one_of(2.8, 3.0, 3.4)}
+        repformer = REPFORMER | switches(*keys) | activation | style | {"nsel": one_of(5, 24)}
+        return (
+            NARROW[name] | excluded | {"repinit": repinit | {"three_body_sel": one_of(4, 24)}, "repformer": repformer}
+        )
+    if name == "dpa3":
+        flow = switches("update_angle", "smooth_edge_update", "edge_init_use_dist", "use_exp_switch") | style
+        flow |= {"nlayers": one_of(1, 2, 3), "a_compress_rate": one_of(0, 1), "n_multi_edge_message": one_of(1, 2)}
+        return NARROW[name] | activation | excluded | {"repflow": REPFLOW | flow | {"a_sel": one_of(4, 24)}}
+    options = switches("edge_norm", "message_node_so3", "ffn_so3_grid", "grid_mlp")
+    options |= {"lmax": one_of(1, 2), "mmax": one_of(0, 1, None), "n_focus": one_of(1, 2), "n_atten_head": one_of(1, 2)}
+    options |= {"so3_readout": one_of("none", "glu", "mlp"), "radial_so2_mode": one_of("none", "degree_channel")}
+    return NARROW[name] | options | {"grid_branch": one_of(0, 2)}
+
+
+@pytest.mark.full
+@each
+@pytest.mark.parametrize("seed", range(6))
+def test_native_follows_eager_with_any_options_and_head(tmp_path, name, seed):
+    head = "ener" if name == "dpa4" else ("ener", "dipole", "ener", "polar")[seed % 4]
+    model = new_model(fixed_sel(random_options(name, np.random.default_rng(seed))), {"type": head}, capped=seed < 4)
+    path = export(model, tmp_path / "model", programs=["native"])
+    found, expected = (quietly(Runtime(each).evaluate, *random_frame(seed), atomic=True) for each in (path, model))
+    for key in ("atom_energy", "forces") if head == "ener" else ("atom_tensor",):
+        assert_close(getattr(found, key), getattr(expected, key), atol=1e-10)
+
+
 @pytest.mark.full
 def test_tensor_head_of_a_message_passing_model_exports(tmp_path):
     model = new_model(fixed_sel(NARROW["dpa3"]), {"type": "polar"})

@@ -28,7 +28,7 @@ void fail(const char* condition, int line) {
 using Model = std::unique_ptr<dpaot_model, void (*)(dpaot_model*)>;
 
 Model open(const std::string& path, int threads, dpaot_status* status = nullptr) {
-    const dpaot_options options{"fused", threads, nullptr, "cpu", 0};
+    const dpaot_options options{nullptr, threads, nullptr, "cpu", 0};
     dpaot_model* model = nullptr;
     const dpaot_status found = dpaot_open(path.c_str(), &options, &model);
     status ? void(*status = found) : CHECK(found == DPAOT_OK);
@@ -66,6 +66,10 @@ struct Case {
     dpaot_results results;
 };
 
+// For a single domain without ghosts.
+const dpaot_exchange nothing_to_exchange{nullptr, [](void*, int32_t failed) { return failed; },
+                                         [](void*, double*, int32_t) {}, [](void*, double*, int32_t) {}};
+
 // Each atom lists all the others.
 struct FullList {
     explicit FullList(int count) : centers(size_t(count)), counts(size_t(count), count - 1), rows(size_t(count)) {
@@ -75,7 +79,7 @@ struct FullList {
                 if (j != i) rows[size_t(i)].push_back(j);
             pointers.push_back(rows[size_t(i)].data());
         }
-        list = {count, centers.data(), counts.data(), pointers.data(), 0, nullptr, 0};
+        list = {count, centers.data(), counts.data(), pointers.data(), 0, &nothing_to_exchange, 0};
     }
 
     std::vector<int32_t> centers, counts;
@@ -195,7 +199,7 @@ void test_limit_on_neighbours(const std::string& path) {
         std::vector<int32_t> others(static_cast<size_t>(count));
         std::iota(others.begin(), others.end(), 1);
         const int32_t center = 0, *row = others.data();
-        const dpaot_neighbors list{1, &center, &count, &row, 0, nullptr, 0};
+        const dpaot_neighbors list{1, &center, &count, &row, 0, &nothing_to_exchange, 0};
         system.atoms.list = &list;
         if (count == 20000)
             CHECK(system.run(model) == DPAOT_OK);

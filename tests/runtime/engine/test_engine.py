@@ -1,5 +1,6 @@
 """The C++ tests in engine/, and the engine's reader on damaged artefacts: as installed, and under ASan and UBSan."""
 
+import itertools
 import os
 import platform
 import subprocess
@@ -8,17 +9,17 @@ from collections import Counter
 import pytest
 from filelock import FileLock
 from mutations import members_of, mutated_artefact, rounds
-from support import DEVICE, ROOT, environment, model_file, new_model, spawn
+from support import DEVICE, ROOT, environment, instruction_sets, model_file, new_model, spawn
 
 from dpaot.export import export
 from dpaot.model import load
-from dpaot.runtime.host.machine import cpu_flags
 from dpaot.runtime.library import HEADERS, LIBRARY, SOURCES
 
 pytestmark = pytest.mark.slow
 ISAS = {"portable": ""}
 if platform.machine() == "x86_64":
     ISAS |= {"avx2": "-mavx2 -mfma", "avx512": "-mavx512f -mavx512dq -mavx512vl -mfma"}
+KERNELS = SOURCES / "ops" / "kernels.cpp", SOURCES / "ops" / "lanes" / "lanes.cpp"
 SANITIZE = "-g1 -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
 
 
@@ -36,15 +37,12 @@ def check(request, tmp_path_factory):
             return program
         inputs = [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
         if request.param == "sanitized":
-            inputs = [path for path in SOURCES.rglob("*.cpp") if path.stem not in ("kernels", "bridge")]
-            for name, flags in ISAS.items():
-                inputs.append(f"{program}-{name}.o")
-                flags = f"{SANITIZE} {flags} -DDPAOT_ISA={name} -c -o {inputs[-1]}"
-                compile_(
-                    SOURCES / "ops" / "kernels.cpp",
-                    *flags.split(),
-                    "-O1" if name in {"portable", *cpu_flags()} else "-O0",
-                )
+            inputs = [path for path in SOURCES.rglob("*.cpp") if path.stem not in ("kernels", "lanes", "bridge")]
+            for source, (name, flags) in itertools.product(KERNELS, ISAS.items()):
+                inputs.append(f"{program}-{source.stem}-{name}.o")
+                # What this machine cannot run only has to link.
+                checks = SANITIZE if name in instruction_sets() else "-O0"
+                compile_(source, *f"{checks} {flags} -DDPAOT_ISA={name} -c -o {inputs[-1]}".split())
             inputs += [*SANITIZE.split(), "-O0", "-ldl"]
         compile_(ROOT / "tests" / "runtime" / "engine" / "check.cpp", *inputs, "-o", program)
     return program
@@ -56,6 +54,13 @@ def check(request, tmp_path_factory):
 )
 def test_interface(check, artefact, case, isa):
     done = spawn(check, artefact(case, "fused"), DPAOT_ISA=isa)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("isa", ["", "portable"])
+@pytest.mark.parametrize("case", ["dpa3_overflow", "dpa2_attention", "se_e2_a_fparam_aparam"])
+def test_interface_of_native(check, artefact, case, isa):
+    done = spawn(check, artefact(case, "native"), DPAOT_ISA=isa)
     assert done.returncode == 0, done.stdout
 
 
@@ -81,15 +86,26 @@ def to_damage(name):
 
 @pytest.mark.parametrize("name", ["se_e2_a", "dpa1", "compressed"])
 def test_damaged_artefacts_are_refused_or_run(check, tmp_path, name):
-    model = to_damage(name)
-    members = members_of(export(model, tmp_path / "model", programs=["fused"], tolerance=0.01))
+    path = export(to_damage(name), tmp_path / "model", programs=["fused"], tolerance=0.01)
+    assert_refused_or_run(check, path, tmp_path, ("manifest.json", *["tables.safetensors"] * 2))
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["dpa3", *(pytest.param(each, marks=pytest.mark.full) for each in ("dpa2_attention", "se_e2_a_fparam_aparam"))],
+)
+def test_damaged_native_programs_are_refused_or_run(check, artefact, tmp_path, case):
+    endings = "manifest.json", *["plan.json", "arrays.safetensors"] * 3
+    assert_refused_or_run(check, artefact(case, "native"), tmp_path, endings, 700)
+
+
+def assert_refused_or_run(check, path, tmp_path, endings, n_rounds=1000):
+    members = members_of(path)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "errors": "replace"}
     statuses = Counter()
     with subprocess.Popen([check], env=environment(DPAOT_PYTHON="false"), **pipes) as child:
-        for seed, rng in rounds(1000):
-            (tmp_path / "damaged").write_bytes(
-                mutated_artefact(members, rng, ("manifest.json", *["tables.safetensors"] * 2))
-            )
+        for seed, rng in rounds(n_rounds):
+            (tmp_path / "damaged").write_bytes(mutated_artefact(members, rng, endings))
             print(tmp_path / "damaged", file=child.stdin, flush=True)
             status, _, message = child.stdout.readline().partition(" ")
             assert status in ("0", "1", "2", "3"), f"seed {seed}: {message or 'it crashed'}"

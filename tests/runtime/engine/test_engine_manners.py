@@ -35,6 +35,7 @@ def test_each_cap_warns_once(recwarn, frames, caps):
     ("case", "kind", "caps"),
     [
         ("se_e2_a", "aoti", ["sel"]),
+        ("dpa3_overflow", "native", ["a_sel", "sel"]),
         pytest.param("se_e2_a_overflow", "fused", ["sel"], marks=pytest.mark.full),
         pytest.param("dpa3_overflow", "torchscript", ["a_sel", "sel"], marks=pytest.mark.full),
     ],

@@ -70,7 +70,7 @@ class Indices:
         values = source.first_slot().at(0)
         if meaning.target == "neighbor":
             values = routine.of_neighbors(values, meaning.edges)
-        elif has_edges and (pointed := self._meaning(source)):
+        elif meaning.target == "edge" and (pointed := self._meaning(source)):
             values = Values.of(np.full(values.shape, self.row(pointed._replace(list_number=meaning.list_number))))
         elif has_edges:
             values = routine.for_edges_of(values, meaning.edges, meaning.target == "second edge")

@@ -1,5 +1,6 @@
 """What each operator of torch does to symbolic tensors."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,7 +44,12 @@ class Rules:
             return self._function(name, x)
         if (name.startswith("_") and name != "_softmax") or not hasattr(self, name.lstrip("_")):
             raise Unsupported(f"it uses torch's operator {name}")
-        return getattr(self, name.lstrip("_"))(*arguments, **keywords)
+        rule = getattr(self, name.lstrip("_"))
+        try:
+            inspect.signature(rule).bind(*arguments, **keywords)
+        except TypeError:
+            raise Unsupported(f"it uses torch's operator {name} with rare arguments") from None
+        return rule(*arguments, **keywords)
 
     def _each(self, compute: Callable[..., Values], *operands: Any) -> Symbolic:
         return elementwise(self._routine, compute, *operands)

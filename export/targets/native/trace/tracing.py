@@ -14,6 +14,7 @@ from .....model.graph.layout import Layout, take
 from .....model.potential import Potential
 from .....runtime.forces import sum_into
 from .....runtime.torch_private import trace_with_fixed_sizes
+from ....lower import CannotBuild
 from ..operations import CENTERS, ONE, Unsupported, edges_in
 from ..routine import Routine, Values
 from .indexing import VEC_COLUMNS, Indices, Meaning
@@ -137,7 +138,10 @@ def traced(model: Potential, names: Sequence[str]) -> tuple[Routine, list[Values
         return [found[name] for name in names]
 
     with without_warnings_or_collections(), torch.no_grad():
-        graph = trace_with_fixed_sizes(forward, [_example(*each) for each in arguments.items()])
+        try:
+            graph = trace_with_fixed_sizes(forward, [_example(*each) for each in arguments.items()])
+        except (RuntimeError, IndexError) as error:
+            raise CannotBuild.after(error, "tracing the model", "Its code must not depend on the data") from error
         graph.graph.eliminate_dead_code()
         results = _replayed(graph, list(arguments.values()), Rules(routine, indices))
     if any(not isinstance(each, Symbolic) or each.axes for each in results):

@@ -7,7 +7,7 @@
 namespace dpaot::native {
 namespace {
 
-constexpr int most_rows = 1 << 22;                // of the workspace or a store, so that offsets fit 32 bits
+constexpr size_t most_rows = 1 << 21;             // of the workspace or a store, so that offsets fit 32 bits
 constexpr size_t cached_tiles = 160;              // about as many stay in the first cache
 constexpr size_t most_entries = size_t(1) << 30;  // of all arrays together, however often the file names one
 
@@ -25,6 +25,11 @@ size_t rounded_up(size_t count, size_t step) { return (count + step - 1) / step 
 // Gaps keep rows that are a round number apart from competing for the same sets of the cache.
 int32_t skewed(int32_t row) { return row + row / 64 * 2; }
 
+// Each row is named in some array, so a small file cannot ask for much memory.
+int count_of_rows(const Json& number, const NamedArrays& arrays) {
+    return int(number.integer(0, int64_t(std::min(most_rows, arrays.n_bytes() / 4))));
+}
+
 size_t position_in(const Json& number, size_t count) { return size_t(number.integer(0, int64_t(count) - 1)); }
 
 Domain read_domain(const Json& code, const Outline& outline) {
@@ -40,10 +45,10 @@ void read_outline(const Json& text, const NamedArrays& arrays, const ModelInfo& 
                                  arrays.get<int32_t>(list["excluded"].string(), {n_types, n_types})});
     for (const Json& store : text["stores"].items())
         outline.stores.push_back({read_domain(store["domain"], outline), store["kept"].boolean(),
-                                  size_t(store["rows"].integer(0, most_rows))});
+                                  size_t(count_of_rows(store["rows"], arrays))});
     require(outline.stores.size() <= 4 * most_lists + 2, "there are too many stores");
     for (const Json& entry : text["tables"].items()) {
-        const auto width = size_t(entry.integer(1, 1 << 20));
+        const auto width = size_t(count_of_rows(entry, arrays));
         // With an odd number of cache lines, the lines of a table do not compete for the same sets of the cache.
         outline.tables.push_back(
             {width, (rounded_up(width, lanes::most_lanes) / lanes::most_lanes | 1) * lanes::most_lanes});
@@ -76,7 +81,7 @@ public:
         : arrays_(arrays), info_(info), kernels_(kernels), plan_(plan), lanes_(kernels.lanes) {}
 
     void read(const Json& text) {
-        n_singles_ = int(text["singles"].integer(1, most_rows));
+        n_singles_ = std::max(count_of_rows(text["singles"], arrays_), 1);
         // The row of ones comes first, and the spare row follows the single ones.
         plan_.first_tile = spare_ = int32_t(rounded_up(size_t(skewed(n_singles_)), tile_slots)) * lanes_;
         plan_.workspace_size = after_spare_ = spare_ + int32_t(widest_span) * tile_slots * lanes_;
@@ -93,7 +98,7 @@ private:
     Step<Real> read_step(const Json& entry) {
         Step<Real> step;
         step.loop = loop_ = read_domain(entry["loop"], plan_);
-        n_tiles_ = int(entry["tiles"].integer(0, most_rows));
+        n_tiles_ = count_of_rows(entry["tiles"], arrays_);
         step.span = span_of(entry);
         tile_stride_ = int32_t(step.span) * tile_slots * lanes_;
         plan_.workspace_size = std::max(plan_.workspace_size, after_spare_ + n_tiles_ * tile_stride_);
