@@ -8,6 +8,7 @@ directions of (x - mean) W Q over typical atoms. Forces need the changes of x an
 from dataclasses import dataclass
 
 import torch
+from scipy.linalg import qr
 from torch import Tensor
 
 from ....model.nn.activations import Activation
@@ -70,7 +71,7 @@ class Spectrum:
         layer, into, out_of = self._layer, self._into[:, :rank], self._out_of[:rank]
         # Pivoting picks outputs from which the others follow with small weights, so rounding errors stay small.
         span = torch.linalg.qr(out_of.T).Q
-        order = torch.linalg.lu(span).P.argmax(0)
+        order = torch.as_tensor(qr(span.T.numpy(), mode="r", pivoting=True)[1]).long()
         mix = torch.linalg.solve(span[order[:rank]].T, span[order[rank:]].T)
         left = into @ out_of[:, order[:rank]]
         leading = self._mean @ left

@@ -7,7 +7,7 @@ from .basis import Basis
 from .form import DELETED, NORMAL, Form
 from .typical import Surroundings
 
-MOVES = 3  # random directions
+MOVES = 6  # random directions
 STEP = 1e-5  # Angstrom
 POINTS = 4000  # G is taken on its tangent at the nearest of these
 ATOMS_AT_ONCE = 64

@@ -26,7 +26,7 @@ from .typical import straying_frames, typical_surroundings
 
 SERIES_SHARE, FACTOR_SHARE = 0.05, 0.35  # of the tolerance
 MOST_SERIES_COST = 0.7  # of that with tables alone
-MOST_NET_COST = 0.8  # of the whole net's. Atoms that the factors do not fit pay for both
+MOST_NET_COST = 0.85  # of the whole net's. Atoms that the factors do not fit pay for both
 FEWEST_CHANNELS, FEWEST_WEIGHTS = 17, 20_000  # with fewer, the search would cost more than it could save
 FEWEST_ATOMS = 100  # typical ones of a type
 MISFIT_LENGTH = 0.01  # Angstrom. The misfit that is trusted starts at the tolerance times this

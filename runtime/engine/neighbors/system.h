@@ -33,13 +33,18 @@ struct System {
         const double *positions = atoms.positions, *p = positions + 3 * size_t(i);
         const double x0 = p[0], y0 = p[1], z0 = p[2];
         int count = 0;
-        for (int k = 0; k < total; ++k) {  // branch-free: with a skin, the test is a coin toss
-            const int32_t j = candidates[k] & mask;
-            if (uint32_t(j) >= uint32_t(atoms.count)) refuse_index(j);
-            const double* q = positions + 3 * size_t(j);
-            const double x = q[0] - x0, y = q[1] - y0, z = q[2] - z0;
-            found[count] = j;
-            count += x * x + y * y + z * z <= limit;
+        for (int first = 0; first < total; first += 64) {
+            // With a skin, the test is a coin toss, so it must decide neither a branch nor the address of a store.
+            uint64_t inside = 0;
+            for (int k = std::min(first + 64, total); k-- > first;) {
+                const int32_t j = candidates[k] & mask;
+                if (uint32_t(j) >= uint32_t(atoms.count)) refuse_index(j);
+                const double* q = positions + 3 * size_t(j);
+                const double x = q[0] - x0, y = q[1] - y0, z = q[2] - z0;
+                inside = 2 * inside + (x * x + y * y + z * z <= limit);
+            }
+            for (; inside; inside &= inside - 1)
+                found[count++] = candidates[first + __builtin_ctzll(inside)] & mask;
         }
         if (!has_hidden) return count;
         return int(std::remove_if(found, found + count, [&](int j) { return atoms.types[j] < 0; }) - found);

@@ -15,7 +15,9 @@ struct NetKernels : Simd<Real> {
     using S::store;
     using typename S::V;
 
-    static constexpr int block_vectors = vector_registers / 8;
+    static constexpr int tile_vectors = vector_registers / 8;
+    // Weights come from a far cache, so each should serve enough atoms to hide that.
+    static constexpr int block_vectors = 4;
     static constexpr size_t block = block_vectors * lanes;
 
     static void features(const Real* moments, int width, const int32_t* pairs, int n_pairs, Real* channels,
@@ -82,9 +84,11 @@ struct NetKernels : Simd<Real> {
     static DPAOT_INLINE void multiply(const Real* weights, int depth, int rows, int vectors, const Real* in, Real* out,
                                       Finish finish) {
         for (int first = 0; first < rows; first += tile_outputs) {
-            with_count<block_vectors>(vectors, [&](auto count) {
-                tile<count>(weights + size_t(first) * depth, depth, in, out + first * block);
-            });
+            for (int v = 0; v < vectors; v += tile_vectors)
+                with_count<tile_vectors>(vectors - v, [&](auto count) {
+                    tile<count>(weights + size_t(first) * depth, depth, in + v * lanes,
+                                out + first * block + v * lanes);
+                });
             for (int row = first; row < first + tile_outputs && row < rows; ++row)
                 finish(row);
         }

@@ -31,8 +31,10 @@ public:
         tabulated_.clear();
         close_.clear();
         n_edges_ = 0;
-        for (const int32_t i : centers)
-            collect(system, center, i);
+        for (size_t k = 0; k < centers.size(); ++k) {
+            if (k + 1 < centers.size()) prefetch_list(system, centers[k + 1]);
+            collect(system, center, centers[k]);
+        }
         if (!tabulated_.empty()) run(task, center, false, tabulated_.data(), int(tabulated_.size()));
         // A table per edge is bulky, so these go a few at a time.
         for (size_t first = 0; first < close_.size(); first += exact_batch)
@@ -99,6 +101,12 @@ private:
         int32_t group, rank;  // rank: within the group
     };
 
+    // The list is the one thing that comes from memory, and centres of one type lie apart in it.
+    static void prefetch_list(const System& system, int32_t i) {
+        for (int32_t k = 0; k < system.list.counts[i]; k += 16)
+            __builtin_prefetch(system.list.neighbors[i] + k);
+    }
+
     void collect(const System& system, const Center<Real>& center, int32_t i) {
         const size_t listed = size_t(system.list.counts[i]) + 1;
         grow(within_, listed);
@@ -164,7 +172,7 @@ private:
         std::exclusive_scan(per_group_.begin(), per_group_.end(), per_group_.begin(), 0);
         const int32_t n_types = int32_t(per_type_.size());
         for (size_t k = 0; k < size_t(count); ++k) {
-            const Found edge = found_[k];
+            const Found& edge = found_[k];
             const size_t e = first + size_t(per_group_[size_t(edge.group)] + edge.rank);
             x_[e] = edge.x, y_[e] = edge.y, z_[e] = edge.z;
             neighbor_[e] = within_[k];
