@@ -1,6 +1,7 @@
 """The least time that this machine needs for a piece of work: its operations at the peak that floor.cpp measures."""
 
 import functools
+import itertools
 import json
 import os
 import subprocess
@@ -15,14 +16,13 @@ import torch
 from harness import water
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dpaot.model import load
 from dpaot.model.nn import products
-from dpaot.runtime import Runtime
 from dpaot.runtime.artefact import Artefact
 
 LIST_BYTES = 4 * 214 + 48  # that an atom of water must move: its list with a skin of 2 A, its position and its force
 # For each channel of an edge: the quintic and four moments; then the quintic, its slope, and eight sums.
 EDGE_FMAS = (5 + 4) + (9 + 8)
+TERM_FMAS = (1 + 4) + (3 + 8)  # the same for each term of the series, from its recurrence
 PAIR_FMAS = 4 + 8  # for each input of the fitting net
 
 
@@ -44,20 +44,85 @@ def seconds(operations, precision="float32", moved=LIST_BYTES):
     return max(operations / peaks[precision], moved / peaks["bandwidth"])
 
 
-def fused_operations(path):
-    """Floating-point operations for an atom of water: of the fitting net, and in all."""
-    artefact, (coords, types, box) = Artefact(path), water()
-    (program,) = (each for each in artefact.programs if each.kind == "fused")
-    arrays = safetensors.numpy.load(artefact.read(program.members["tables"]))
+def _distances():
+    """[N, N - 1], from each atom of water to the nearest images of the others."""
+    coords, _, box = water()
     vec = coords[:, None] - coords
     vec -= np.round(vec @ np.linalg.inv(box)) @ box
-    edges = (np.linalg.norm(vec, axis=2) < artefact.info.cutoff).sum(1) - 1
-    net = rest = 0
-    for t, count in zip(types, edges, strict=True):
-        prefix = f"center.{t}.reduced.layer."
-        net += 4 * sum(value.size for name, value in arrays.items() if name.startswith(prefix) and "matrix" in name)
-        rest += 2 * (EDGE_FMAS * count * program.details["channels"][t] + PAIR_FMAS * program.details["net_inputs"][t])
-    return net / len(types), (net + rest) / len(types)
+    return np.sort(np.linalg.norm(vec, axis=2))[:, 1:]
+
+
+def _program_of(path, kind, member):
+    artefact = Artefact(path)
+    (program,) = (each for each in artefact.programs if each.kind == kind)
+    return artefact, program, safetensors.numpy.load(artefact.read(program.members[member]))
+
+
+def _size(arrays, prefix, *endings):
+    return sum(value.size for name, value in arrays.items() if name.startswith(prefix) and name.endswith(endings))
+
+
+def _net_fmas(arrays, t):
+    """There and back, with the factors of the layers that have them."""
+    total = 0
+    for layer in itertools.count():
+        whole = _size(arrays, f"center.{t}.reduced.layer.{layer}.", "matrix")
+        if not whole:
+            return total
+        prefix = f"center.{t}.reduced.factors.{layer}."
+        total += 2 * (_size(arrays, prefix, "left", "mix") or whole) + _size(arrays, prefix, "sketch")
+
+
+def fused_operations(path):
+    """Floating-point operations for an atom of water, if the factors fit it."""
+    artefact, program, arrays = _program_of(path, "fused", "tables")
+    details, cutoff, types = program.details, artefact.info.cutoff, water()[1]
+    fmas = 0
+    for t, distances in zip(types, _distances(), strict=True):
+        n_near = np.sum(distances < details.get("series_from", cutoff))
+        n_far = np.sum(distances < cutoff) - n_near
+        channels, terms = details["channels"][t], details.get("series_terms", 0)
+        fmas += EDGE_FMAS * n_near * channels
+        fmas += TERM_FMAS * n_far * terms + 8 * terms * channels * len(artefact.info.type_map)
+        fmas += PAIR_FMAS * details["net_inputs"][t] + _net_fmas(arrays, t)
+    return 2 * fmas / len(types)
+
+
+def lone_atom_operations(path):
+    """Of the net of `fused`: the first factors, which show that they do not fit, and then the whole net."""
+    arrays, fmas = _program_of(path, "fused", "tables")[2], []
+    for t in water()[1]:
+        whole = _size(arrays, f"center.{t}.reduced.layer.", "matrix")
+        fmas.append(2 * whole + _size(arrays, f"center.{t}.reduced.factors.0.", "left", "mix", "sketch"))
+    return 2 * np.mean(fmas)
+
+
+def native_operations(path):
+    """Of the matrix products alone, for an atom of water."""
+    artefact, program, arrays = _program_of(path, "native", "arrays")
+    plan, distances = json.loads(artefact.read(program.members["plan"])), _distances()
+    items = [1]  # of each domain
+    for each in plan["lists"]:
+        n_edges = np.minimum(
+            np.sum(distances < min(each["reach"], artefact.info.cutoff), axis=1), each["cap"] or np.inf
+        )
+        items += [np.mean(n_edges), np.mean(n_edges**2)]
+
+    def fmas(instruction):
+        match instruction["do"]:
+            case "linear":
+                return arrays[instruction["out"]].size * arrays[instruction["weights"]].shape[1]
+            case "product":
+                return arrays[instruction["out"]].size * arrays[instruction["a"]].shape[1]
+            case "slot product":
+                return arrays[instruction["A"]["columns"]].size * items[2 + 2 * instruction["list"]]
+        return 0
+
+    total = 0
+    for step in itertools.chain(*plan["stages"]):
+        total += items[step["loop"]] * sum(map(fmas, step["body"]))
+        total += items[step["loop"] - 1] * sum(map(fmas, step["before"] + step["after"]))
+    return 2 * total
 
 
 class _Products(TorchDispatchMode):
@@ -75,11 +140,3 @@ def counting_products():
     """Counts the operations of matrix products alone, so the floor that follows errs on the low side."""
     with mock.patch.object(products, "suits_onednn", return_value=False), _Products() as counter:
         yield counter
-
-
-def product_operations(path):
-    """For the energy and forces of an atom of water."""
-    runtime, frame = Runtime(load(path), "cpu", threads=1), water()
-    with counting_products() as counter:
-        runtime.evaluate(*frame)
-    return counter.operations / len(frame[0])

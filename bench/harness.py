@@ -13,6 +13,8 @@ import ase.io
 import numpy as np
 import pytest
 
+from dpaot.runtime.host.machine import cpu_flags
+
 ROOT = Path(__file__).parents[1]
 WATER_MODEL = ROOT / "bench" / "models" / "water_trained.pt"
 DATA = Path(os.environ.get("DPAOT_BENCH_DATA", ROOT.parent / "shared" / "data"))
@@ -27,6 +29,11 @@ MEASURE = (
     "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]);"
     "print('\\npeak kB', resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
 )
+
+
+def by_vectors(with_avx512, without):
+    """A target for this machine."""
+    return with_avx512 if "avx512f" in cpu_flags() else without
 
 
 def data(relative):
@@ -97,9 +104,19 @@ def water(copies=(1, 1, 1)):
     return atoms.positions, atoms.arrays["type"] - 1, atoms.cell.array
 
 
+def per_atom(runtime, frame, atoms=30_000):
+    """Seconds, with the neighbour list kept as in a run."""
+    calls = max(atoms // len(frame[0]), 1)
+    runtime.evaluate(*frame)
+    start = time.perf_counter()
+    for _ in range(calls):
+        runtime.evaluate(*frame)
+    return (time.perf_counter() - start) / calls / len(frame[0])
+
+
 def exported(source, name, program, folder):
     """DPAOT_TEST_KEEP spares exporting it again."""
-    path = Path(os.environ.get("DPAOT_TEST_KEEP", folder)).absolute() / f"bench-{name}.dpaot"
+    path = Path(os.environ.get("DPAOT_TEST_KEEP", folder)).absolute() / f"bench-{name}-{program}.dpaot"
     if not path.exists():
         OURS.run("dp-export", source, "-o", path, "--programs", program, folder=folder)
     return path

@@ -8,11 +8,22 @@ from typing import NamedTuple
 import floor
 import pytest
 import torch
-from harness import OURS, WATER_MODEL, Side, deepmd, deepmd_tensorflow, example_input, exported, water_dynamics
+from harness import (
+    OURS,
+    WATER_MODEL,
+    Side,
+    by_vectors,
+    deepmd,
+    deepmd_tensorflow,
+    example_input,
+    exported,
+    water_dynamics,
+)
 from peer import for_timing, forms
 from peer_graphs import graphs
 
 NAMES = {"dpa1": "DPA-1", "dpa1_attention": "DPA-1 with attention", "dpa2": "DPA-2", "dpa3": "DPA-3", "dpa4": "DPA-4"}
+MOST_KILOBYTES = {"dpa3": 700, "dpa4": 50}  # for each atom
 
 
 def in_precision(source, target, precision):
@@ -56,8 +67,12 @@ def fastest(candidates, rounds, note, count, dynamics):
     return best, theirs, ours
 
 
-@pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_se_e2_a(tmp_path, rounds, report, note, precision):
+@pytest.mark.parametrize(
+    ("precision", "target"),
+    [("float32", by_vectors(35, 20)), ("float64", by_vectors(15, 9))],
+    ids=["float32", "float64"],
+)
+def test_se_e2_a(tmp_path, rounds, report, note, precision, target):
     """The trained model of water, against both of DeePMD-kit's compressed forms."""
     peer = deepmd()
     in_precision(WATER_MODEL, tmp_path / "model.pt", precision)
@@ -75,8 +90,8 @@ def test_se_e2_a(tmp_path, rounds, report, note, precision):
     plain = [dynamics(OURS, own, timed=False), dynamics(best.peer, best.file, timed=False)]
     assert plain[0].thermo[0, 1] == pytest.approx(plain[1].thermo[0, 1], abs=1e-5 * plain[0].atoms)
     case = f"`se_e2_a`, {precision}"
-    report_speed(report, case, ours, theirs, best, 25)
-    report_floor(report, case, ours, floor.fused_operations(own)[1], precision)
+    report_speed(report, case, ours, theirs, best, target)
+    report_floor(report, case, ours, floor.fused_operations(own), precision)
     report(case, "peak MB", *(run.megabytes for run in plain))
 
 
@@ -94,10 +109,10 @@ def forms_of_dpa(name, program, folder):
     ("name", "program", "copies", "steps", "target"),
     [
         ("dpa1", "fused", 2, (200, 10), 10),
-        ("dpa1_attention", "aoti", 1, (10, 4), 1.5),
-        ("dpa2", "aoti", 1, (40, 10), 1.5),
-        ("dpa3", "aoti", 1, (10, 2), 3),
-        ("dpa4", "aoti", 1, (10, 6), 2),
+        ("dpa1_attention", "native", 1, (10, 4), by_vectors(4, 2.8)),
+        ("dpa2", "native", 1, (40, 10), by_vectors(9, 6)),
+        ("dpa3", "native", 1, (10, 2), by_vectors(13, 8)),
+        ("dpa4", "native", 1, (10, 6), by_vectors(5.5, 2.8)),
     ],
     ids=["dpa1", "dpa1_attention", "dpa2", "dpa3", "dpa4"],
 )
@@ -113,7 +128,7 @@ def test_dpa(tmp_path, rounds, report, note, name, program, copies, steps, targe
     best, theirs, ours = fastest(forms_of_dpa(name, program, tmp_path), rounds, note, 2, dynamics)
     own = best.artefact
     report_speed(report, NAMES[name], ours, theirs, best, target)
-    operations = floor.fused_operations(own)[1] if program == "fused" else floor.product_operations(own)
+    operations = floor.fused_operations(own) if program == "fused" else floor.native_operations(own)
     report_floor(report, NAMES[name], ours, operations)
 
     slopes, energies = [], []
@@ -123,7 +138,8 @@ def test_dpa(tmp_path, rounds, report, note, name, program, copies, steps, targe
         energies.append(small.thermo[0, 1] / small.atoms)
     assert energies[0] == pytest.approx(energies[1], abs=1e-5)
     ours, theirs = (1024 * slope for slope in slopes)
-    report(NAMES[name], "kB for each further atom", ours, theirs, (ours / theirs, "of the memory"), at_most=0.5)
+    ratio = None if name in MOST_KILOBYTES else (ours / theirs, "of the memory")
+    report(NAMES[name], "kB for each further atom", ours, theirs, ratio, at_most=MOST_KILOBYTES.get(name, 0.5))
 
 
 def test_export_of_dpa4(tmp_path, rounds, report):

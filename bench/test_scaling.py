@@ -6,19 +6,9 @@ import time
 import floor
 import numpy as np
 import pytest
-from harness import OURS, ROOT, WATER_MODEL, data, dynamics, exported, peak_megabytes, water, water_script
+from harness import OURS, ROOT, WATER_MODEL, data, dynamics, exported, peak_megabytes, per_atom, water, water_script
 
 from dpaot.runtime import Runtime
-
-
-def per_atom(runtime, frame, atoms=30_000):
-    """Seconds, with the neighbour list kept as in a run."""
-    calls = max(atoms // len(frame[0]), 1)
-    runtime.evaluate(*frame)
-    start = time.perf_counter()
-    for _ in range(calls):
-        runtime.evaluate(*frame)
-    return (time.perf_counter() - start) / calls / len(frame[0])
 
 
 def test_fitting_net(fused_water, rounds, report):
@@ -30,7 +20,7 @@ def test_fitting_net(fused_water, rounds, report):
     )
     report("one core", "peak GFLOP/s in float32", peak / 1e9)
     report("one core", "GB/s from memory", bandwidth / 1e9)
-    rate = floor.fused_operations(fused_water)[0] / seconds
+    rate = floor.lone_atom_operations(fused_water) / seconds
     report("the fitting net of `fused`", "GFLOP/s", rate / 1e9, ratio=(rate / peak, "of the peak"), at_least=0.7)
 
 
@@ -71,7 +61,7 @@ def test_up_to_a_million_atoms(fused_water, tmp_path, rounds, report):
 
 @pytest.mark.parametrize("driver", ["LAMMPS", "Python"])
 def test_aoti_on_100000_atoms(tmp_path, rounds, report, driver):
-    model, copies = exported(WATER_MODEL, "water-aoti", "aoti", tmp_path), (9, 9, 7)
+    model, copies = exported(WATER_MODEL, "water", "aoti", tmp_path), (9, 9, 7)
     data("water")
     script = f"import harness, dpaot.runtime; dpaot.runtime.Runtime('{model}').evaluate(*harness.water({copies}))"
     (tmp_path / "in.lammps").write_text(f"{water_script(model, copies)}\nrun 0\n")

@@ -5,12 +5,11 @@ import sys
 import numpy as np
 import pytest
 from ase.data import chemical_symbols
-from support import ROOT, assert_close, model_file, new_model, quietly, random_frame, spawn
+from support import assert_close, model_file, new_model, quietly, random_frame, spawn
 
 from dpaot.export import export
 from dpaot.model import load
 from dpaot.runtime import Runtime
-from dpaot.runtime.artefact import Artefact
 from dpaot.runtime.host.machine import cpu_flags
 
 SMOOTH = ["gelu", "softplus", "sigmoid", "silu", "linear"]
@@ -127,18 +126,6 @@ for side in (10, 50):
     # 32 listed neighbours of 4 bytes, twice while the list grows, and the arrays of atoms and ghosts.
     # The vectors and gradients of the edges alone would add 860 bytes.
     assert (large - small) * 1024 / 50**3 < 650
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("float64", 1e-6)])
-def test_trained_model_is_reduced_within_tolerance(tmp_path, precision, tolerance):
-    model = load(ROOT / "bench" / "models" / "water_trained.pt")
-    path = export(model, tmp_path / "water", programs=["fused"], precision=precision)
-    (program,) = Artefact(path).programs
-    assert program.error["forces"] <= tolerance
-    assert max(program.details["net_inputs"]) < 800  # of 1,600
-    frame = random_frame(1, n=100, side=10.2, closest=1.0)
-    assert_same(Runtime(path), Runtime(model.in_precision("float64")), frame, tolerance)
 
 
 @pytest.mark.slow

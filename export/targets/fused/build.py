@@ -66,7 +66,7 @@ class FusedBuilder:
         chosen = self._select(width, [*THRESHOLDS, 0][first_good])
 
         shortcuts = Shortcuts(self._form, self._frames, self._bases, chosen, partial(self._opened, chosen))
-        series = shortcuts.series(self._grid, tolerance)
+        series = shortcuts.series(self._grid, self._grid_error, tolerance)
         factors = shortcuts.factors(series.arrays, tolerance)
         both = Shortcut(series.arrays | factors.arrays, series.details | factors.details)
         return self._program(chosen, self._precision, both)

@@ -56,7 +56,7 @@ class Shortcuts:
         self._bases, self._chosen = bases, chosen
         self._channels = [int(pairs.max()) + 1 for pairs in chosen]
 
-    def series(self, grid: Grid, tolerance: float) -> Shortcut:
+    def series(self, grid: Grid, grid_error: float, tolerance: float) -> Shortcut:
         if max(self._channels) < FEWEST_CHANNELS:
             return NONE
         choice = SeriesChoice(self._form, grid, max(self._channels))
@@ -67,7 +67,9 @@ class Shortcuts:
             of_types = zip(choice.coefficients(series), self._bases, self._channels, strict=True)
             return layout.series_arrays(series, [G @ basis.project[:, :width] for G, basis, width in of_types])
 
-        first = bisect.bisect(candidates, False, key=lambda each: change(arrays(each)) <= SERIES_SHARE * tolerance)
+        # Even an exact series differs from the tables, by their own error.
+        allowed = max(SERIES_SHARE * tolerance, grid_error)
+        first = bisect.bisect(candidates, False, key=lambda each: change(arrays(each)) <= allowed)
         if first == len(candidates):
             return NONE
         best = candidates[first]

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 from filelock import FileLock
 from mutations import members_of, mutated_artefact, rounds
+from shortcut_support import export_with_shortcuts
 from support import DEVICE, ROOT, environment, instruction_sets, model_file, new_model, spawn
 
 from dpaot.export import export
@@ -88,6 +89,12 @@ def to_damage(name):
 def test_damaged_artefacts_are_refused_or_run(check, tmp_path, name):
     path = export(to_damage(name), tmp_path / "model", programs=["fused"], tolerance=0.01)
     assert_refused_or_run(check, path, tmp_path, ("manifest.json", *["tables.safetensors"] * 2))
+
+
+def test_damaged_shortcuts_are_refused_or_run(check, tmp_path):
+    path = export_with_shortcuts(new_model({}, {"neuron": [24, 24]}), tmp_path / "model", 0.01)
+    assert spawn(check, path).returncode == 0
+    assert_refused_or_run(check, path, tmp_path, ["tables.safetensors"])
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 // Cuts a system into blocks and shares them among threads.
 #include "fused.h"
 
-#include <atomic>
 #include <mutex>
-#include <thread>
 
+#include "../../host/threads.h"
 #include "block.h"
 
 namespace dpaot {
@@ -60,47 +59,23 @@ public:
     std::string target() const override { return kernels_.name; }
 
     // Blocks are committed in the order they were dealt, so the sums do not depend on the threads.
-    // Threads last for one call: a pool would not survive a fork.
     void add(const Task& task, Warnings& warnings) override {
         const System& system = task.system;
         for (Block<Real>& block : blocks_)
             block.forget_findings();
         Dealer dealer(system, size_t(info_.n_types()), size_t(kernels_.block));
-        std::atomic<size_t> turn{0};
-        std::atomic<bool> failed{false};
-        std::exception_ptr failure;
-        const auto work = [&](Block<Real>* block) {
-            try {
-                std::vector<int32_t> centers;
-                int type;
-                size_t number;
-                while (!failed && dealer.next(type, centers, number)) {
-                    if (!model_.centers[size_t(type)].has_energy) centers.clear();
-                    block->evaluate(task, type, centers);
-                    while (turn != number) {
-                        if (failed) return;
-                        std::this_thread::yield();
-                    }
-                    block->commit(task);
-                    ++turn;
-                }
-            } catch (...) {
-                if (!failed.exchange(true)) failure = std::current_exception();
+        Team team;
+        team.run(std::min(blocks_.size(), size_t(system.list.n_centers / kernels_.block)), [&](size_t thread) {
+            Block<Real>& block = blocks_[thread];
+            std::vector<int32_t> centers;
+            int type;
+            size_t number;
+            while (!team.has_failed() && dealer.next(type, centers, number)) {
+                if (!model_.centers[size_t(type)].has_energy) centers.clear();
+                block.evaluate(task, type, centers);
+                team.in_turn(number, [&] { block.commit(task); });
             }
-        };
-
-        const size_t useful = std::min(blocks_.size(), size_t(system.list.n_centers / kernels_.block));
-        std::vector<std::thread> helpers;
-        helpers.reserve(useful);
-        try {
-            for (size_t k = 1; k < useful; ++k)
-                helpers.emplace_back(work, &blocks_[k]);
-        } catch (const std::system_error&) {  // the system allows no more threads; the others do the work
-        }
-        work(&blocks_[0]);
-        for (std::thread& helper : helpers)
-            helper.join();
-        if (failure) std::rethrow_exception(failure);
+        });
         report(warnings);
     }
 
