@@ -1,12 +1,12 @@
 """Gives each row its places: in the workspace, in a store, or in a table. Places are used again once they are free."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .operations import CENTERS, NO_ROWS, ONE, SHARED, Flags, Operation, Rows, SlotProduct, in_order, is_pairs
+from .operations import CENTERS, NO_ROWS, ONE, SHARED, Operation, Rows, SlotProduct, in_order, is_pairs
 from .routine import Routine
 from .schedule import Step, stored_inputs, stored_outputs
 
@@ -36,7 +36,7 @@ def _allocate(events: Sequence[Event], places: Rows, first: int = 0) -> int:
     for number, (rows, operation) in enumerate(events):
         rows = in_order(rows)
         if operation:
-            heirs, inputs = _in_place(operation, lambda rows, number=number: last_event[rows] == number)
+            heirs, inputs = _in_place(operation, last_event, number)
             is_new = np.isin(heirs, rows[places[rows] < 0])
             places[heirs[is_new]] = places[inputs[is_new]]
             last_event[inputs[is_new]] = -1
@@ -48,13 +48,13 @@ def _allocate(events: Sequence[Event], places: Rows, first: int = 0) -> int:
     return count
 
 
-def _in_place(operation: Operation, ends_here: Callable[[Rows], Flags]) -> tuple[Rows, Rows]:
+def _in_place(operation: Operation, last_event: Rows, now: int) -> tuple[Rows, Rows]:
     """Results, each with an input that nothing else reads from now on."""
     results, inputs = operation.in_place()
     if not results.size:
         return results, inputs
     reads, counts = np.unique(operation.reads(), return_counts=True)
-    is_free = (counts[np.searchsorted(reads, inputs)] == 1) & ends_here(inputs)
+    is_free = (counts[np.searchsorted(reads, inputs)] == 1) & (last_event[inputs] == now)
     heirs, first = np.unique(results[is_free], return_index=True)
     return heirs, inputs[is_free][first]
 

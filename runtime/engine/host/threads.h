@@ -11,7 +11,7 @@ namespace dpaot {
 
 class Team {
 public:
-    // Calls work(0), and work(k) for further k below `count`, each in a thread of its own. Rethrows the first exception.
+    // Calls work(0) here, and work(k) for further k below `count` in new threads. Rethrows the first exception.
     // If the system allows no more threads, some calls are left out, so each must take work until none is left.
     template <class Work>
     void run(size_t count, Work work) {

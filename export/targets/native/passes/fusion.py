@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..operations import ONE, Numbers, Operation, Product, Rows, Sum
+from ..operations import ONE, Flags, Numbers, Operation, Product, Rows, Sum
 from ..routine import Routine
 from .pruning import prune
 
@@ -92,7 +92,7 @@ def _with_products(routine: Routine, whole: Sum) -> list[Operation]:
     return [*products, *_added(routine, rest, has_more, is_split, own)]
 
 
-def _added(routine: Routine, rest: Sum, has_terms: Rows, is_split: Rows, products: Rows) -> list[Operation]:
+def _added(routine: Routine, rest: Sum, has_terms: Flags, is_split: Flags, products: Rows) -> list[Operation]:
     """Writes the rows of `rest` that have terms, and adds their products to those that are split."""
     domain, count = int(routine.domain[rest.out[0]]), int(is_split.sum())
     out = rest.out.copy()

@@ -100,6 +100,7 @@ class Indices:
         column = moved(index, lambda array: array.reshape(*array.shape, *[1] * (len(source.shape) - array.dim())))
         terms = elementwise(routine, lambda x, _: x, source, column)
         values, loop = terms.first_slot(), terms.domain
+        axes: tuple[SlotAxis, ...]
         if meaning.target == "center":
             domain, axes = CENTERS, ()
         else:
