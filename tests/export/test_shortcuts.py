@@ -89,7 +89,7 @@ def test_trained_model_is_reduced(water, precision):
     assert program.error["forces"] <= TOLERANCES[precision]
     assert max(program.details["net_inputs"]) < 800  # of 1,600
     assert program.details["series_from"] < 4  # of 6
-    assert all(ranks[0] < 200 for ranks in program.details["ranks"])  # of 240
+    assert all(ranks[0] < 200 for ranks in program.details["net_ranks"])  # of 240
 
 
 @pytest.mark.parametrize("isa", instruction_sets())

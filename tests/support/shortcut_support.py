@@ -13,5 +13,5 @@ def export_with_shortcuts(model, path, tolerance):
     with mock.patch.multiple(shortcuts, **AT_ANY_COST), mock.patch.object(factors, "MOST_COST", 100):
         export(model, path, programs=["fused"], tolerance=tolerance, device="cpu")
     (program,) = Artefact(path).programs
-    assert {"ranks", "series_from"} <= set(program.details), program.details
+    assert {"net_ranks", "series_from"} <= set(program.details), program.details
     return path

@@ -102,7 +102,7 @@ class Shortcuts:
             if factors := {k: of_layers[k].factors(rank) for k, rank in enumerate(ranks) if rank}:
                 arrays |= layout.factor_arrays(t, factors, misfit)
             all_ranks.append(ranks)
-        return Shortcut(arrays, {"ranks": all_ranks}) if arrays else NONE
+        return Shortcut(arrays, {"net_ranks": all_ranks}) if arrays else NONE
 
     @cached_property
     def _nets(self) -> list[list[Dense]]:

@@ -38,6 +38,7 @@ def results_by_instruction_set(model, path, monkeypatch, *frame, **inputs):
 WIDE = np.concatenate([np.linspace(-30, 30, 401), np.geomspace(1e-8, 1, 50), -np.geomspace(1e-8, 1, 50), [-80, 80]])
 POSITIVE = np.geomspace(1e-12, 1e12, 500)
 # Each with its arguments, and the size below which its errors count as absolute.
+HUGE = np.concatenate([WIDE, 10.0 ** np.arange(2, 10), -(10.0 ** np.arange(2, 10))])  # as where atoms collapse
 FUNCTIONS = {
     "exp": (torch.exp, WIDE, 0),
     "log": (torch.log, np.append(POSITIVE, np.linspace(0.5, 1.5, 101)), 0),
@@ -45,12 +46,12 @@ FUNCTIONS = {
     "rsqrt": (torch.rsqrt, POSITIVE, 0),
     "reciprocal": (torch.reciprocal, np.append(POSITIVE, -POSITIVE), 0),
     "sin": (torch.sin, 10 * WIDE, 1),
-    "tanh": (torch.tanh, WIDE, 1),
-    "sigmoid": (torch.sigmoid, WIDE, 1),
-    "silu": (functional.silu, WIDE, 10),
-    "silut": (Activation("silut:3"), WIDE, 10),
-    "gelu": (Activation("gelu"), WIDE, 10),
-    "softplus": (functional.softplus, WIDE, 1),
+    "tanh": (torch.tanh, HUGE, 1),
+    "sigmoid": (torch.sigmoid, HUGE, 1),
+    "silu": (functional.silu, np.append(HUGE, [1e18, -1e18]), 10),
+    "silut": (Activation("silut:3"), HUGE, 10),
+    "gelu": (Activation("gelu"), HUGE, 10),
+    "softplus": (functional.softplus, HUGE, 1),
     "relu6": (functional.relu6, np.append(WIDE, [0, 6]), 1),
     "clamp": (lambda x: x.clamp(-1, 6), np.append(WIDE, [-1, 6]), 1),
     "floor": (lambda x: x.floor() * x, np.append(WIDE, [-3, 4, 2.0**23 + 1, -(2.0**52) - 1]), 1),

@@ -62,7 +62,7 @@ struct FunctionKernels : Vectors<Real> {
         constexpr double terms[] = {0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272};
         V f[n];
         DPAOT_UNROLL for (int k = 0; k < n; ++k) {
-            f[k] = S::clamp(x[k] * (scale * log2_e), -60, 60);
+            f[k] = S::clamp(x[k] * (scale * log2_e), -126, 126);
             S::keep_in_order(f[k]);
         }
         DPAOT_UNROLL for (int k = 0; k < n; ++k) {
@@ -175,7 +175,7 @@ struct FunctionKernels : Vectors<Real> {
             return squashed;
         } else if constexpr (curve == Curve::silu || curve == Curve::silut) {  // `bend` finishes silut
             const V y = x * squashed;
-            slope = (squashed + y) - y * squashed;
+            slope = squashed + y * (1 - squashed);
             return y;
         } else if constexpr (curve == Curve::gelu) {
             constexpr Real scale = Real(2 * 0.7978845608028654), cubic = Real(0.044715);
