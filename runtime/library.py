@@ -123,7 +123,7 @@ def check(status: int) -> None:
     """Raises the engine's error: a ValueError if the input or the file is at fault."""
     if status:
         message = engine().dpaot_last_error().decode(errors="replace")
-        if message.startswith("out of memory with"):
+        if message.startswith("out of memory"):
             raise MemoryError(message)
         raise ValueError(message) if status in (_BAD_INPUT, _BAD_FILE) else RuntimeError(message)
 

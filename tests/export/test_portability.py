@@ -156,7 +156,7 @@ def test_exporting_an_artefact_again_builds_only_what_is_missing(both, here, mon
     for _ in range(2):
         export(path, device="cpu", report=lines.append)
     assert lines == ["building the fused program", "building the native program", "building the aoti program"]
-    assert len(Artefact(path).programs) == 4
+    assert len(Artefact(path).programs) == 5
 
 
 STOCK = {

@@ -128,14 +128,19 @@ before = run(8)
 used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_DATA, (used + 200_000_000, resource.RLIM_INFINITY))
 try:
-    run(26)
+    run(60)  # even its edges do not fit
+except MemoryError as error:
+    print(error)
+rt = Runtime({str(artefact("dpa3", "native"))!r}, "cpu", threads=1)
+try:
+    run(20)
 except MemoryError as error:
     print(error)
     assert abs(run(int(np.cbrt(int(str(error).split("About ")[1].split()[0])))) - before) < 1e-9
 """
     done = spawn(sys.executable, "-c", script)
     assert done.returncode == 0, done.stdout
-    assert re.search(r"out of memory with 17576 atoms.* About \d+ would fit", done.stdout)
+    assert re.search(r"out of memory; use fewer atoms.*\n.*out of memory with 8000 atoms.* About \d+ would fit", done.stdout)
 
 
 @pytest.mark.full

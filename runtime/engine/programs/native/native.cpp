@@ -48,8 +48,8 @@ public:
     Returned run(const EdgeArrays& edges, HaloHook halo) override {
         state_->edges = edges;
         warnings_ = state_->blocks.arrange(edges);
-        reserve_memory();
         start_results();
+        reserve_memory();
         for (size_t stage = 0; stage < plan_.stages.size(); ++stage) {
             each_table_of(stage, [&](const Table& table) { clear(table); });
             run_stage(stage);
