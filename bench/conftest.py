@@ -20,12 +20,12 @@ class Clock:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--new-table", action="store_true", help="empty the table of docs/performance.md first")
+    parser.addoption("--new-table", action="store_true", help="empty the tables of docs/performance.md first")
 
 
 def pytest_sessionstart(session):
     if session.config.getoption("--new-table"):
-        table.write([])
+        table.write({})
 
 
 @pytest.fixture(scope="session")
@@ -89,8 +89,8 @@ def rounds(benchmark):
 
 def pytest_runtest_makereport(item, call):
     rows = item.stash.get(ROWS, [])
-    if call.when == "call" and call.excinfo is None and rows and not table.update(rows):
-        FINDINGS.append(f"{item.name}: not written, as the table is from another machine; --new-table starts anew")
+    if call.when == "call" and call.excinfo is None and rows:
+        table.update(rows)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -1,4 +1,4 @@
-"""The table at the end of docs/performance.md, which the benchmarks write."""
+"""The tables at the end of docs/performance.md, one for each machine, which the benchmarks write."""
 
 import os
 import platform
@@ -22,8 +22,19 @@ class Row(NamedTuple):
     ratio: str
     target: str  # and whether it was met
 
+    @property
+    def key(self):
+        return self.case, self.quantity
+
+    @classmethod
+    def parse(cls, line):
+        return cls(*(cell.strip() for cell in line.split("|")[1:-1]))
+
     def line(self):
         return "| " + " | ".join(self) + " |"
+
+
+HEADER = Row("case", "quantity", "dpaot", "DeePMD-kit", "ratio", "target")
 
 
 def number(value):
@@ -40,32 +51,38 @@ def verdict(value, at_least=None, at_most=None):
 
 
 def this_machine():
-    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    """Virtual machines hide a processor's full name, so its family and model tell generations apart."""
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     vectors = "AVX-512" if "avx512f" in cpu_flags() else "AVX2" if "avx2" in cpu_flags() else "no wide vectors"
-    return (
-        f"Measured on {name[1] if name else platform.machine()} ({vectors}, {len(os.sched_getaffinity(0))} cores), "
-        f"with torch {metadata.version('torch')}."
-    )
+    kind = f"family {facts.get('cpu family', 'unknown')}, model {facts.get('model', 'unknown')}"
+    name = facts.get("model name", platform.machine())
+    cores = len(os.sched_getaffinity(0))
+    return f"Measured on {name} ({vectors}, {cores} cores, {kind}), with torch {metadata.version('torch')}."
 
 
 def read(page=PAGE):
-    """The line that names the machine, and the rows."""
-    machine, _, table = page.read_text(encoding="utf-8").partition(HEADING)[2].strip().partition("\n\n")
-    lines = table.splitlines()[2:]
-    return machine, [Row(*(cell.strip() for cell in line.split("|")[1:-1])) for line in lines]
+    """The rows, under the line that names their machine."""
+    paragraphs = page.read_text(encoding="utf-8").partition(HEADING)[2].strip().split("\n\n")
+    machines, tables = paragraphs[::2], paragraphs[1::2]
+    return {
+        machine: [Row.parse(line) for line in table.splitlines()[2:]]
+        for machine, table in zip(machines, tables, strict=False)
+    }
 
 
-def write(rows, page=PAGE):
-    method = page.read_text(encoding="utf-8").partition(HEADING)[0]
-    header = Row("case", "quantity", "dpaot", "DeePMD-kit", "ratio", "target")
-    lines = [header.line(), "|" + "---|" * len(header), *(row.line() for row in rows)]
-    write_text(page, f"{method}{HEADING}\n{this_machine()}\n\n" + "\n".join(lines) + "\n")
+def write(tables, page=PAGE):
+    paragraphs = [page.read_text(encoding="utf-8").partition(HEADING)[0] + HEADING.strip()]
+    for machine, rows in tables.items():
+        if rows:
+            lines = [HEADER.line(), "|" + "---|" * len(HEADER), *(row.line() for row in rows)]
+            paragraphs += [machine, "\n".join(lines)]
+    write_text(page, "\n\n".join(paragraphs) + "\n")
 
 
 def update(rows, page=PAGE):
-    """Replaces these rows alone. Returns False, and writes nothing, if the others are from another machine."""
-    machine, old = read(page)
-    if old and machine != this_machine():
-        return False
-    write(list({(row.case, row.quantity): row for row in [*old, *rows]}.values()), page)
-    return True
+    """Replaces these rows alone. Each figure stands once, under the machine that measured it last."""
+    new = {row.key: row for row in rows}
+    others = read(page)
+    own = {row.key: row for row in others.pop(this_machine(), [])} | new
+    kept = {machine: [row for row in old if row.key not in new] for machine, old in others.items()}
+    write({this_machine(): list(own.values()), **kept}, page)

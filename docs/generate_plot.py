@@ -7,12 +7,11 @@ import matplotlib
 from matplotlib.figure import Figure
 
 HERE = Path(__file__).parent
-read_table = runpy.run_path(str(HERE.parent / "bench" / "table.py"))["read"]
+read_tables = runpy.run_path(str(HERE.parent / "bench" / "table.py"))["read"]
 
 
 def speed_rows() -> list:
-    _, rows = read_table()
-    return [row for row in rows if row.quantity == "µs per atom and step"]
+    return [row for rows in read_tables().values() for row in rows if row.quantity == "µs per atom and step"]
 
 
 def leading_number(cell: str) -> float:

@@ -1,4 +1,4 @@
-"""The benchmarks write one table. The plot and the README repeat it."""
+"""The benchmarks write the tables of figures. The plot and the README repeat them."""
 
 import re
 import runpy
@@ -34,9 +34,10 @@ def test_readme_repeats_the_table():
     others = sorted(ratios.values(), key=float)
     assert f"others run {others[0]} to {others[-1]} times" in text
 
-    machine, rows = table.read()
-    figures = {(each.case, each.quantity): each.dpaot for each in rows}
+    tables = table.read()
+    figures = {each.key: each.dpaot for rows in tables.values() for each in rows}
     assert f"take {figures['1,003,200 atoms', 'peak MB in LAMMPS']} MB" in text
+    [machine] = [machine for machine, rows in tables.items() if set(rows) & set(speed_rows())]
     processor, vectors = re.match(r"Measured on (.*) \((.*?),", machine).groups()
     assert f"{processor} with {vectors}" in text
 
@@ -58,17 +59,18 @@ def test_verdict(value, target, words):
 def test_a_benchmark_replaces_its_own_rows_alone(tmp_path):
     page = tmp_path / "performance.md"
     page.write_text(f"The method.\n\n{table.HEADING}")
-    assert table.update([row("first", "1"), row("second", "2")], page)
-    assert table.update([row("first", "3")], page)
-    assert table.read(page) == (table.this_machine(), [row("first", "3"), row("second", "2")])
+    table.update([row("first", "1"), row("second", "2")], page)
+    table.update([row("first", "3")], page)
+    assert table.read(page) == {table.this_machine(): [row("first", "3"), row("second", "2")]}
     assert page.read_text().startswith("The method.\n")
 
 
-def test_machines_are_not_mixed(tmp_path):
+def test_a_figure_stands_once_under_its_own_machine(tmp_path):
     page = tmp_path / "performance.md"
     page.write_text(table.HEADING)
-    table.write([row("first", "1")], page)
-    from_elsewhere = page.read_text().replace(table.this_machine(), "Measured on an abacus.")
-    page.write_text(from_elsewhere)
-    assert not table.update([row("second", "2")], page)
-    assert page.read_text() == from_elsewhere
+    elsewhere = "Measured on an abacus."
+    table.write({elsewhere: [row("first", "1"), row("second", "2")]}, page)
+    table.update([row("second", "3")], page)
+    assert table.read(page) == {table.this_machine(): [row("second", "3")], elsewhere: [row("first", "1")]}
+    table.update([row("first", "4")], page)
+    assert table.read(page) == {table.this_machine(): [row("second", "3"), row("first", "4")]}

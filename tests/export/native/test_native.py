@@ -140,7 +140,9 @@ except MemoryError as error:
 """
     done = spawn(sys.executable, "-c", script)
     assert done.returncode == 0, done.stdout
-    assert re.search(r"out of memory; use fewer atoms.*\n.*out of memory with 8000 atoms.* About \d+ would fit", done.stdout)
+    assert re.search(
+        r"out of memory; use fewer atoms.*\n.*out of memory with 8000 atoms.* About \d+ would fit", done.stdout
+    )
 
 
 @pytest.mark.full

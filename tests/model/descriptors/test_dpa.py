@@ -166,7 +166,9 @@ def test_native_follows_eager_with_any_options_and_head(tmp_path, name, seed):
     path = export(model, tmp_path / "model", programs=["native"])
     found, expected = (quietly(Runtime(each).evaluate, *random_frame(seed), atomic=True) for each in (path, model))
     for key in ("atom_energy", "forces") if head == "ener" else ("atom_tensor",):
-        assert_close(getattr(found, key), getattr(expected, key), atol=1e-10)
+        wanted = getattr(expected, key)
+        # Random options can give forces of 1e7, whose last bit is worth more than 1e-10.
+        assert_close(getattr(found, key), wanted, atol=max(1e-10, 1e-13 * np.abs(wanted).max()))
 
 
 @pytest.mark.full
