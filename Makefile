@@ -72,7 +72,7 @@ docs: install
 	$(BIN)/python docs/generate_input.py
 	$(BIN)/python docs/generate_plot.py
 
-# The timed benchmarks write the table of docs/performance.md. With ARGS, only their own rows of it.
+# The timed benchmarks write the tables of docs/performance.md. With ARGS, only their own rows.
 TIMED := $(addprefix bench/test_,dynamics.py full_graphs.py scaling.py native.py drivers.py training.py)
 BENCH := DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) DEEPMD_TF_VENV=$(abspath $(DEEPMD_TF_VENV)) \
     $(BIN)/pytest --benchmark-columns=min,median,rounds

@@ -89,8 +89,37 @@ struct FunctionKernels : Vectors<Real> {
         return power * rest + power;
     }
 
+#if defined(__AVX512F__)
+    // AVX-512 splits off the fraction of an exponent in one step, and scales by the rest in another, with no bounds.
+    template <int n>
+    static DPAOT_INLINE void scaled_sigmoids(const V (&x)[n], V (&y)[n]) {
+        // Of 2^f from 0 to 1, fitted for the least relative error.
+        constexpr double terms[] = {1, 0.693151312, 0.24016445, 0.0557999139, 0.00901702925, 0.00186713057};
+        V exponent[n], f[n];
+        DPAOT_UNROLL for (int k = 0; k < n; ++k) {
+            exponent[k] = x[k] * -log2_e;
+            f[k] = _mm512_reduce_ps(exponent[k], _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+            y[k] = all(Real(terms[5]));
+            S::keep_in_order(f[k]);
+        }
+        DPAOT_UNROLL for (int degree = 4; degree >= 0; --degree) {
+            DPAOT_UNROLL for (int k = 0; k < n; ++k) {
+                y[k] = y[k] * f[k] + Real(terms[degree]);
+                S::keep_in_order(y[k]);
+            }
+        }
+        DPAOT_UNROLL for (int k = 0; k < n; ++k) {
+            y[k] = 1 / (1 + V(_mm512_maskz_scalef_ps(0xffff, y[k], exponent[k])));
+            S::keep_in_order(y[k]);
+        }
+    }
+#endif
+
     template <int n>
     static DPAOT_INLINE void sigmoids(const V (&x)[n], V (&y)[n]) {
+#if defined(__AVX512F__)
+        if constexpr (single) return scaled_sigmoids(x, y);
+#endif
         Exponential e[n];
         quick_exponentials(x, -1, e);
         DPAOT_UNROLL for (int k = 0; k < n; ++k) {

@@ -72,7 +72,7 @@ struct Product {
 template <class Real>
 struct Linear {
     Form form;
-    int groups, depth, panels;
+    int groups, depth, width, panels;
     const int32_t *out, *in;
     const Real* weights;  // [panels, 1 + depth, panel width], with the bias first
     int n_addends;

@@ -24,34 +24,41 @@ struct ProductKernels : Vectors<Real> {
     static constexpr size_t part_bytes = 6400 * vector_bytes;
     static_assert(block_height + block_width <= spare_rows);
 
-    static DPAOT_INLINE void fetch_ahead(Upcoming& upcoming, size_t count) {
-        size_t next = upcoming.n_fetched;
-        const size_t end = next + count < upcoming.n_added ? next + count : upcoming.n_added;
-        for (; next < end; ++next) {
+    // Calls step(k) for each k below `depth`, and asks for upcoming memory in between. Requests in bursts get lost.
+    template <class Step>
+    static DPAOT_INLINE void while_fetching(Upcoming& upcoming, size_t depth, Step step) {
+        const size_t first = upcoming.n_fetched, n_waiting = upcoming.n_added - first;
+        const size_t end = first + (n_waiting < depth / 2 ? n_waiting : depth / 2);
+        size_t k = 0;
+        for (size_t next = first; next < end; ++next) {
             const char* address = static_cast<const char*>(upcoming.addresses[next % Upcoming::capacity]);
             __builtin_prefetch(address, 0, 2);
             __builtin_prefetch(address + 64, 0, 2);
+            step(k++);
+            step(k++);
         }
-        upcoming.n_fetched = next;
+        upcoming.n_fetched = end;
+        _Pragma("GCC unroll 2") for (; k < depth; ++k) step(k);
     }
 
-    template <int slots, bool blends>
-    static __attribute__((noinline)) void linear_group(const Linear<Real>& op, const Workspace<Real>& work,
-                                                       size_t group, size_t shift, const Mask<Real>* chosen) {
-        constexpr int width = n_sums / slots;
-        const size_t depth = size_t(op.depth), n_outputs = size_t(op.panels) * width;
-        const int32_t *const in = op.in + group * depth, *out = op.out + group * n_outputs;
-        const int32_t* addends = op.addends + group * n_outputs * size_t(op.n_addends);
-        const Real* weights = op.weights;
+    // The first `width` outputs of each panel from `first` to `end`.
+    template <int slots, int width, bool blends>
+    static __attribute__((noinline)) void linear_panels(const Linear<Real>& op, const Workspace<Real>& work,
+                                                        size_t group, size_t shift, size_t first, size_t end,
+                                                        const Mask<Real>* chosen) {
+        constexpr size_t panel_width = n_sums / slots;
+        const size_t depth = size_t(op.depth), start = (group * size_t(op.panels) + first) * panel_width;
+        const int32_t *const in = op.in + group * depth, *out = op.out + start;
+        const int32_t* addends = op.addends + start * size_t(op.n_addends);
+        const Real* weights = op.weights + first * (1 + depth) * panel_width;
         Real* const rows = work.rows + shift;
-        for (int panel = op.panels; panel > 0; --panel, out += width) {
-            if (slots > 1) fetch_ahead(*work.upcoming, (2 + depth / 8) * (lanes * sizeof(Real) / 32));
+        for (size_t panel = first; panel < end; ++panel, out += panel_width) {
             V sums[width][slots];
             DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
                 DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] = S::all(weights[n]);
             }
-            weights += width;
-            _Pragma("GCC unroll 2") for (size_t k = 0; k < depth; ++k, weights += width) {
+            weights += panel_width;
+            while_fetching(*work.upcoming, depth, [&](size_t k) __attribute__((always_inline)) {
                 const Real* x = rows + in[k];
                 if (slots == 1) __builtin_prefetch(weights + 512);
                 DPAOT_UNROLL for (int s = 0; s < slots; ++s) {
@@ -59,12 +66,13 @@ struct ProductKernels : Vectors<Real> {
                     S::keep_in_register(value);
                     DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) sums[n][s] += weights[n] * value;
                 }
-            }
-            for (int left = op.n_addends; left > 0; --left, addends += width) {
+                weights += panel_width;
+            });
+            for (int left = op.n_addends; left > 0; --left, addends += panel_width) {
                 const size_t step = step_of(*addends, work.first_tile);
-                const Real* start = step ? rows : work.rows;
+                const Real* from = step ? rows : work.rows;
                 DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
-                    DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] += load(start + addends[n] + s * step);
+                    DPAOT_UNROLL for (int s = 0; s < slots; ++s) sums[n][s] += load(from + addends[n] + s * step);
                 }
             }
             DPAOT_UNROLL_PANEL for (int n = 0; n < width; ++n) {
@@ -78,11 +86,24 @@ struct ProductKernels : Vectors<Real> {
         }
     }
 
+    // Of the last panel, only the thirds that hold outputs are computed.
+    template <int slots>
+    static void linear_group(const Linear<Real>& op, const Workspace<Real>& work, size_t group, size_t shift,
+                             const Mask<Real>* chosen) {
+        constexpr int third = n_sums / slots / 3, whole = 3 * third;
+        const size_t end = size_t(op.panels);
+        if (chosen) return linear_panels<slots, whole, true>(op, work, group, shift, 0, end, chosen);
+        const int thirds = (op.width - 1) % whole / third + 1;
+        linear_panels<slots, whole, false>(op, work, group, shift, 0, end - (thirds < 3), nullptr);
+        if (thirds == 1) linear_panels<slots, third, false>(op, work, group, shift, end - 1, end, nullptr);
+        if (thirds == 2) linear_panels<slots, 2 * third, false>(op, work, group, shift, end - 1, end, nullptr);
+    }
+
     static void linear(const Linear<Real>& op, const Workspace<Real>& work, const Mask<Real>* chosen) {
         with_slots(op.form, [&](auto slots) {
             for (size_t shift = 0; shift < S::span_end(op.form, work); shift += S::tile_size)
                 for (size_t group = 0; group < size_t(op.groups); ++group)
-                    (chosen ? linear_group<slots, true> : linear_group<slots, false>)(op, work, group, shift, chosen);
+                    linear_group<slots>(op, work, group, shift, chosen);
         });
     }
 

@@ -18,18 +18,20 @@ struct SumKernels : Vectors<Real> {
     static constexpr int any = -1;
     static constexpr int most_linear = 3, most_quadratic = 2;  // for these, uniform sums have code of their own
 
-    // Two chains of additions hide some of their delay.
+    // Four chains of additions hide some of their delay.
     static void of_singles(const Sum<Real>& op, Real* rows) {
         const Term<Real>* term = op.terms;
         const int32_t *counts = op.counts, *out = op.out;
         const auto add_up = [&](int count, auto value) __attribute__((always_inline)) {
-            V even{}, odd{};
-            for (; count > 1; count -= 2, term += 2) {
-                even += value(term[0]);
-                odd += value(term[1]);
+            V chains[4] = {};
+            for (; count >= 4; count -= 4, term += 4) {
+                __builtin_prefetch(term + 128);
+                DPAOT_UNROLL for (int k = 0; k < 4; ++k) chains[k] += value(term[k]);
             }
-            if (count) even += value(*term++);
-            return even + odd;
+            DPAOT_UNROLL for (int k = 0; k < 3; ++k) {
+                if (k < count) chains[k] += value(*term++);
+            }
+            return (chains[0] + chains[1]) + (chains[2] + chains[3]);
         };
         for (int n = op.count; n > 0; --n, counts += 2, ++out) {
             const V linear = add_up(counts[0], [&](const Term<Real>& t) { return t.factor * load(rows + t.a); });

@@ -264,8 +264,8 @@ private:
         const int n_addends = extent(entry["addends"], 0);
         const int32_t* addends =
             keep(in_panels(rows(entry["addends"], {n_addends, groups, width}), size_t(groups), size_t(width), panel));
-        const lanes::Linear<Real> linear{form_,   groups,    depth,  int(padded_width / panel), out, in,
-                                         weights, n_addends, addends};
+        const int panels = int(padded_width / panel);
+        const lanes::Linear<Real> linear{form_, groups, depth, width, panels, out, in, weights, n_addends, addends};
         if (nets == 1) return linear;
         plan_.chooses_nets = true;
         return ChosenLinear<Real>{linear, own_rows(entry["net"], {1})[0], nets, padded_width * size_t(1 + depth)};
