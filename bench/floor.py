@@ -103,9 +103,8 @@ def native_operations(path):
     plan, distances = json.loads(artefact.read(program.members["plan"])), _distances()
     items = [1]  # of each domain
     for each in plan["lists"]:
-        n_edges = np.minimum(
-            np.sum(distances < min(each["reach"], artefact.info.cutoff), axis=1), each["cap"] or np.inf
-        )
+        n_near = np.sum(distances < min(each["reach"], artefact.info.cutoff), axis=1)
+        n_edges = np.minimum(n_near, sum(each["cap"]) or np.inf)
         items += [np.mean(n_edges), np.mean(n_edges**2)]
 
     def fmas(instruction):

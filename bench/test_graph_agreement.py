@@ -14,7 +14,7 @@ from peer import write_small_data
 from support import assert_close, quietly, random_frame
 
 from dpaot.export import export
-from dpaot.export.targets.fused.form import why_not_fused
+from dpaot.export.targets.fused.restated import why_not_fused
 from dpaot.model import load
 from dpaot.runtime import Runtime
 

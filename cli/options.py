@@ -10,7 +10,7 @@ DATAFILE_HELP = "a file that lists the data paths, one on each line"
 HEAD_HELP = "the head of a multi-task model"
 NO_EFFECT = "accepted, with no effect"
 
-EXPORT_OPTIONS = ("programs", "device", "precision", "head", "tolerance", "data", "elements", "type_map")
+EXPORT_OPTIONS = ("programs", "device", "precision", "head", "tolerance", "data", "elements", "type_map", "zbl")
 
 
 def add_export_options(parser: ArgumentParser) -> None:
@@ -20,9 +20,18 @@ def add_export_options(parser: ArgumentParser) -> None:
     add("--precision", choices=("float32", "float64"), help="default: the model's")
     add("--head", "--model-branch", help=HEAD_HELP)
     add("--tolerance", type=float, help="largest force error of fused in eV/A (default: 1e-6; 1e-4 in float32)")
-    add("--data", help=f"frames to measure that error on: {DATA_HELP}")
+    add("--data", help=f"frames to measure that error on, and the distances for --zbl: {DATA_HELP}")
     add("--elements", type=_names, metavar="A,B", help="keep only these elements, in this order")
     add("--type-map", type=_names, metavar="A,B", help="names for the types of a file that has none")
+    add(
+        "--zbl",
+        type=_radii,
+        nargs="?",
+        const=True,
+        metavar="RADII",
+        help="add a repulsive core, below the shortest training distance of each pair of elements; "
+        "or below 1.2, or below Cu-Cu=2.0,Cu-Ag=2.1 (in Angstrom); off removes one",
+    )
 
 
 def export_options(arguments: Namespace) -> dict[str, Any]:
@@ -38,6 +47,19 @@ def at_least(lowest: int) -> Callable[[str], int]:
         return int(text)
 
     return integer
+
+
+def _radii(text: str) -> bool | float | dict[str, float]:
+    if text.lower() == "off":
+        return False
+    try:
+        if "=" not in text:
+            return float(text)
+        return {pair.strip(): float(radius) for pair, radius in (entry.split("=") for entry in _names(text))}
+    except ValueError:
+        raise ArgumentTypeError(
+            f"'{text}' is no radius; give 1.2 or Cu-Cu=2.0,Cu-Ag=2.1, or name the model before a bare --zbl"
+        ) from None
 
 
 def _names(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,12 +14,12 @@ from ..runtime.host import gpu
 from ..runtime.host.files import PathLike, atomic_path, check_writable
 from ..runtime.host.forks import fork_safe
 from ..runtime.info import is_unnamed, placeholder_names
+from .core import with_core
 from .lower import CannotBuild
 from .packing import Built, write
 from .programs import Builder
-from .targets.fused.build import why_too_large
 from .targets.fused.checked import TOLERANCES
-from .targets.fused.form import why_not_fused
+from .targets.fused.restated import is_for_cpus_alone, why_not_fused, why_too_large
 from .verify.reference import check_same_function
 
 
@@ -36,6 +36,7 @@ def export(
     data: PathLike | None = None,
     elements: Sequence[str] | None = None,
     type_map: Sequence[str] | None = None,
+    zbl: bool | float | Mapping[str, float] | None = None,
     thorough: bool = True,
     report: Callable[[str], None] = lambda line: None,
 ) -> Path:
@@ -46,16 +47,18 @@ def export(
     """
     _check_arguments(programs, device, precision, tolerance)
     source = None if isinstance(model, Potential) else find_model(model)
-    target = _target(source, output, changes_model=bool(precision or elements or type_map))
+    target = _target(source, output, changes_model=bool(precision or elements or type_map or zbl is not None))
     original, run = (model, None) if isinstance(model, Potential) else load_with_training(model, head)
     if run and run["step"] == 0:
         warnings.warn(f"{source} is from step 0 of its run, which has taught it nothing", RuntimeWarning, stacklevel=3)
     named = _named(original, type_map, source)
+    if zbl is not None:
+        named = with_core(named, zbl, elements, data, report)
     model = _adapted(named, precision, elements)
 
     built = _inherited(source) if source and is_artefact(source) and model is original else {}
     usable = "cpu" if device.startswith("cpu") else gpu.usable_device(device, "exporting for the CPU")
-    plan, builder = _plan(_kinds(model, programs), usable), Builder(model, tolerance, data, named)
+    plan, builder = _plan(model, _kinds(model, programs), usable), Builder(model, tolerance, data, named)
     if programs is None:  # what runs here stays: fused may have been tuned with options that are not repeated
         plan = [step for step in plan if not _has(built, *step) or (step[0] == "fused" and (tolerance or data))]
 
@@ -157,9 +160,9 @@ def _inherited(source: Path) -> dict[tuple[str, ...], Built]:
     }
 
 
-def _plan(kinds: list[str], device: str) -> list[tuple[str, str]]:
+def _plan(model: Potential, kinds: list[str], device: str) -> list[tuple[str, str]]:
     """Each program, and the device that it is built on. Portable ones are checked on the CPU."""
-    places = {"fused": ["cpu", device], "aoti": [device]}
+    places = {"fused": ["cpu"] if is_for_cpus_alone(model) else ["cpu", device], "aoti": [device]}
     return [(kind, place) for kind in kinds for place in dict.fromkeys(places.get(kind, ["cpu"]))]
 
 

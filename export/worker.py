@@ -10,8 +10,7 @@ from ..runtime.artefact.conversion import BY_HAND
 from ..runtime.host import gpu
 from ..runtime.host.files import NO_ROOM
 from .pipeline import export
-from .targets.fused.build import why_too_large
-from .targets.fused.form import why_not_fused
+from .targets.fused.restated import why_not_fused, why_too_large
 
 
 def _say(event: str, text: str = "") -> None:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from ..runtime.frames import Floats
 from .plain_data import Keys
 
 # class -> its own name for a parameter or a submodule -> the foreign one, where that differs.
@@ -22,6 +24,12 @@ def common_row(slots: Any, name: str, is_mean: bool) -> Any:
     if (slots != slots[:, :1]).any() or (slots[..., 1:] != vector_part).any():
         raise ValueError(f"{name} differs between slots or directions, which dpaot cannot express")
     return slots[:, 0]
+
+
+def with_vector_columns(mean: Floats, std: Floats) -> Floats:
+    """std [T, 4] from the first columns, which are all that se_e2_r stores. Export tells the density by the others."""
+    of_vectors = ((mean[:, :1] ** 2 + std[:, :1] ** 2) / 3) ** 0.5
+    return np.hstack([std[:, :1], of_vectors.repeat(3, axis=1)])
 
 
 class ForeignState:

@@ -10,13 +10,15 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from torch import Tensor, nn
 
 from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of
-from ..runtime.frames import Frame
+from ..runtime.frames import Floats, Frame
 from ..runtime.info import ModelInfo
 from ..runtime.library import limits
 from ..runtime.torch_private import is_traced
-from . import kept_frames
+from . import kept_frames, pair_distances
 from .graph.graph import Graph
-from .graph.prepare import Grouping, Prepare
+from .graph.prepare import Grouping, Part, Prepare
+from .pair_terms.core import CLOSEST, Core, Wish, check_wish, radii_among, resolved_radii
+from .pair_terms.table import PairTable, fill_tables
 from .schema import Section
 
 MAX_TYPES = 1000
@@ -34,6 +36,11 @@ class PotentialConfig(Section):
     )
     data_stat_nbatch: PositiveInt = Field(10, description="Batches of each system that statistics are taken from")
     data_stat_protect: PositiveFloat = Field(0.01, description="Floor of the deviations of fparam and aparam")
+    zbl: Wish | None = Field(
+        None,
+        description="A repulsive core. true: below the shortest training distance of each pair of elements. "
+        "Or a radius in Angstrom, or some as in {'Cu-Ag': 2.0}",
+    )
     use_compile: bool = Field(False, description="Compile the training step")
     enable_tf32: bool = Field(False, description="Let float32 products use TF32 while training on a GPU")
 
@@ -87,6 +94,9 @@ class PotentialConfig(Section):
             raise ValueError(f"the cutoff is {self.cutoff:g} A, above the limit of {limits().max_cutoff:g}")
         if repeated := {name for name in self.type_map if self.type_map.count(name) > 1}:
             raise ValueError(f"type_map lists {', '.join(sorted(repeated))} more than once")
+        if self.zbl and self.kind != "energy":
+            raise ValueError(f"a ZBL core is for energy models, and this is a {self.kind} model")
+        check_wish(self.zbl, self.type_map, self.cutoff)
         for name, values in (self.preset_out_bias or {}).items():
             if len(values) != len(self.type_map):
                 raise ValueError(f"preset_out_bias.{name} has {len(values)} entries for {len(self.type_map)} types")
@@ -130,14 +140,19 @@ class Potential(nn.Module):
         self.capped = capped
         self.min_distance = min_distance
         self.frames: list[Frame] = []  # a few of those that it was trained on; an imported model has none
+        self.pair_distances: Floats | None = None  # [T, T], the least seen in training; infinite if none was near
+        radii = config.zbl and resolved_radii(config.zbl, config.type_map, config.cutoff, None)
+        self.core = Core(config.type_map, radii) if radii else None
         self.register_buffer("has_output", torch.ones(len(config.type_map), dtype=torch.bool), persistent=False)
 
-    def declare_lists(self, lists: Sequence[NeighborList], groupings: Sequence[Grouping] = ()) -> None:
+    def declare_lists(
+        self, lists: Sequence[NeighborList], groupings: Sequence[Grouping] = (), parts: Sequence[Part] = ()
+    ) -> None:
         """`forward` then finds their index arrays in its graph."""
         if lists[0].cutoff != self.cutoff or any(each.cutoff > self.cutoff for each in lists):
             raise ValueError("the first list must have the model's cutoff, and no other a longer one")
-        self.lists = tuple(lists)
-        self.prepare = Prepare(lists, groupings, len(self.type_map))
+        self.lists, self.groupings, self.parts = tuple(lists), tuple(groupings), tuple(parts)
+        self.prepare = Prepare(lists, groupings, len(self.type_map), parts)
 
     def forward(self, graph: Graph) -> Mapping[str, Tensor]:
         """[N, width] in float64, for each output that is neither a sum nor a derivative."""
@@ -180,6 +195,20 @@ class Potential(nn.Module):
 
     # What follows from those.
 
+    def __call__(self, graph: Graph) -> Mapping[str, Tensor]:
+        """`forward`, within the repulsive core if there is one."""
+        if self.core is None:
+            return self.forward(graph)
+        graph, repulsion = self.core(graph)
+        rows = dict(self.forward(graph))
+        return rows | {"atom_energy": rows["atom_energy"] + repulsion * self.has_output[graph.center_types, None]}
+
+    @property
+    def least_distance(self) -> float:
+        """Below it the model is not defined, as its pair tables have no rows."""
+        start = max((each.start for each in self.modules() if isinstance(each, PairTable)), default=0.0)
+        return 0.0 if self.core and CLOSEST * self.core.radius.min() >= start else start
+
     @property
     def type_map(self) -> list[str]:
         return list(self.config.type_map)
@@ -204,6 +233,7 @@ class Potential(nn.Module):
             lists=self.lists,
             halo_width=self.halo_width,
             center_share=self.center_share,
+            least_distance=self.least_distance,
         )
 
     def program(
@@ -262,13 +292,28 @@ class Potential(nn.Module):
             "capped": self.capped,
             "min_distance": self.min_distance,
             "frames": [kept_frames.to_plain(frame) for frame in self.frames],
+            "pair_distances": pair_distances.to_plain(self.pair_distances),
         }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        fill_tables(self, state_dict)
+        return super().load_state_dict(state_dict, strict, assign)
 
     def rebuilt(self, config: PotentialConfig, weights: dict[str, Tensor] | None = None) -> Self:
         model = type(self)(config, self.capped, self.min_distance)
         model.load_state_dict(self.state_dict() if weights is None else weights)
-        model.frames = list(self.frames)
+        model.frames, model.pair_distances = list(self.frames), self.pair_distances
         return model
+
+    def with_core(self, wish: Wish, shortest: Floats | None = None) -> Self:
+        """With this repulsive core, or with none. `shortest` takes the place of `pair_distances`."""
+        if wish and self.config.kind != "energy":
+            raise ValueError(f"a ZBL core is for energy models, and this is a {self.config.kind} model")
+        if wish and getattr(self.config, "bridging_method", None):
+            raise ValueError("the model has ZBL already, from its bridging_method")
+        shortest = self.pair_distances if shortest is None else shortest
+        radii = resolved_radii(wish, self.type_map, self.cutoff, shortest) if wish else None
+        return self.rebuilt(self.config.model_copy(update={"zbl": radii}))
 
     def in_precision(self, precision: str) -> Self:
         return self.rebuilt(copy.deepcopy(self.config).in_precision(precision))
@@ -290,7 +335,10 @@ class Potential(nn.Module):
         changes["type_map"] = list(names)
         if presets := self.config.preset_out_bias:
             changes["preset_out_bias"] = {key: [row[t] for t in kept] for key, row in presets.items()}
+        if isinstance(self.config.zbl, dict):
+            changes["zbl"] = radii_among(self.config.zbl, list(names))
         model = self.rebuilt(self.config.model_copy(update=changes), weights)
+        model.pair_distances = None if self.pair_distances is None else self.pair_distances[kept][:, kept]
         model.frames = kept_frames.select_types(self.frames, kept)
         return model
 
@@ -303,6 +351,9 @@ class Potential(nn.Module):
             kept = [position.get(name, t) for t, name in enumerate(self.type_map)]
             inherited = kept_frames.select_types(source.frames, kept)
         self.frames = kept_frames.merged(frames, inherited)
+
+
+POTENTIALS: dict[str, type[Potential]] = {}  # by their `type` in the config; the package `potentials` fills it
 
 
 def _has_shape(rows: Tensor, graph: Graph, width: int) -> bool:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 _default_precision = BeforeValidator(lambda name: "float64" if name == "default" else name)
 Precision = Annotated[Literal["float64", "float32", "float16", "bfloat16"], _default_precision]
@@ -58,6 +58,14 @@ def by_type(section: Any, classes: Mapping[str, type[S]], default: str | None = 
         problem = "'type' is missing" if name is None else f"the type '{name}' is not implemented in dpaot"
         raise ValueError(f"{problem}; choose from {', '.join(classes)}")
     return classes[name].model_validate({**section, "type": name})
+
+
+def each_by_type(sections: Any, classes: Mapping[str, type[S]], default: str | None = None) -> Any:
+    """`by_type` for a list of sections. A fault's location has the position of its section."""
+    if not isinstance(sections, list):
+        return sections
+    entry: Any = Annotated[Any, BeforeValidator(lambda section: by_type(section, classes, default))]
+    return TypeAdapter(list[entry]).validate_python(sections)
 
 
 def parse(kind: type[S], given: Any, source: str, prefix: str = "") -> S:

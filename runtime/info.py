@@ -33,6 +33,7 @@ class ModelInfo:
     lists: tuple[NeighborList, ...]
     halo_width: int = 0  # of the features that a message-passing model sends between atoms
     center_share: float = 0.0  # of an edge's term in the per-atom virials; the rest goes to the neighbour
+    least_distance: float = 0.0  # Angstrom. Closer atoms are refused, as a pair table starts there
 
     @cached_property
     def kind(self) -> str:

@@ -12,6 +12,8 @@ from ...runtime.frames import Floats, Frame
 ORDINARY = 0.12  # atoms per cubic Angstrom; water has 0.10 and copper 0.085
 RANDOM_PACKING = 0.55  # atoms per cubed shortest distance, which placing them one by one still reaches
 LATTICE_ROOM = 1.15  # the least spacing of a lattice, in units of the reach; the rest is room to rattle
+USUAL_BOND = 0.7 / 0.9  # Angstrom, the shortest in a model that records none
+ABOVE_TABLE = 1.12  # times its start, so that a close frame is still within it
 ATOMS = 96
 FEW_ATOMS = 32  # in a frame where each has very many neighbours
 ELEMENTS_PER_FRAME = 4
@@ -20,11 +22,13 @@ FCC = np.array([[0, 0, 0], [0, 0.5, 0.5], [0.5, 0, 0.5], [0.5, 0.5, 0]])
 
 def reach_of(model: Potential) -> float:
     """The shortest distance that export prepares for: a little below any seen in training."""
-    return reach_for(model, model.min_distance) if model.min_distance else min(0.7, model.cutoff / 2)
+    return reach_for(model, model.min_distance or USUAL_BOND)
 
 
 def reach_for(model: Potential, shortest_distance: float) -> float:
-    return min(0.9 * shortest_distance, model.cutoff / 2)
+    if model.core:  # the net then sees nothing closer
+        shortest_distance = min(shortest_distance, 0.999 * float(model.core.radius.min()))
+    return max(min(0.9 * shortest_distance, model.cutoff / 2), ABOVE_TABLE * model.least_distance)
 
 
 def sphere(model: Potential) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.frames import Frame
+from ...runtime.frames import Floats, Frame
 from ...runtime.neighbors.cells import completed_cell
 from ...runtime.neighbors.edges import Indices, find_pairs
 from ..kept_frames import MAX_ATOMS, bare_frame, merged
@@ -30,9 +30,9 @@ class _Counted(NamedTuple):
     closest_atom: int  # one of the closest pair
 
 
-def choose_frames(samples: Iterable[Sample], cutoff: float) -> Choice:
-    """Walks the samples once, and refuses coincident atoms."""
-    candidates = _Candidates(cutoff)
+def choose_frames(samples: Iterable[Sample], cutoff: float, pair_distances: Floats | None = None) -> Choice:
+    """Walks the samples once, and refuses coincident atoms. It lowers `pair_distances` [T, T] to those that it meets."""
+    candidates = _Candidates(cutoff, pair_distances)
     for sample in samples:
         candidates.consider(sample)
     if candidates.closest is None:
@@ -55,7 +55,8 @@ def choose_frames(samples: Iterable[Sample], cutoff: float) -> Choice:
 class _Candidates:
     """The frames that are worth a full neighbour search, found without one."""
 
-    def __init__(self, cutoff: float) -> None:
+    def __init__(self, cutoff: float, pair_distances: Floats | None) -> None:
+        self._pair_distances = pair_distances
         self.shortest = cutoff
         self.closest: Frame | None = None
         self.first_of_type: dict[int, Frame] = {}
@@ -67,7 +68,7 @@ class _Candidates:
         frame = sample.frame.without_virtual()
         if not len(frame.types):
             return
-        distance = shortest_distance([sample], self.shortest)
+        distance = shortest_distance([sample], self.shortest, self._pair_distances)
         if distance < self.shortest or self.closest is None:
             self.shortest, self.closest = distance, frame
         for t in set(frame.types.tolist()):

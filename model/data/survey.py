@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from ...runtime.frames import Floats
 from ...runtime.neighbors.edges import Pairs, find_pairs
+from ..pair_terms.core import FARTHEST
 from .system import Sample, System
 
 
@@ -18,12 +20,21 @@ def pairs_of(sample: Sample, cutoff: float) -> Pairs:
         return find_pairs(sample.frame, cutoff)
 
 
-def shortest_distance(samples: Iterable[Sample], at_most: float) -> float:
-    """Refuses coincident atoms. It is quick, as it looks no farther than the shortest distance so far."""
+def shortest_distance(samples: Iterable[Sample], at_most: float, by_pair: Floats | None = None) -> float:
+    """Refuses coincident atoms. It is quick, as it looks no farther than the shortest distances so far.
+
+    It lowers `by_pair` [T, T] to the distances of each pair of types, where they are within `FARTHEST`.
+    """
     shortest = at_most
     for sample in samples:
-        _, _, vec = pairs_of(sample, max(shortest, 0.5))
-        shortest = float(np.linalg.norm(vec, axis=1).min(initial=shortest))
+        types = sample.frame.types[sample.frame.types >= 0]
+        present = np.unique(types)
+        of_pairs = 0 if by_pair is None else min(by_pair[present][:, present].max(initial=0), FARTHEST)
+        center, neighbor, vec = pairs_of(sample, max(shortest, of_pairs, 0.5))
+        r = np.linalg.norm(vec, axis=1)
+        shortest = float(r.min(initial=shortest))
+        if by_pair is not None:
+            np.minimum.at(by_pair, (types[center], types[neighbor]), r)
     return shortest
 
 

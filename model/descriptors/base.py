@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from ...runtime.declarations import NeighborList
 from ..graph.graph import Graph
 from ..graph.indexing import NeighborCounts
-from ..graph.prepare import Grouping
+from ..graph.prepare import Grouping, Part
 from ..schema import Precision, Section
 
 TypePairs = list[tuple[NonNegativeInt, NonNegativeInt]]
@@ -56,6 +57,10 @@ def renumber_pairs(pairs: TypePairs, kept: list[int]) -> TypePairs:
     return [(kept.index(a), kept.index(b)) for a, b in pairs if a in kept and b in kept]
 
 
+def without_caps(lists: Sequence[NeighborList]) -> list[NeighborList]:
+    return [replace(each, cap=(), total_cap=0) for each in lists]
+
+
 class Jump(NamedTuple):
     """A place where a model's output is not continuous."""
 
@@ -83,6 +88,13 @@ class DescriptorConfig(Section):
     def cutoff(self) -> float:
         raise NotImplementedError
 
+    @property
+    def precisions(self) -> set[str]:
+        return {self.precision}
+
+    def in_precision(self, precision: str) -> Self:
+        return self.model_copy(update={"precision": precision})
+
     def check(self, n_types: int) -> None:
         """Raises if the section does not fit a type_map of this length."""
         check_types("descriptor.exclude_types", self.exclude_types, n_types)
@@ -109,6 +121,7 @@ class Descriptor(nn.Module):
     Config: ClassVar[type[DescriptorConfig]]
     NAME: ClassVar[str]
     HAS_PLAIN_INDICES: ClassVar[bool] = False  # see `Potential.has_plain_indices`
+    CAN_BE_A_PART: ClassVar[bool] = True  # of a hybrid
 
     n_features: int
     n_axes: int
@@ -131,9 +144,21 @@ class Descriptor(nn.Module):
     def groupings(self) -> list[Grouping]:
         return []
 
+    def parts(self, capped: bool) -> list[Part]:
+        """Descriptors within this one."""
+        return []
+
+    @property
+    def sel(self) -> list[int]:
+        """See `Potential.sel`."""
+        return list(self.lists()[0].cap)
+
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         """Before a new model is trained. `graphs` may be walked more than once."""
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         """The config and weights of the same function on these types alone, in this order."""
         raise ValueError(f"the descriptor {self.NAME} cannot be cut to some of its elements")
+
+
+DESCRIPTORS: dict[str, type[Descriptor]] = {}  # by their `type` in the config; the package fills it

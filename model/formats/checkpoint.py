@@ -48,4 +48,5 @@ def from_parts(description: dict[str, Any], weights: dict[str, Tensor]) -> Found
         description["capped"],
         description.get("frames", []),
         is_whole=True,
+        pair_distances=description.get("pair_distances"),
     )

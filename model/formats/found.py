@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import kept_frames
+from .. import kept_frames, pair_distances
 from ..foreign import ForeignState
+from ..pair_terms.table import fill_tables
 from ..plain_data import Keys
 from ..potential import Potential
 from ..potentials import build, parse_model
@@ -29,6 +30,7 @@ class Found:
     capped: bool = True
     frames: Sequence[Keys] = ()  # that it was trained on
     is_whole: bool = False  # else buffers that are as in a new model may be left out
+    pair_distances: Sequence[Sequence[float]] | None = None  # in its training data
 
     def model(self) -> Potential:
         model = build(parse_model(self.section, "its config"), self.capped, known_distance(self.min_distance))
@@ -39,10 +41,12 @@ class Found:
         else:
             _load_some(model, self.arrays)
         model.frames = kept_frames.from_plain(self.frames, len(model.type_map), model.cutoff)
+        model.pair_distances = pair_distances.from_plain(self.pair_distances, len(model.type_map))
         return model
 
 
 def _load_some(model: Potential, arrays: Mapping[str, Any]) -> None:
+    fill_tables(model, arrays)
     state = model.state_dict()
     if missing := [name for name, _ in model.named_parameters() if name not in arrays]:
         raise ValueError(f"it lacks the weight {missing[0]}, so it is a variant that dpaot does not know")

@@ -10,16 +10,23 @@ from ..descriptors.dpa1 import foreign as dpa1
 from ..descriptors.dpa2 import foreign as dpa2
 from ..descriptors.dpa3 import foreign as dpa3
 from ..descriptors.dpa4 import foreign as dpa4
+from ..descriptors.hybrid import Hybrid
 from ..descriptors.parts.environment import Environment
+from ..descriptors.parts.three_body import ThreeBody
 from ..descriptors.parts.two_body import TwoBody
 from ..descriptors.parts.type_embedding import TypeEmbedding
 from ..descriptors.se_e2_a import foreign as se_e2_a
+from ..descriptors.se_e2_r import foreign as se_e2_r
+from ..descriptors.se_e3 import foreign as se_e3
 from ..foreign import Family, Names
 from ..plain_data import Keys
 from ..potentials.fitted.potential import Fitted
 
 FAMILIES = {  # by `Descriptor.NAME`
     "se_e2_a": se_e2_a.FAMILY,
+    "se_e2_r": se_e2_r.FAMILY,
+    "se_e3": se_e3.FAMILY,
+    "se_e3_tebd": se_e3.TYPED_FAMILY,
     "dpa1": dpa1.FAMILY,
     "dpa2": dpa2.FAMILY,
     "dpa3": dpa3.FAMILY,
@@ -27,6 +34,8 @@ FAMILIES = {  # by `Descriptor.NAME`
 }
 _SHARED_NAMES: Names = {
     Fitted: {"head": ""},
+    Hybrid: {"members": "descrpt_list"},
+    ThreeBody: {"net": "filter_layers", "type_net": "filter_layers_strip"},
     TwoBody: {"net": "filter_layers", "type_net": "filter_layers_strip"},
     TypeEmbedding: {"linear": "embedding.embedding_net.layers.0"},
 }
@@ -63,11 +72,24 @@ def foreign_name(module: nn.Module, name: str) -> str:
 
 def in_pytorch(arrays: dict[str, Any], section: Keys, prefix: str) -> dict[str, Any]:
     """The arrays of the model that `section` describes, under `prefix` and the PyTorch backend's names."""
-    family = family_of((section.get("descriptor") or {}).get("type", section.get("type")))
-    renamed = {}
-    for name, value in arrays.items():
-        for pattern, replacement in (*_NEUTRAL_NAMES, *family.neutral_names):
-            name = re.sub(pattern, replacement, name)
-        if "graph_lower_disabled" not in name:  # a setting, not a weight
-            renamed[prefix + name] = value
-    return renamed
+    weights = {name: value for name, value in arrays.items() if "graph_lower_disabled" not in name}  # a setting
+    return {prefix + _in_model(name, section): value for name, value in weights.items()}
+
+
+def _in_model(name: str, section: Keys) -> str:
+    if match := re.fullmatch(r"(models\.(\d+)\.)(.*)", name):
+        own = section["models"][int(match[2])] if "models" in section else section
+        return match[1] + _in_model(match[3], own)
+    for pattern, replacement in _NEUTRAL_NAMES:
+        name = re.sub(pattern, replacement, name)
+    descriptor = section.get("descriptor") or {}
+    if match := re.fullmatch(r"descriptor\.(?:descrpt_)?list\.(\d+)\.(.*)", name):
+        own = _in_family(f"descriptor.{match[2]}", descriptor["list"][int(match[1])].get("type"))
+        return own.replace("descriptor.", f"descriptor.descrpt_list.{match[1]}.", 1)
+    return _in_family(name, descriptor.get("type", section.get("type")))
+
+
+def _in_family(name: str, descriptor_type: object) -> str:
+    for pattern, replacement in family_of(descriptor_type).neutral_names:
+        name = re.sub(pattern, replacement, name)
+    return name

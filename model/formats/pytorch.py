@@ -4,6 +4,8 @@ import json
 from typing import Any
 
 from ..foreign import ForeignState
+from ..plain_data import Keys
+from ..potentials import in_one_spelling
 from . import names
 from .found import Found
 
@@ -45,12 +47,18 @@ def from_checkpoint(state: dict[str, Any], head: str | None) -> Found:
         raise ValueError(f"{problem}; choose one of its heads with head= or --head: {', '.join(heads)}")
     if not _is_exportable(state):
         return found_in(heads[name], ForeignState(state, f"model.{name}."))
+    if any(heads[name].get(key) for key in ("models", "use_srtab")) or _has_bridging(heads[name]):
+        raise ValueError("a composite model of the pt-expt backend is not implemented in dpaot; train it with --pt")
     prefix = f"model.{name}.atomic_model."
     arrays = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
     entries = names.in_pytorch(arrays, heads[name], "atomic_model.")
     entries["min_nbor_dist"] = state.get(f"model.{name}._min_nbor_dist")
     has_slots = any(value for key, value in arrays.items() if key.endswith("graph_lower_disabled"))
     return found_in(heads[name], ForeignState(entries), without_slots=not has_slots)
+
+
+def _has_bridging(section: Keys) -> bool:
+    return str(section.get("bridging_method")).lower() != "none"
 
 
 def from_frozen(entries: dict[str, Any]) -> Found:
@@ -65,17 +73,37 @@ def _fresh(section: dict[str, Any], *stale: str) -> dict[str, Any]:
 
 def found_in(section: dict[str, Any], root: ForeignState, without_slots: bool = False) -> Found:
     """`without_slots`: where it can, pt-expt runs a descriptor on all edges, with neither a cap nor empty slots."""
-    state = root.within("atomic_model")
-    section = _fresh(section)
-    capped = is_standard = section.get("type", "standard") == "standard"
+    section, capped = _completed(in_one_spelling(section), root.within("atomic_model"), without_slots)
+    return Found(section, root.within("atomic_model"), root.get("min_nbor_dist"), capped)
 
-    descriptor = _fresh(section.get("descriptor") or {}, "type_map")
-    family = names.family_of(descriptor.get("type", section.get("type")))
-    descriptor = family.completed(descriptor, state.within("descriptor"))
-    if without_slots and (on_all_edges := family.without_slots(descriptor)):
+
+def _completed(section: Keys, state: ForeignState, without_slots: bool = False) -> tuple[Keys, bool]:
+    """The section as the file's backend understood it, and whether `sel` is a cap."""
+    section = _fresh(section)
+    kind = section.get("type", "standard")
+    if kind == "pairtab":
+        return section, True
+    if kind == "linear_ener":
+        models = [_completed(each, state.within(f"models.{k}"))[0] for k, each in enumerate(section["models"])]
+        return section | {"models": models}, True
+    if section.get("use_srtab"):
+        section |= {"smin_alpha": 0.1, "srtab_floor": True}  # whatever the input said
+        state = state.within("models.0")
+
+    capped = is_standard = kind == "standard"
+    descriptor = _descriptor({"type": kind} | (section.get("descriptor") or {}), state.within("descriptor"))
+    if without_slots and (on_all_edges := names.family_of(descriptor["type"]).without_slots(descriptor)):
         descriptor, capped = on_all_edges, False
 
     head = _fresh(section.get("fitting_net") or {}, "type_map", "exclude_types")
     if is_standard:
         head = {"neuron": [128, 128, 128]} | head | state.within("fitting_net").settings("neuron", "resnet_dt")
-    return Found(section | {"descriptor": descriptor, "fitting_net": head}, state, root.get("min_nbor_dist"), capped)
+    return section | {"descriptor": descriptor, "fitting_net": head}, capped
+
+
+def _descriptor(section: Keys, state: ForeignState) -> Keys:
+    section = _fresh(section, "type_map")
+    if section["type"] != "hybrid":
+        return names.family_of(section["type"]).completed(section, state)
+    parts = [_descriptor(each, state.within(f"descrpt_list.{k}")) for k, each in enumerate(section["list"])]
+    return section | {"list": parts}

@@ -1,7 +1,8 @@
 """What a model is given."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -37,6 +38,23 @@ class Graph:
             raise ValueError(f"no list of the model gives {name}; the declared ones give {', '.join(self.inputs)}")
         return self.inputs[name]
 
+    def with_vectors(self, vec: Tensor) -> Self:
+        """The same lists, with other vectors on their edges."""
+        return type(self)(self.inputs | {"vec": vec}, self._halo_width)
+
+    def part(self, name: str, types: Tensor | None = None, parameters: Tensor | None = None) -> Self:
+        """What a declared `Part` is given. It may have its own number for each type [T], and its own parameters."""
+        prefix = f"{name}."
+        inputs = {key.removeprefix(prefix): value for key, value in self.inputs.items() if key.startswith(prefix)}
+        inputs["vec"] = self.vectors_of_part(name)
+        inputs["types"] = self.types if types is None else take(types, self.types)
+        inputs["center_types"] = self.center_types if types is None else take(types, self.center_types)
+        inputs["parameters"] = self.parameters if parameters is None else parameters
+        return type(self)(inputs, self._halo_width)
+
+    def vectors_of_part(self, name: str) -> Tensor:
+        return take(self.vec, self[f"{name}.edge"])
+
     def halo(self, features: Tensor) -> Tensor:
         """[N, d] -> [A, d]: call it before reading the features of neighbours. `halo_width` must be at least d."""
         if self._halo_width != math.inf and features.shape[1] > self._halo_width:
@@ -62,3 +80,13 @@ class Graph:
     def groups(self, name: str) -> Groups | None:
         """None where one net serves all items."""
         return Groups(self.layout(name), self[f"{name}.net"]) if f"{name}.net" in self.inputs else None
+
+
+class Views:
+    """A view of each graph. Like the graphs, they may be walked more than once."""
+
+    def __init__(self, graphs: Iterable[Graph], view: Callable[[Graph], Graph]) -> None:
+        self._graphs, self._view = graphs, view
+
+    def __iter__(self) -> Iterator[Graph]:
+        return map(self._view, self._graphs)

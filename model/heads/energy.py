@@ -61,6 +61,9 @@ class EnergyHead(Head):
         self.register_buffer("in_vacuum", torch.arange(descriptor.n_features) >= n_zeroed, persistent=False)
 
     def forward(self, features: Tensor, axes: Tensor, graph: Graph) -> Tensor:
+        return self.without_offsets(features, graph) + self.out_bias[graph.center_types]
+
+    def without_offsets(self, features: Tensor, graph: Graph) -> Tensor:
         t = graph.center_types
         energy = self.run_net(features, graph)
         if self.has_vacuum:
@@ -68,7 +71,7 @@ class EnergyHead(Head):
             energy = energy - self.subtracts_vacuum[t, None] * self.run_net(vacuum, graph)
         if self.config.tensorflow:
             energy = energy * self.net_scale[t, None]
-        return energy + self.net_bias[t] + self.out_bias[t]
+        return energy + self.net_bias[t]
 
     def config_for(self, kept: list[int]) -> HeadConfig:
         config = self.config.select_types(kept)

@@ -5,18 +5,23 @@ from typing import Any
 from pydantic import SerializeAsAny, field_validator
 
 from ..descriptors.dpa4.config import NAMES as DPA4_NAMES
-from ..descriptors.dpa4.potential import DPA4Potential
-from ..potential import Potential, PotentialConfig
+from ..descriptors.dpa4.potential import DPA4Potential, without_inner_potential
+from ..potential import POTENTIALS, Potential, PotentialConfig
 from ..schema import Section, by_type, parse
 from .fitted.potential import Fitted
 from .fitted.starter import FittedStarter
+from .linear.potential import Linear
+from .linear.starter import LinearStarter
 from .starter import Starter
 
-POTENTIALS: dict[str, type[Potential]] = {
-    "standard": Fitted,
-    **dict.fromkeys(DPA4_NAMES, DPA4Potential),
-}
-STARTERS: dict[type[Potential], type[Starter]] = {Fitted: FittedStarter}  # for those that need more than the plain one
+POTENTIALS.update({"standard": Fitted, **dict.fromkeys(DPA4_NAMES, DPA4Potential), "linear_ener": Linear})
+# For those that need more than the plain one.
+STARTERS: dict[type[Potential], type[Starter]] = {Fitted: FittedStarter, Linear: LinearStarter}
+
+
+def in_one_spelling(section: Any) -> Any:
+    """A plain `model` section, with what has two spellings in the first."""
+    return without_inner_potential(section) if isinstance(section, dict) else section
 
 
 class WithModel(Section):
@@ -27,7 +32,7 @@ class WithModel(Section):
     @field_validator("model", mode="before")
     @classmethod
     def _by_type(cls, section: Any) -> PotentialConfig:
-        return by_type(section, {name: kind.Config for name, kind in POTENTIALS.items()}, "standard")
+        return by_type(in_one_spelling(section), {name: kind.Config for name, kind in POTENTIALS.items()}, "standard")
 
 
 def parse_model(section: Any, source: str) -> PotentialConfig:

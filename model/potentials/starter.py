@@ -3,18 +3,22 @@
 import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 from ...runtime.host.files import PathLike
 from ...runtime.info import is_unnamed
 from ..graph.indexing import NeighborCounts
+from ..pair_terms.table import PairTable
+from ..pair_terms.table_file import read_splines
 from ..plain_data import Keys
 from ..potential import Potential, PotentialConfig
 
 Mode = Literal["new", "restart", "init", "finetune"]
 
 # They steer training, and do not change the function that given weights compute.
-FREE_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "use_compile", "enable_tf32")
+FREE_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "zbl", "use_compile", "enable_tf32")
 
 
 class Crowds(NamedTuple):
@@ -22,6 +26,16 @@ class Crowds(NamedTuple):
 
     in_all_frames: NeighborCounts
     in_a_sample: NeighborCounts
+
+    def for_types(self, type_map: list[str], other_map: list[str]) -> "Crowds":
+        """For a model that has these types, and perhaps more, in another order."""
+
+        def reordered(counts: NeighborCounts, cutoff: float) -> tuple[list[int], int]:
+            by_type, total = counts(cutoff)
+            by_name = dict(zip(type_map, by_type, strict=True))
+            return [by_name.get(name, 0) for name in other_map], total
+
+        return Crowds(*(partial(reordered, counts) for counts in self))
 
 
 @dataclass
@@ -60,6 +74,8 @@ class Earlier:
 class Starter:
     """Training calls these methods in this order. As they are, they serve a potential with no special needs."""
 
+    has_known_offsets = False  # in a part of a new model, so that its own are fitted to what that leaves
+
     def __init__(self, earlier: Earlier | None, say: Callable[[str], None]) -> None:
         self.earlier = earlier
         self.say = say
@@ -91,6 +107,9 @@ class Starter:
         """The config of a new model, with what it leaves to the data."""
         return config
 
+    def fill(self, model: Potential) -> None:
+        """Gives a new model what its input names in other files."""
+
     def suit_adopted(self, model: Potential, wanted: PotentialConfig, crowds: Crowds) -> Potential:
         return model
 
@@ -100,6 +119,17 @@ class Starter:
     def as_input(self, model: Potential) -> Keys:
         """The `model` section with which this run would start again."""
         return model.config.model_dump(mode="json")
+
+
+def refuse_another_table(table: PairTable, file: str, source: Potential, earlier: Earlier) -> None:
+    """A run goes on with the stored table, so its file need not exist any more. But it must not have changed."""
+    if not Path(file).is_file() or source.type_map != earlier.model.type_map:
+        return
+    if not table.is_same(read_splines(file, source.type_map, source.cutoff)):
+        raise ValueError(
+            f"{file} differs from the table in {earlier.path}, which the net was trained with; "
+            "name that table, or train a new model"
+        )
 
 
 def differences_between(
@@ -115,11 +145,17 @@ def differences_between(
         other = stored.get(key)
         if key in skipped:
             continue
+        if _are_sections(value) and _are_sections(other) and len(value) == len(other):
+            value, other = dict(enumerate(value)), dict(enumerate(other))
         if isinstance(value, dict) and isinstance(other, dict):
             found += differences_between(value, other, skipped, agree, f"{prefix}.{key}")
         elif value != other and not agree(key, value, other):
             found.append(f"{prefix}.{key} is {_brief(value)}, not {_brief(other)}")
     return found
+
+
+def _are_sections(value: Any) -> TypeGuard[list[Keys]]:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
 def _brief(value: Any) -> str:

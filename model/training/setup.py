@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from ...runtime.frames import Floats
 from ...runtime.host.files import PathLike
 from ...runtime.library import limits
+from .. import pair_distances
 from ..data import Request, Sample, open_systems
 from ..data.frame_choice import Choice, choose_frames
 from ..data.graphs import GraphBuilder
@@ -17,7 +19,7 @@ from ..data.survey import most_neighbors
 from ..graph.indexing import NeighborCounts
 from ..plain_data import Keys, section_at
 from ..potential import Potential, PotentialConfig
-from ..potentials import build, starter_of
+from ..potentials import build, in_one_spelling, starter_of
 from ..potentials.starter import Crowds, Earlier, Starter
 from ..schema import parse
 from .distributed import World
@@ -51,11 +53,15 @@ class Setup:
 
 def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool, say: Say) -> Setup:
     given = read_input(path)
+    try:
+        given |= {"model": in_one_spelling(given["model"])} if "model" in given else {}
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
     earlier, state = (None, None) if start.mode == "new" else start.load()
     starter = _starter_for(section_at(given, "model"), earlier, say)
     _complete_model(given, starter, str(path))
     settings = parse(Input, given, str(path))
-    config = starter.settle(settings.model)
+    config = starter.settle(settings.model.model_copy(update={"zbl": None}))  # the core's radii need the data
     adopted = starter.adopt(config) if earlier else None
     resumed = state if start.mode == "restart" else None
     if start.mode == "restart" and resumed is None:
@@ -68,7 +74,9 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
 
     terms = settings.loss.terms(config.outputs)
     data, validation = _open_data(settings, config, terms, say)
-    (shortest, frames), seen = _survey(data, config.cutoff, skip_neighbor_stat)
+    source = earlier.for_types(config.type_map) if earlier else None
+    distances = pair_distances.starting_from(source and source.pair_distances, len(config.type_map))
+    (shortest, frames), seen = _survey(data, config.cutoff, skip_neighbor_stat and not settings.model.zbl, distances)
     _warn_of_units(shortest, config.cutoff)
     if earlier is None or earlier.new_head:
         _warn_of_absent([name for t, name in enumerate(config.type_map) if t not in seen])
@@ -77,13 +85,27 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
 
     n_types = len(config.type_map)
     crowds = Crowds(_counts_in(data, n_types), _counts_in(data, n_types, SAMPLED_FRAMES))
-    model = starter.suit_adopted(adopted, config, crowds) if adopted else build(starter.suit_new(config, crowds))
+    if adopted:
+        model = starter.suit_adopted(adopted, config, crowds)
+    else:
+        model = build(starter.suit_new(config, crowds))
+        starter.fill(model)
+    model.pair_distances = distances
+    if core := source.config.zbl if source and settings.model.zbl is None else settings.model.zbl:
+        model = model.with_core(core)
+    if shortest < model.least_distance:
+        raise ValueError(
+            f"two atoms of the data are {shortest:.3f} A apart, but the pair table starts at {model.least_distance:g}; "
+            "extend the table"
+        )
     model.min_distance = min(shortest, model.min_distance or shortest)
     model.keep_frames(frames, earlier.model if earlier else None)
     model.to(world.device)
-    _fit_statistics(model, earlier, data, graphs, seed)
+    _fit_statistics(model, starter, data, graphs, seed)
     model.load_state_dict(world.from_first({name: value.cpu() for name, value in model.state_dict().items()}))
     starter.finish(model)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise ValueError("neither the descriptor nor the fitting net is trainable; set `trainable` in one of them")
     return Setup(
         settings, given, model, starter.as_input(model), terms, data, validation, graphs, seed, shortest, resumed
     )
@@ -119,7 +141,8 @@ def _complete_model(given: Keys, starter: Starter, source: str) -> None:
     given["model"] = starter.complete(section)
 
 
-def _fit_statistics(model: Potential, earlier: Earlier | None, data: Dataset, graphs: GraphBuilder, seed: int) -> None:
+def _fit_statistics(model: Potential, starter: Starter, data: Dataset, graphs: GraphBuilder, seed: int) -> None:
+    earlier = starter.earlier
     if earlier and earlier.mode != "finetune":
         return
     statistics = Statistics(model, data, graphs, model.config.data_stat_nbatch, seed)
@@ -128,7 +151,7 @@ def _fit_statistics(model: Potential, earlier: Earlier | None, data: Dataset, gr
     has_new_head = earlier is None or earlier.new_head
     if has_new_head:
         statistics.fit_inputs()
-    statistics.fit_bias(residual=not has_new_head)
+    statistics.fit_bias(residual=not has_new_head or starter.has_known_offsets)
 
 
 def _warn_of_units(shortest: float, cutoff: float) -> None:
@@ -180,7 +203,7 @@ def _open(config: DataConfig, key: str, request: Request, terms: list[Term], say
     return dataset
 
 
-def _survey(dataset: Dataset, cutoff: float, skip: bool) -> tuple[Choice, set[int]]:
+def _survey(dataset: Dataset, cutoff: float, skip: bool, distances: Floats | None = None) -> tuple[Choice, set[int]]:
     """Reads every frame, which checks it, and returns the shortest distance, a few frames, and the types seen."""
     stride, seen = -(-dataset.n_frames // SURVEYED_FRAMES) if skip else 1, set[int]()
 
@@ -190,7 +213,7 @@ def _survey(dataset: Dataset, cutoff: float, skip: bool) -> tuple[Choice, set[in
             if k % stride == 0:
                 yield sample
 
-    return choose_frames(surveyed(), cutoff), seen
+    return choose_frames(surveyed(), cutoff, distances), seen
 
 
 def _counts_in(data: Dataset, n_types: int, n_frames: int | None = None) -> NeighborCounts:

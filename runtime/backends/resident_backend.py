@@ -53,8 +53,8 @@ class ResidentBackend(TorchBackend):
         if shortest < library.limits().coincident_below:
             edge = torch.linalg.vector_norm(vec, dim=1).argmin()
             raise coincident(int(real[center[edge]]), int(real[neighbor[edge]]))
-        if shortest < library.limits().closest_plausible:
-            self._warn(library.ask("units", shortest=shortest))
+        if shortest < max(library.limits().closest_plausible, self._info.least_distance):
+            self._warn(library.ask("units", shortest=shortest, least=self._info.least_distance))
 
         columns = [vec.new_zeros(len(real), 0)]
         for values in map(self._sent, frame.inputs.values()):

@@ -1,26 +1,26 @@
-"""A model restated in the terms of the fused kernels, in float64.
+"""A descriptor restated in the terms of the fused kernels, in float64.
 
 A = base + sum over edges of (X (x) G(r) - slot)        [4, M]; base and slot have a first row only
-E = net(A^T A[:, :M2], parameters) + offset
+descriptor = [A^T A[:, :M2], appended]
 """
 
 from dataclasses import dataclass, replace
-from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ....model.descriptors.base import Descriptor
 from ....model.descriptors.dpa1.descriptor import DPA1
 from ....model.descriptors.parts.environment import Environment
-from ....model.descriptors.se_e2_a.descriptor import EmbeddingConfig, SeE2A
-from ....model.heads.energy import EnergyHead
+from ....model.descriptors.se_e2_a.descriptor import SeE2A
+from ....model.descriptors.se_e2_r.descriptor import SeE2R
 from ....model.nn.lookup import Lookup
 from ....model.nn.mlp import MLP
-from ....model.potential import Potential
-from ....model.potentials.fitted.potential import Fitted
+from ....runtime.declarations import NeighborList
 
 NORMAL, SILENCED, DELETED = range(3)  # what becomes of a pair of types
+ENDLESS = 1e300
 
 
 @dataclass(frozen=True)
@@ -54,29 +54,34 @@ def layers_of(nets: MLP, k: int) -> list[Dense]:
     ]
 
 
-def why_not_fused(model: Potential) -> str | None:
-    if not isinstance(model, Fitted):
-        return "it serves a descriptor with a fitting net only"
-    descriptor, head = model.descriptor, model.head
-    if not isinstance(head, EnergyHead):
-        return "it serves energy models only"
-    if not isinstance(descriptor, SeE2A) and not (isinstance(descriptor, DPA1) and not descriptor.layers):
-        return "the descriptor's edge embedding depends on more than distance and types"
-    if descriptor.n_type_features and head.has_vacuum and head.config.n_inputs and not head.keeps_type:
-        return "it does not combine atom_ener, a type embedding and fparam or aparam"
-    return None
+def is_plain(descriptor: Descriptor) -> bool:
+    """Whether it has the form as it stands."""
+    return isinstance(descriptor, SeE2A) or (isinstance(descriptor, DPA1) and not descriptor.layers)
 
 
-def form_of(model: Potential) -> "Form":
-    assert isinstance(model, Fitted)
-    model = model.in_precision("float64").requires_grad_(False)
-    return _SeE2AForm(model) if isinstance(model.descriptor, SeE2A) else _DPA1Form(model)
+def has_form(descriptor: Descriptor) -> bool:
+    return is_plain(descriptor) or isinstance(descriptor, SeE2R)
+
+
+def form_of(descriptor: Descriptor, edges: NeighborList, deleted: Tensor) -> "Form":
+    """`edges` is its list, and `deleted` [T, T] has the pairs that the model excludes."""
+    if isinstance(descriptor, SeE2A):
+        return _SeE2AForm(descriptor, edges, deleted)
+    if isinstance(descriptor, SeE2R):
+        return _SeE2RForm(descriptor, edges, deleted)
+    assert isinstance(descriptor, DPA1)
+    return _DPA1Form(descriptor, edges, deleted)
 
 
 class Form:
     """A subclass fills in what depends on the descriptor."""
 
-    environment: Environment
+    environment: Environment  # that gives X
+    statistics: Environment  # that was fitted to the training data
+    width: int  # M
+    n_axes: int  # M2
+    n_slots: int
+    scale: float  # of the nets' output
     base: Tensor  # [T, M]
     slot: Tensor  # [T, T, M]
     nets: Tensor  # [T, T], positions in `embeddings`
@@ -84,49 +89,37 @@ class Form:
     pair_bias: Tensor | None = None  # [T, T, width], added in the first layer of the embedding net
     pair_gain: Tensor | None = None  # [T, T, 2, M]: G is multiplied by 1 + gain[0] + s gain[1]
     smoothing_radius: float | None = None  # see `TwoBody.switch`; without it, s is w
-    appended: Tensor  # [T, any], what follows A^T A in the descriptor
 
-    def __init__(self, model: Fitted, silenced: Tensor, n_slots: int, appended: Tensor) -> None:
-        head = model.head
-        assert isinstance(head, EnergyHead)
-        self._net = cast(MLP, head.net)
-        self.model, self._head, self.n_types = model, head, len(model.type_map)
-        self.width, self.n_axes = model.descriptor.n_axes, cast(EmbeddingConfig, model.config.descriptor).axis_neuron
-        self.scale, self.appended = 1 / n_slots, appended
-        self.rules = torch.where(model.prepare.deleted, DELETED, torch.where(silenced, SILENCED, NORMAL))
+    def __init__(self, edges: NeighborList, deleted: Tensor, silenced: Tensor, appended: Tensor | None = None) -> None:
+        self.edges, self.cutoff, self.n_types = edges, edges.cutoff, len(deleted)
+        self.rules = torch.where(deleted, DELETED, torch.where(silenced, SILENCED, NORMAL))
+        self.appended = torch.zeros(self.n_types, 0, dtype=torch.float64) if appended is None else appended
 
-        # The engine hands the net all parameters, aparam that only masks included.
-        unused = head.config.numb_fparam + head.config.numb_aparam - head.config.n_inputs
-        self.parameter_shift = pad(head.parameter_mean, (0, unused))
-        self.parameter_scale = pad(head.parameter_inverse_std, (0, unused))
-        self.offset = head.net_bias[:, 0] + head.out_bias[:, 0]
-        self.subtracts_vacuum = head.subtracts_vacuum & bool(head.config.n_inputs)
-        if not head.config.n_inputs:  # the output for a zero descriptor is then a constant
-            features = pad(appended, (self.width * self.n_axes, 0)) * head.in_vacuum
-            vacuum = torch.cat([features, head.case_embedding.expand(self.n_types, -1)], dim=1)
-            nets = torch.arange(self.n_types) % head.net.n_nets
-            output = head.net_scale * self._net.through(vacuum[:, None], nets).flatten()
-            self.offset = self.offset - head.subtracts_vacuum * output
+    @property
+    def n_products(self) -> int:
+        """That are in the descriptor."""
+        return self.width * self.n_axes
+
+    def in_descriptor(self, products: Tensor) -> Tensor:
+        """[n, M M2] -> [n, the descriptor's features]"""
+        return pad(products[:, -self.n_products :], (0, self.appended.shape[1]))
+
+    def reach(self, wanted: float) -> float:
+        """Where its tables start."""
+        return min(wanted, self.cutoff / 2)
 
     def rows(self, t: int, r: Tensor) -> Tensor:
         """[n, 2]: X[0] and |X[1:]| for a centre of type t."""
         return self.environment(pad(r[:, None], (0, 2)), torch.full((len(r),), t))[:, :2]
 
     def embed(self, t: int, r: Tensor) -> Tensor:
-        """G [T, n, M] for each type of neighbour, with the 1/S."""
+        """G [T, n, M] for each type of neighbour, with the scale."""
         raise NotImplementedError
 
-    def fitting(self, t: int, features: Tensor) -> list[Dense]:
-        """The net of type t for inputs [z, parameters], where A^T A is z @ features."""
-        head = self._head
-        first, *rest = layers_of(self._net, t % head.net.n_nets)
-        n_products, n_used = features.shape[1], head.config.n_inputs
-        matrix = features.new_zeros(len(features) + len(self.parameter_shift), len(first.matrix))
-        matrix[: len(features), :n_products] = features
-        matrix[len(features) :, self.model.descriptor.n_features :].diagonal()[:n_used] = 1
-        constants = torch.cat([pad(self.appended[t], (n_products, n_used)), head.case_embedding])
-        *hidden, last = *first.after(matrix, constants), *rest
-        return [*hidden, replace(last, matrix=head.net_scale[t] * last.matrix, bias=head.net_scale[t] * last.bias)]
+    def _set_nets(self, nets: MLP | Lookup, net_of: Tensor) -> None:
+        self.nets = net_of[:, : self.n_types]
+        count = int(self.nets.max()) + 1
+        self.embeddings = nets if isinstance(nets, Lookup) else [layers_of(nets, k) for k in range(count)]
 
     def _set_typed_net(self, net: MLP, y: Tensor) -> None:
         """One net of [x, y], with y [T, T, any], becomes a net of x alone and a bias for each pair of types."""
@@ -138,34 +131,61 @@ class Form:
 
 
 class _SeE2AForm(Form):
-    def __init__(self, model: Fitted) -> None:
-        self._descriptor = descriptor = cast(SeE2A, model.descriptor)
+    def __init__(self, descriptor: SeE2A, edges: NeighborList, deleted: Tensor) -> None:
         T = descriptor.n_types
-        Y = descriptor.type_embedding()[:T] if descriptor.type_embedding else torch.zeros(T, 0, dtype=torch.float64)
-        super().__init__(model, descriptor.silenced, descriptor.divisor, Y)
-        self.environment = descriptor.environment
+        Y = descriptor.type_embedding()[:T] if descriptor.type_embedding else None
+        super().__init__(edges, deleted, descriptor.silenced, Y)
+        self._descriptor = descriptor
+        self.environment = self.statistics = descriptor.environment
+        self.width, self.n_axes = descriptor.n_axes, descriptor.config.axis_neuron
+        self.n_slots, self.scale = descriptor.divisor, 1 / descriptor.divisor
         slots = descriptor.empty_slots() * self.scale
-        self.base, self.slot = (descriptor.sel[:, None] * slots).sum(1), slots[:, : self.n_types]
-        self.nets = descriptor.net_of[:, : self.n_types]
-        if isinstance(descriptor.embedding, Lookup):
-            self.embeddings = descriptor.embedding
-        elif descriptor.type_embedding:
+        self.base, self.slot = (descriptor.n_slots[:, None] * slots).sum(1), slots[:, :T]
+        self._set_nets(descriptor.embedding, descriptor.net_of)
+        if descriptor.type_embedding and isinstance(descriptor.embedding, MLP):
             self._set_typed_net(descriptor.embedding, descriptor.type_inputs()[:, :T])
-        else:
-            self.embeddings = [layers_of(descriptor.embedding, k) for k in range(int(self.nets.max()) + 1)]
 
     def embed(self, t: int, r: Tensor) -> Tensor:
         x = self.rows(t, r)[None, :, 0]
         return self.scale * self._descriptor.of_pairs(x, slice(t, t + 1))[0, : self.n_types]
 
 
+class _SeE2RForm(Form):
+    """X is [1 + s, 0, 0, 0], and G is g divided by that. A first channel is always 1, so its products are the sums."""
+
+    def __init__(self, descriptor: SeE2R, edges: NeighborList, deleted: Tensor) -> None:
+        super().__init__(edges, deleted, descriptor.silenced)
+        self._descriptor, own, T = descriptor, descriptor.environment, descriptor.n_types
+        self.statistics = own
+        self.environment = Environment(T, own.rcut_smth, own.rcut, own.protection, torch.float64)
+        self.environment.mean[:, 0] = -1
+        self.environment.std[:, 1:] = ENDLESS
+        self.width, self.n_axes = 1 + descriptor.n_features, 1
+        self.n_slots, self.scale = descriptor.divisor, descriptor.scale
+        slots, silenced = self.scale * descriptor.empty_slots(), self.scale * descriptor.silenced_slots()
+        self.base = pad((descriptor.n_slots[:, None] * slots).sum(1), (1, 0), value=1)
+        self.slot = pad(slots[:, :T] - descriptor.silenced[..., None] * silenced[:, :T], (1, 0))
+        self._set_nets(descriptor.embedding, descriptor.net_of)
+
+    @property
+    def n_products(self) -> int:
+        return self.width - 1
+
+    def embed(self, t: int, r: Tensor) -> Tensor:
+        x = self.statistics(pad(r[:, None], (0, 2)), torch.full((len(r),), t))[None, :, 0]
+        g = self._descriptor.of_pairs(x, slice(t, t + 1))[0, : self.n_types]
+        return pad(self.scale * g / self.rows(t, r)[:, :1], (1, 0))
+
+
 class _DPA1Form(Form):
-    def __init__(self, model: Fitted) -> None:
-        descriptor = cast(DPA1, model.descriptor)
+    def __init__(self, descriptor: DPA1, edges: NeighborList, deleted: Tensor) -> None:
         self._block = block = descriptor.two_body
         self._Y = Y = descriptor.type_embedding()
-        super().__init__(model, descriptor.excluded, block.n_slots, Y[:, : descriptor.n_type_features])
-        self.environment, self.smoothing_radius, T = block.environment, block.smoothing_radius, self.n_types
+        super().__init__(edges, deleted, descriptor.excluded, Y[:, : descriptor.n_type_features])
+        self.environment = self.statistics = block.environment
+        self.width, self.n_axes = descriptor.n_axes, descriptor.config.axis_neuron
+        self.n_slots, self.scale = block.n_slots, 1 / block.n_slots
+        self.smoothing_radius, T = block.smoothing_radius, self.n_types
         P = descriptor.empty_slot(Y)
         self.base = Y.new_zeros(T, self.width) if P is None else block.environment.empty_slot() * P
         self.slot = self.scale * self.base[:, None].expand(-1, T, -1)

@@ -1,14 +1,19 @@
 """The arrays of a fused program, as runtime/engine/programs/fused/tables.cpp reads them."""
 
+from dataclasses import replace
+
 import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ....model.nn.lookup import Lookup
-from .basis import Basis
+from ....model.pair_terms.core import RAMP
+from ....runtime.declarations import NeighborList
+from .basis import Chosen
 from .factors import Factors
 from .form import Dense, Form
+from .restated import Restated, is_for_cpus_alone
 from .series import Series
 from .tables import Grid
 
@@ -53,27 +58,58 @@ def _lookup(lookup: Lookup, k: int) -> Arrays:
     }
 
 
-def _plan(form: Form, t: int, project: Tensor, pairs: Tensor, features: Tensor, dtype: torch.dtype) -> Arrays:
-    return {
-        "base": _padded(form.base[t] @ project),
-        "slot": _padded(form.slot[t] @ project),
-        "pairs": _integers(pairs),
-        **_under("layer", _layers(form.fitting(t, features), dtype)),
-    }
+def _of_form(k: int, arrays: Arrays) -> Arrays:
+    return _under(f"part.{k}", arrays) if k else arrays
 
 
-def fixed_arrays(form: Form, dtype: torch.dtype) -> Arrays:
+def _channels(form: Form, t: int, project: Tensor, pairs: Tensor) -> Arrays:
+    return {"base": _padded(form.base[t] @ project), "slot": _padded(form.slot[t] @ project), "pairs": _integers(pairs)}
+
+
+def _list(edges: NeighborList, n_types: int) -> Arrays:
+    arrays = {"cutoff": _floats(edges.cutoff)}
+    if edges.cap:
+        arrays |= {"cap": _integers(edges.cap[:n_types]), "total_cap": _integers(edges.total_cap)}
+        arrays["cap_key"] = _integers(list(edges.cap_key.encode()))
+    return arrays
+
+
+def _all_pairs(form: Form) -> Tensor:
+    return torch.cartesian_prod(torch.arange(form.n_axes), torch.arange(form.width))
+
+
+def _all_features(form: Form) -> Tensor:
+    pairs = _all_pairs(form)
+    return torch.eye(len(pairs), dtype=torch.float64)[pairs[:, 1] * form.n_axes + pairs[:, 0]]
+
+
+def fixed_arrays(whole: Restated, dtype: torch.dtype) -> Arrays:
     """Everything that involves no approximation."""
-    model, environment = form.model, form.environment
-    arrays = {
-        "protection": _floats(environment.protection),
-        "embedding_scale": _floats(form.scale),
-        "parameter_shift": form.parameter_shift,
-        "parameter_scale": form.parameter_scale,
-    }
-    if model.capped:
-        edges = model.lists[0]
-        arrays |= {"cap": _integers(edges.cap[: form.n_types]), "total_cap": _integers(edges.total_cap)}
+    arrays = {"parameter_shift": whole.parameter_shift, "parameter_scale": whole.parameter_scale, **_pair_terms(whole)}
+    for k, form in enumerate(whole.forms):
+        arrays |= _of_form(k, _fixed_arrays_of(form))
+    shared = whole.net.lists[0] if whole.net.parts else NeighborList("edges", whole.net.cutoff)
+    arrays |= _under("shared", _list(shared, whole.n_types))
+    # Engines that know nothing of parts and pair terms miss `embedding_scale`, and so refuse the file.
+    if not is_for_cpus_alone(whole.model):
+        arrays["embedding_scale"] = arrays.pop("scale")
+
+    features = [_all_features(form) for form in whole.forms]
+    for t in range(whole.n_types):
+        center = {
+            "offset": whole.offset[t],
+            "has_energy": _integers(whole.model.has_output[t]),
+            "subtracts_vacuum": _integers(whole.subtracts_vacuum[t]),
+            **_under("exact.layer", _layers(whole.fitting(t, features), dtype)),
+        }
+        arrays |= _under(f"center.{t}", center)
+    return arrays
+
+
+def _fixed_arrays_of(form: Form) -> Arrays:
+    environment = form.environment
+    arrays = {"protection": _floats(environment.protection), "scale": _floats(form.scale)}
+    arrays |= _list(form.edges, form.n_types)
     if isinstance(form.embeddings, Lookup):
         for k in range(int(form.nets.max()) + 1):
             arrays |= _under(f"lookup.{k}", _lookup(form.embeddings, k))
@@ -86,18 +122,15 @@ def fixed_arrays(form: Form, dtype: torch.dtype) -> Arrays:
         arrays["smoothing_radius"], gain_name = _floats(form.smoothing_radius), "pair_gain_cubic"
 
     identity = torch.eye(form.width, dtype=torch.float64)
-    pairs = torch.cartesian_prod(torch.arange(form.n_axes), torch.arange(form.width))
-    features = torch.eye(len(pairs), dtype=torch.float64)[pairs[:, 1] * form.n_axes + pairs[:, 0]]
     for t in range(form.n_types):
         center = {
             "statistics": torch.cat([environment.mean[t, :1], environment.std[t, :2]]),
             "nets": _integers(form.nets[t]),
             "rules": _integers(form.rules[t]),
-            "offset": form.offset[t],
-            "has_energy": _integers(model.has_output[t]),
-            "subtracts_vacuum": _integers(form.subtracts_vacuum[t]),
-            **_under("exact", _plan(form, t, identity, pairs, features, dtype)),
+            **_under("exact", _channels(form, t, identity, _all_pairs(form))),
         }
+        if form.statistics is not environment:
+            center["input_statistics"] = torch.stack([form.statistics.mean[t, 0], form.statistics.std[t, 0]])
         if form.pair_bias is not None:
             center["pair_bias"] = form.pair_bias[t]
         if form.pair_gain is not None:
@@ -106,24 +139,52 @@ def fixed_arrays(form: Form, dtype: torch.dtype) -> Arrays:
     return arrays
 
 
-def reduced_arrays(
-    form: Form, grid: Grid, tables: list[Tensor], bases: list[Basis], chosen: list[Tensor], dtype: torch.dtype
-) -> Arrays:
-    """The tables and nets for the `chosen` pairs of each centre type's basis."""
-    _, kink, reach = grid.radii
-    arrays = {"radii": _floats([reach, kink, form.environment.rcut_smth]), "pieces": _integers(grid.pieces)}
-    for t, (table, basis, pairs) in enumerate(zip(tables, bases, chosen, strict=True)):
-        project = basis.project[:, : int(pairs.max()) + 1]
-        arrays[f"center.{t}.table"] = _padded(table @ project).to(dtype)
-        plan = _plan(form, t, project, pairs, basis.features(pairs, form.n_axes), dtype)
-        arrays |= _under(f"center.{t}.reduced", plan)
+def _pair_terms(whole: Restated) -> Arrays:
+    model, net, arrays = whole.model, whole.net, {}
+
+    def edges_of(declared: NeighborList) -> Arrays:
+        return _list(declared, whole.n_types) | {"deleted": _integers(model.prepare.deleted)}
+
+    for k, (weight, table) in enumerate(whole.tables):
+        splines = {"grid": table.table.grid, "coefficients": weight * table.table.coefficients}
+        arrays |= _under(f"pair_table.{k}", edges_of(table.lists[0]) | splines)
+    if core := model.core:
+        own = {"ramp": _floats(RAMP), "radius": core.radius, "strength": core.zbl.strength, "decay": core.zbl.decay}
+        arrays |= _under("core", edges_of(replace(model.lists[0], cutoff=float(core.radius.max()))) | own)
+    if handover := net.handover:
+        edges = net.lists[0]
+        # The engine knows the nearest neighbour, but not the nearest one that is left.
+        may_lose_nearest = bool(edges.exclusions) or 0 in edges.cap
+        floor_from = -handover.alpha * handover.log_floor
+        numbers = {name: getattr(handover, name) for name in ("inner", "outer", "alpha", "log_floor")}
+        numbers["idle_up_to"] = 0 if may_lose_nearest and floor_from < edges.cutoff else floor_from
+        own = {name: _floats(value) for name, value in numbers.items()} | handover.table.state_dict()
+        arrays |= _under("handover", edges_of(edges) | own | {"bias": (handover.bias + net.offsets)[:, 0]})
     return arrays
 
 
-def series_arrays(series: Series, coefficients: list[Tensor]) -> Arrays:
-    """`coefficients` are [T, terms, channels] for each centre type."""
+def reduced_arrays(
+    whole: Restated, grids: list[Grid], tables: list[list[Tensor]], chosen: Chosen, dtype: torch.dtype
+) -> Arrays:
+    """The tables and nets for the chosen products. `tables` go by form, and by the type of the centre."""
+    arrays: Arrays = {}
+    for k, (form, grid) in enumerate(zip(whole.forms, grids, strict=True)):
+        _, kink, reach = grid.radii
+        own = {"radii": _floats([reach, kink, form.environment.rcut_smth]), "pieces": _integers(grid.pieces)}
+        for t, selections in enumerate(chosen):
+            own[f"center.{t}.table"] = _padded(tables[k][t] @ selections[k].project).to(dtype)
+            own |= _under(f"center.{t}.reduced", _channels(form, t, selections[k].project, selections[k].pairs))
+        arrays |= _of_form(k, own)
+    for t, selections in enumerate(chosen):
+        layers = whole.fitting(t, [each.features for each in selections])
+        arrays |= _under(f"center.{t}.reduced.layer", _layers(layers, dtype))
+    return arrays
+
+
+def series_arrays(k: int, series: Series, coefficients: list[Tensor]) -> Arrays:
+    """For form k. `coefficients` are [T, terms, channels] for each centre type."""
     arrays = {"series.radius": _floats(series.radius), "series.variable": series.variable}
-    return arrays | {f"center.{t}.series": _padded(each) for t, each in enumerate(coefficients)}
+    return _of_form(k, arrays | {f"center.{t}.series": _padded(each) for t, each in enumerate(coefficients)})
 
 
 def factor_arrays(t: int, factors: dict[int, Factors], misfit: float) -> Arrays:

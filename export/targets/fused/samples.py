@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from .basis import Basis
+from .basis import Selection
 from .form import DELETED, NORMAL, Form
+from .restated import Restated
 from .typical import Surroundings
 
 MOVES = 6  # random directions
@@ -13,17 +14,25 @@ POINTS = 4000  # G is taken on its tangent at the nearest of these
 ATOMS_AT_ONCE = 64
 
 
-def net_inputs(form: Form, t: int, basis: Basis, pairs: Tensor, atoms: Surroundings, reach: float) -> Tensor:
+def net_inputs(whole: Restated, t: int, selections: list[Selection], atoms: Surroundings, reach: float) -> Tensor:
     """[1 + MOVES, n, inputs]"""
-    project = basis.project[:, : int(pairs.max()) + 1]
-    points = torch.linspace(reach, form.model.cutoff, POINTS, dtype=torch.float64)
+    of_forms = zip(whole.forms, selections, strict=True)
+    products = [_products(form, t, selection, atoms, form.reach(reach)) for form, selection in of_forms]
+    parameters = (atoms.parameters - whole.parameter_shift) * whole.parameter_scale
+    return torch.cat([*products, parameters.expand(1 + MOVES, -1, -1)], dim=2)
+
+
+def _products(form: Form, t: int, selection: Selection, atoms: Surroundings, reach: float) -> Tensor:
+    """The moves are the same for every form."""
+    project, pairs = selection.project, selection.pairs
+    points = torch.linspace(reach, form.cutoff, POINTS, dtype=torch.float64)
     values, slopes = torch.func.jvp(lambda r: form.embed(t, r) @ project, (points,), (torch.ones_like(points),))[:2]
     random = torch.Generator().manual_seed(t)
 
     def products(vec: Tensor, types: Tensor) -> Tensor:
         r = vec.norm(dim=2)
         nearest = ((r - reach) / (points[1] - points[0])).round().long().clamp(0, POINTS - 1)
-        rules = torch.where(types < 0, DELETED, form.rules[t][types])
+        rules = torch.where((types < 0) | (r > form.cutoff), DELETED, form.rules[t][types])
         empty_slots = (form.base[t] - _counts(types, rules != DELETED, form.n_types) @ form.slot[t]) @ project
 
         moves = torch.randn((1 + MOVES, len(vec), 1 + vec.shape[1], 3), generator=random, dtype=torch.float64)
@@ -37,10 +46,7 @@ def net_inputs(form: Form, t: int, basis: Basis, pairs: Tensor, atoms: Surroundi
         return (A[..., pairs[:, 0]] * A[..., pairs[:, 1]]).sum(2)
 
     parts = zip(atoms.vec.split(ATOMS_AT_ONCE), atoms.types.split(ATOMS_AT_ONCE), strict=True)
-    parameters = (atoms.parameters - form.parameter_shift) * form.parameter_scale
-    return torch.cat(
-        [torch.cat([products(*part) for part in parts], dim=1), parameters.expand(1 + MOVES, -1, -1)], dim=2
-    )
+    return torch.cat([products(*part) for part in parts], dim=1)
 
 
 def _counts(types: Tensor, counted: Tensor, n_types: int) -> Tensor:

@@ -30,7 +30,7 @@ class _Zone:
     """G from a radius to the cutoff, on points that crowd at both ends."""
 
     def __init__(self, form: Form, radius: float) -> None:
-        self._form, cutoff = form, form.model.cutoff
+        self._form, cutoff = form, form.cutoff
         along = (1 - torch.linspace(0, math.pi, SAMPLES, dtype=torch.float64).cos()) / 2
         self._r = r = radius + (INWARDS * cutoff - radius) * along
         self._length = cutoff - radius

@@ -9,16 +9,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from ....runtime.backends.engine_backend import FusedBackend
 from ....runtime.frames import Frame
 from . import layout
-from .basis import Basis
+from .basis import Chosen
 from .factors import Spectrum, cost, spectra
-from .form import Dense, Form
+from .form import Dense
 from .frames import FusedFrames
 from .layout import Arrays
+from .restated import Restated
 from .samples import net_inputs
 from .series import Series, SeriesChoice
 from .tables import Grid
@@ -45,31 +45,34 @@ class Shortcuts:
     """For the program of these `chosen` pairs. `opened` gives it, in float64, with further arrays."""
 
     def __init__(
-        self,
-        form: Form,
-        frames: FusedFrames,
-        bases: list[Basis],
-        chosen: list[Tensor],
-        opened: Callable[[Arrays], FusedBackend],
+        self, whole: Restated, frames: FusedFrames, chosen: Chosen, opened: Callable[[Arrays], FusedBackend]
     ) -> None:
-        self._form, self._frames, self._opened = form, frames, opened
-        self._bases, self._chosen = bases, chosen
-        self._channels = [int(pairs.max()) + 1 for pairs in chosen]
+        self._whole, self._frames, self._chosen, self._opened = whole, frames, chosen, opened
 
-    def series(self, grid: Grid, grid_error: float, tolerance: float) -> Shortcut:
-        if max(self._channels) < FEWEST_CHANNELS:
-            return NONE
-        choice = SeriesChoice(self._form, grid, max(self._channels))
-        candidates = [each for each in choice.candidates if each.cost <= MOST_SERIES_COST]
-        change = self._change_from({}, self._frames.tuning)
-
-        def arrays(series: Series) -> Arrays:
-            of_types = zip(choice.coefficients(series), self._bases, self._channels, strict=True)
-            return layout.series_arrays(series, [G @ basis.project[:, :width] for G, basis, width in of_types])
-
+    def series(self, grids: list[Grid], grid_error: float, tolerance: float) -> Shortcut:
+        """Its details are those of the first form that gets one."""
         # Even an exact series differs from the tables, by their own error.
         allowed = max(SERIES_SHARE * tolerance, grid_error)
-        first = bisect.bisect(candidates, False, key=lambda each: change(arrays(each)) <= allowed)
+        found = NONE
+        for k, grid in enumerate(grids):
+            own = self._series_of(k, grid, found.arrays, allowed)
+            found = Shortcut(found.arrays | own.arrays, own.details | found.details)
+        return found
+
+    def _series_of(self, k: int, grid: Grid, beside: Arrays, allowed: float) -> Shortcut:
+        selections = [of_type[k] for of_type in self._chosen]
+        n_channels = max(each.n_channels for each in selections)
+        if n_channels < FEWEST_CHANNELS:
+            return NONE
+        choice = SeriesChoice(self._whole.forms[k], grid, n_channels)
+        candidates = [each for each in choice.candidates if each.cost <= MOST_SERIES_COST]
+        change = self._change_from(beside, self._frames.tuning)
+
+        def arrays(series: Series) -> Arrays:
+            of_types = zip(choice.coefficients(series), selections, strict=True)
+            return layout.series_arrays(k, series, [G @ each.project for G, each in of_types])
+
+        first = bisect.bisect(candidates, False, key=lambda each: change(beside | arrays(each)) <= allowed)
         if first == len(candidates):
             return NONE
         best = candidates[first]
@@ -83,7 +86,7 @@ class Shortcuts:
             if found is NONE:
                 break
             change = change or self._change_from(
-                beside, self._frames.tuning + straying_frames(self._form, self._frames)
+                beside, self._frames.tuning + straying_frames(self._whole, self._frames)
             )
             excess = change(beside | found.arrays) / (FACTOR_SHARE * tolerance)
             if excess <= 1:
@@ -106,10 +109,7 @@ class Shortcuts:
 
     @cached_property
     def _nets(self) -> list[list[Dense]]:
-        features = (
-            basis.features(pairs, self._form.n_axes) for basis, pairs in zip(self._bases, self._chosen, strict=True)
-        )
-        return [self._form.fitting(t, each) for t, each in enumerate(features)]
+        return [self._whole.fitting(t, [each.features for each in own]) for t, own in enumerate(self._chosen)]
 
     @cached_property
     def _spectra(self) -> list[list[Spectrum]]:
@@ -119,9 +119,9 @@ class Shortcuts:
         kinked = any(layer.activation in ("relu", "relu6") for layer in self._nets[0])
         if kinked or max(sum(map(cost, layers)) for layers in self._nets) < FEWEST_WEIGHTS:
             return found
-        for t, atoms in enumerate(typical_surroundings(self._form, self._frames)):
+        for t, atoms in enumerate(typical_surroundings(self._whole, self._frames)):
             if atoms and len(atoms.vec) >= FEWEST_ATOMS and atoms.held_out.any():
-                inputs = net_inputs(self._form, t, self._bases[t], self._chosen[t], atoms, self._frames.reach)
+                inputs = net_inputs(self._whole, t, self._chosen[t], atoms, self._frames.reach)
                 found[t] = spectra(self._nets[t], inputs, atoms.held_out)
         return found
 

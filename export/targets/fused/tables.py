@@ -77,7 +77,7 @@ class Grids:
 
     def __init__(self, form: Form, reach: float) -> None:
         self._form = form
-        cutoff, kink = form.model.cutoff, form.environment.rcut_smth
+        cutoff, kink = form.cutoff, form.environment.rcut_smth
         self._radii = cutoff, kink if 1.01 * reach < kink < 0.9999 * cutoff else (cutoff * reach) ** 0.5, reach
         self._pieces = [8, 8]
         self._errors = [self._error(zone) for zone in range(2)]

@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Any
+from functools import partial
 
 import numpy as np
 from safetensors.numpy import save
@@ -12,6 +12,7 @@ from ....runtime.artefact import ProgramEntry
 from ...lower import CannotBuild
 from ...packing import Built
 from .encoding import Encoder
+from .lists import EngineList, engine_lists
 from .operations import CENTERS, Input, Numbers, Unsupported, is_pairs, list_of
 from .passes.fusion import find_products, join_sums
 from .passes.gradient import Gradient
@@ -56,31 +57,19 @@ def lowered(model: Potential) -> tuple[Routine, Numbers]:
         prune(routine)
     find_products(routine)
     join_sums(routine)
-    repeat_for_gradient(routine, last, lambda domain: _usual_count(model, domain))
+    repeat_for_gradient(routine, last, partial(_usual_count, engine_lists(model)))
     shorten_complex_products(routine)
     join_sums(routine)
     absorb_sums(routine)
     return routine, offsets
 
 
-def _usual_count(model: Potential, domain: int) -> float:
+def _usual_count(lists: list[EngineList], domain: int) -> float:
     """Of the items of a domain, for one centre."""
     if domain == CENTERS:
         return 1
-    n_edges = DENSITY * 4 / 3 * math.pi * model.lists[list_of(domain)].cutoff ** 3
+    n_edges = DENSITY * 4 / 3 * math.pi * lists[list_of(domain)].cutoff ** 3
     return n_edges**2 if is_pairs(domain) else n_edges
-
-
-def _lists(model: Potential, encoder: Encoder) -> list[dict[str, Any]]:
-    """As `Prepare` makes them. The driver has applied the cutoff and the cap of the first."""
-    prepare, unlimited = model.prepare, 2 * model.cutoff
-    found = [{"reach": unlimited, "cap": 0, "cap_key": "", "excluded": encoder.array(prepare.deleted.numpy())}]
-    for each in prepare.further:
-        excluded = encoder.array(each.excluded.numpy())
-        found.append(
-            {"reach": min(each.reach, unlimited), "cap": each.cap, "cap_key": each.cap_key, "excluded": excluded}
-        )
-    return found
 
 
 def build_native(model: Potential) -> Built:
@@ -91,7 +80,7 @@ def build_native(model: Potential) -> Built:
         plan = encoder.encode(routine, scheduled(routine))
     except Unsupported as reason:
         raise CannotBuild(f"the engine cannot run this model, since {reason}") from None
-    plan["lists"] = _lists(model, encoder)
+    plan["lists"] = [each.rule(encoder.array, model.cutoff) for each in engine_lists(model)]
     plan["offsets"] = encoder.array(offsets, "float64")
     names = {
         "plan": f"programs/native-{precision}/plan.json",

@@ -21,7 +21,7 @@ from ..parts.two_body import ORDER_DEPENDENT, TwoBody
 from ..parts.type_embedding import TypedConfig, TypedDescriptor
 from ..se_e2_a.descriptor import contract
 from .repformer import Repformer, RepformerConfig, first_moment
-from .three_body import ThreeBody
+from ..parts.three_body import ThreeBody
 
 
 class RepinitConfig(Section):
@@ -104,7 +104,11 @@ class DPA2(TypedDescriptor):
         self.n_axes, self.halo_width = former.g2_dim, former.g1_dim
         self.act = Activation(former.activation_function)
         self.two_body = TwoBody(init, self.n_types, init.nsel, config.env_protection, True, make)
-        self.three_body = ThreeBody(init, self.n_types, config.env_protection, make) if init.use_three_body else None
+        self.three_body = None
+        if init.use_three_body:
+            radii = init.three_body_rcut_smth, init.three_body_rcut
+            environment = Environment(self.n_types, *radii, config.env_protection, make.dtype)
+            self.three_body = ThreeBody(init, environment, int(init.three_body_sel), init.three_body_neuron, make)
         shared = (init.three_body_rcut, init.three_body_sel) == (former.rcut, former.nsel)
         self.three_body_list = "messages" if shared else "triplets"
 

@@ -6,7 +6,6 @@ from ...foreign import Family, ForeignState
 from ...plain_data import Keys
 from .descriptor import DPA2
 from .repformer import EdgeAttention, NodeAttention, Repformer
-from .three_body import ThreeBody
 
 
 def _completed(section: Keys, state: ForeignState) -> Keys:
@@ -55,7 +54,6 @@ FAMILY = Family(
             "node_update": "g1_residual",
             "edge_update": "g2_residual",
         },
-        ThreeBody: {"net": "filter_layers", "type_net": "filter_layers_strip"},
     },
     neutral_names=[(r"\.(repinit|repinit_three_body|repformers)_variable\.", r".\1.")],
     completed=_completed,

@@ -38,6 +38,8 @@ class Attention(nn.Module):
         k = self.norm(every).flatten(1) @ _by_stream(self.Wk.view(Cf, F, Cf))
         scores = (take(q, graph.center) * take(k, graph.neighbor)).unflatten(1, (F * A, -1)).to(edges.f.dtype)
         logit = scores.sum(2) / math.sqrt(Cf // A) + of_distance + 2 * edges.f.clamp(min=1e-15).log()
+        if edges.log_voice is not None:
+            logit = logit + edges.log_voice
         rest = (softplus(self.zeta.flatten()) + self.eps).log().expand(own.shape[0], -1)
         top = rest.detach().scatter_reduce(0, graph.center[:, None].expand_as(logit), logit.detach(), "amax")
         shares = (logit - take(top, graph.center)).exp()

@@ -40,6 +40,7 @@ class Block(nn.Module):
 class DPA4(Descriptor):
     Config = DPA4Config
     NAME = "dpa4"
+    CAN_BE_A_PART = False
 
     def __init__(self, config: DPA4Config, type_map: list[str]) -> None:
         super().__init__(config, type_map)

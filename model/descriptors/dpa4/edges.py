@@ -12,6 +12,7 @@ from ...graph.graph import Graph
 from ...graph.layout import take
 from ...nn.layers import Linear
 from .angular import Wigner, edge_frames
+from .bridging import Bridge
 from .config import DPA4Config
 from .layers import Init, RMSNorm
 
@@ -36,7 +37,12 @@ class Edges:
     hidden: Tensor  # [E, width]
     W_last: Tensor  # [width, L + 1, C]
     embedding: Tensor  # [T + 1, C]
+    log_voice: Tensor | None  # [E, 1]; see `Bridge`
     selected: dict[tuple[tuple[int, ...], int], Tensor] = field(default_factory=dict)
+
+    def voiced(self, terms: Tensor) -> Tensor:
+        """[E, d], weighted by the voice of each neighbour."""
+        return terms if self.log_voice is None else terms * self.log_voice.exp()
 
     def of_types(self, for_center: Tensor, for_neighbor: Tensor) -> Tensor:
         """[E, d]: the sum of a row of each table [T, d]."""
@@ -73,17 +79,22 @@ class EdgeFeatures(nn.Module):
             layers.append(nn.SiLU())
         self.net = nn.ModuleList([*layers, Linear(widths[-1], (L + 1) * C, init.make, False)])
         self.wigner = Wigner(L, max(config.orders), init.dtype)
+        self.bridge: Bridge | None = None
 
     def forward(self, graph: Graph) -> Edges:
         config, vec = self.config, graph.vec.to(self.omega.dtype)
         squared = vec.square().sum(1, keepdim=True)
         r = (squared + config.eps**2).sqrt()
+        direction, log_voice = vec * squared.rsqrt(), None
+        if self.bridge:
+            clamped = self.bridge.clamped(r)
+            vec, r, log_voice = vec * (clamped / r), clamped, self.bridge.log_voice(clamped, graph)
         f = envelope(r, float(np.float32(config.rcut)), config.env_exp[1])  # DeePMD-kit rounds this cutoff
         hidden = rbf = envelope(r, config.rcut, config.env_exp[0]) / r * torch.sin(self.omega * r)
         *layers, last = self.net
         for layer in layers:
             hidden = layer(hidden)
-        D = self.wigner(edge_frames((vec * squared.rsqrt()).T.contiguous()))
+        D = self.wigner(edge_frames(direction.T.contiguous()))
         assert isinstance(last, Linear)
         W_last = last.matrix.unflatten(1, (-1, config.channels))
-        return Edges(graph, vec, r, f, rbf, D, f * hidden, W_last, self.embedding)
+        return Edges(graph, vec, r, f, rbf, D, f * hidden, W_last, self.embedding, log_voice)

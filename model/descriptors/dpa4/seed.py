@@ -42,7 +42,7 @@ class Seed(nn.Module):
         types = edges.of_types(self.embedding @ of_center, self.embedding @ of_neighbor)
         G = silu(silu(edges.rbf @ self.Wa) @ (self.Wb @ of_distance) + types)
         s = edges.f / edges.r * torch.cat([torch.ones_like(edges.r), edges.vec / edges.r], dim=1)
-        B = (nu * summed_products(s, G)) @ self.Wd
+        B = (nu * summed_products(edges.voiced(s), G)) @ self.Wd
         J = (B[..., None] * B[:, :, None, : self.n_axes]).sum(1)
         scale, shift = (J.flatten(1) @ self.We).chunk(2, dim=1)
         scalars = take(edges.embedding, edges.graph.center_types)
@@ -52,5 +52,5 @@ class Seed(nn.Module):
             return scalars[None]
 
         Y = edges.rows((0,), len(self.degree) + 1).flatten(1)
-        moments = (nu * summed_products(Y, edges.hidden))[:, 1:].transpose(0, 1)
+        moments = (nu * summed_products(edges.voiced(Y), edges.hidden))[:, 1:].transpose(0, 1)
         return torch.cat([scalars[None], moments @ edges.W_last.index_select(1, self.degree).transpose(0, 1)])

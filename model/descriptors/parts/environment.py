@@ -31,6 +31,7 @@ class Environment(nn.Module):
 
     mean: Tensor  # [T, 4], rows [m, 0, 0, 0]
     std: Tensor  # [T, 4], rows [a, b, b, b]
+    n_columns = 4  # that the descriptor uses
 
     def __init__(
         self, n_types: int, rcut_smth: float, rcut: float, protection: float, dtype: torch.dtype, form: Switch = switch

@@ -22,13 +22,19 @@ class TensorFlowRules(Section):
 
 
 class SlotRules(TensorFlowRules):
-    """se_e2_a: an excluded pair has no slots at all, and the cap goes by each type alone."""
+    """With slots by type: an excluded pair has none at all, and the cap goes by each type alone."""
 
     divisor: PositiveInt | None = Field(None, description="The sum of sel in training, if sel was changed later")
 
     def for_nets(self, nets: Sequence[int]) -> "SlotRules":
         rows = [self.table_rows[k] for k in nets] if self.table_rows else []
         return self.model_copy(update={"table_rows": rows})
+
+
+class RadialRules(SlotRules):
+    """se_e2_r: the nets go by both types, unless type_one_side is set."""
+
+    masked: bool = Field(False, description="An excluded pair keeps its slots, and each adds g(0)")
 
 
 class AttentionRules(TensorFlowRules):

@@ -1,83 +1,42 @@
 """The se_e2_a descriptor (Zhang et al., NeurIPS 2018)."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar, Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from ....runtime.declarations import NeighborList
 from ...graph.graph import Graph
 from ...graph.layout import take
 from ...graph.prepare import Grouping, pair_table
-from ...nn.activations import ActivationName
-from ...nn.lookup import Lookup
-from ...nn.mlp import MLP, random_source, storage_dtype
-from ..base import (
-    EXCLUDED_PAIR_JUMPS,
-    AutoSel,
-    Descriptor,
-    DescriptorConfig,
-    Jump,
-    NeighborCounts,
-    auto_sel,
-    check_radii,
-    renumber_pairs,
-)
-from ..parts.environment import Environment
-from ..parts.tensorflow_rules import SlotRules
+from ...nn.mlp import storage_dtype
+from ..base import EXCLUDED_PAIR_JUMPS, DescriptorConfig, Jump
 from ..parts.type_embedding import TypeNet, TypeNetConfig, pair_inputs
+from ..parts.typed_slots import NetConfig, TypedSlots, TypedSlotsConfig
 
-NO_LIMIT = 2**30 - 1
 
-
-class EmbeddingConfig(DescriptorConfig):
+class EmbeddingConfig(NetConfig):
     """The keys of descriptors that embed each edge and contract the moments."""
 
     ALIASES: ClassVar[Mapping[str, str]] = {"n_axis_neuron": "axis_neuron"}
 
-    rcut: PositiveFloat = Field(6.0, description="Cutoff, in Angstrom")
-    rcut_smth: float = Field(0.5, description="Where the switch starts to fall, in Angstrom")
-    neuron: list[PositiveInt] = Field([10, 20, 40], min_length=1, description="Widths of the embedding net")
     axis_neuron: PositiveInt = 4
-    activation_function: ActivationName = "tanh"
-    resnet_dt: bool = False
     type_one_side: bool = Field(False, description="Whether the embedding ignores the centre's type")
     type_embedding: TypeNetConfig | None = Field(None, description="Also read from model.type_embedding")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        check_radii(self, "rcut_smth", "rcut")
         if self.axis_neuron > self.neuron[-1]:
             raise ValueError(f"axis_neuron ({self.axis_neuron}) must not exceed the last neuron ({self.neuron[-1]})")
         return self
 
-    @property
-    def cutoff(self) -> float:
-        return self.rcut
 
-
-class SeE2AConfig(EmbeddingConfig):
-    sel: list[NonNegativeInt] | AutoSel = Field("auto", description="Slots for each type of neighbour")
-    set_davg_zero: bool = False
-    absent_sel: list[NonNegativeInt] = Field(
-        [], description="Set by dpaot: the sel of types that were cut from the model, whose slots stay empty"
-    )
-    tensorflow: SlotRules | None = Field(None, description="Set by dpaot for a model from a TensorFlow graph")
-
-    def check(self, n_types: int) -> None:
-        super().check(n_types)
-        if isinstance(self.sel, list) and (len(self.sel) != n_types or not sum(self.sel + self.absent_sel)):
-            raise ValueError(f"descriptor.sel is {self.sel}; it needs {n_types} numbers, one per type, not all zero")
-        if self.tensorflow:
-            n_nets = (n_types + len(self.absent_sel)) * (1 if self.type_one_side else n_types)
-            self.tensorflow.check_tables(0 if self.type_embedding else n_nets, self.neuron[-1])
-
-    def with_sel(self, counts: NeighborCounts) -> Self:
-        if isinstance(self.sel, list):
-            return self
-        return self.model_copy(update={"sel": [auto_sel(self.sel, n) for n in counts(self.rcut)[0]]})
+class SeE2AConfig(TypedSlotsConfig, EmbeddingConfig):
+    def count_nets(self, n_types: int) -> int:
+        return 0 if self.type_embedding else (n_types + len(self.absent_sel)) * (1 if self.type_one_side else n_types)
 
     def jumps(self) -> list[Jump]:
         return [EXCLUDED_PAIR_JUMPS] if self.exclude_types and not self.set_davg_zero else []
@@ -88,7 +47,7 @@ def contract(moments: Tensor, axis_neuron: int) -> tuple[Tensor, Tensor]:
     return (moments.mT @ moments[..., :axis_neuron]).flatten(1), moments[:, 1:].mT
 
 
-class SeE2A(Descriptor):
+class SeE2A(TypedSlots):
     """A = (1/S) sum over slots of X (x) g(X[0]). Slots start empty, and each neighbour fills one.
 
     g is a net for each pair of types. With a type embedding Y it is one net of [X[0], Y_u, Y_t].
@@ -99,46 +58,27 @@ class SeE2A(Descriptor):
     HAS_PLAIN_INDICES = True
     keeps_type_in_vacuum = True  # its type embedding is always TensorFlow's
 
-    sel: Tensor  # [U], the U >= T types that have slots
-    net_of: Tensor  # [T, U], by the types of centre and neighbour
-    silenced: Tensor  # [T, T]
+    config: SeE2AConfig
     has_slots: Tensor  # [T, U]; in a TensorFlow graph, an excluded pair has none
-    embedding: MLP | Lookup
 
     def __init__(self, config: SeE2AConfig, type_map: list[str]) -> None:
         super().__init__(config, type_map)
-        assert isinstance(config.sel, list)
-        self.config, self.n_types = config, len(type_map)
-        self.slots = config.sel + config.absent_sel
-        rules, typed = config.tensorflow, config.type_embedding
-        self.divisor = (rules and rules.divisor) or sum(self.slots)
+        typed, stored = config.type_embedding, storage_dtype(config.precision)
         self.net_per_type = typed is None
         self.n_type_features = typed.neuron[-1] if typed else 0
         self.n_axes = config.neuron[-1]
         self.n_features = self.n_axes * config.axis_neuron + self.n_type_features
-        self.dtype, stored = getattr(torch, config.precision), storage_dtype(config.precision)
-
-        t, u = torch.meshgrid(torch.arange(self.n_types), torch.arange(len(self.slots)), indexing="ij")
-        net_of = 0 * u if typed else u.clone() if config.type_one_side else t + self.n_types * u
-        self.register_buffer("net_of", net_of, persistent=False)
-        self.register_buffer("sel", torch.tensor(self.slots), persistent=False)
-        self.register_buffer("silenced", pair_table(config.exclude_types, self.n_types), persistent=False)
-        if rules:
+        if config.tensorflow:
             self.register_buffer("has_slots", ~pair_table(config.exclude_types, len(self.slots))[: self.n_types])
-        self.environment = Environment(self.n_types, config.rcut_smth, config.rcut, config.env_protection, stored)
         self.type_embedding = TypeNet(typed, type_map, len(self.slots), stored) if typed else None
-        if rules and rules.table_rows:
-            self.embedding = Lookup(rules.table_rows, self.n_axes)
-        else:
-            widths = [1 + self.n_type_features * (1 if config.type_one_side else 2), *config.neuron]
-            options = config.activation_function, config.resnet_dt, stored, random_source(config.seed)
-            self.embedding = MLP(int(net_of.max()) + 1, widths, *options)
+        net_of = self.nets_by_pair(config.type_one_side)
+        self.make_nets(0 * net_of if typed else net_of, 1 + self.n_type_features * (1 if config.type_one_side else 2))
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         t, u = graph.types[graph.center], graph.types[graph.neighbor]
         X = self.environment(graph.vec, t).to(self.dtype)
         A = self.edge_moments(X * ~self.silenced[t, u, None] if self.config.exclude_types else X, X[:, :1], graph)
-        vacant = (self.sel - graph["neighbor_counts"]).to(self.dtype)
+        vacant = (self.n_slots - graph["neighbor_counts"]).to(self.dtype)
         empty = (vacant[:, :, None] * take(self.empty_slots(), graph.center_types)).sum(1, keepdim=True)
         A = torch.cat([A[:, :1] + empty, A[:, 1:]], dim=1)
         D, B = contract(A / self.divisor, self.config.axis_neuron)
@@ -175,39 +115,20 @@ class SeE2A(Descriptor):
         return P * self.has_slots[..., None] if self.config.tensorflow else P
 
     def lists(self) -> list[NeighborList]:
-        total = NO_LIMIT if self.config.tensorflow else sum(self.slots)
-        return [
-            NeighborList("edges", self.config.rcut, "slots", cap=self.slots, total_cap=total, n_counts=len(self.slots))
-        ]
+        return [replace(edges, form="slots") for edges in super().lists()]
 
     def groupings(self) -> list[Grouping]:
         return [Grouping("embedding", self.net_of)]
 
-    def fit_statistics(self, graphs: Iterable[Graph]) -> None:
-        def sample(graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
-            t, u = graph.types[graph.center], graph.types[graph.neighbor]
-            heard = ~self.silenced[t, u]
-            return graph.vec[heard], t[heard], graph.center_types
-
-        self.environment.fit(map(sample, graphs), sum(self.slots), self.config.set_davg_zero)
+    def nets_for(self, kept: list[int]) -> list[int]:
+        if self.type_embedding:
+            return [0]
+        order = self.slot_order(kept)
+        return order if self.config.type_one_side else self.net_of[kept][:, order].T.flatten().tolist()
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
-        order = kept + [u for u in range(len(self.slots)) if u not in kept]
-        sel = [self.slots[u] for u in order]
-        changes: dict[str, Any] = {
-            "sel": sel[: len(kept)],
-            "absent_sel": sel[len(kept) :],
-            "exclude_types": renumber_pairs(self.config.exclude_types, kept),
-        }
-        weights = {key: value[kept] if "environment." in key else value for key, value in self.state_dict().items()}
-        nets = order if self.config.type_one_side else self.net_of[kept][:, order].T.flatten().tolist()
-        if self.type_embedding:
-            own_changes, own_weights = self.type_embedding.select_types(order)
-            changes |= own_changes
-            weights |= own_weights
-        else:
-            weights |= {f"embedding.{key}": value for key, value in self.embedding.select(nets).items()}
-        if self.config.tensorflow:
-            changes["tensorflow"] = self.config.tensorflow.for_nets(nets)
-            weights["has_slots"] = self.has_slots[kept][:, order]
-        return self.config.model_copy(update=changes), weights
+        config, weights = super().select_types(kept)
+        if not self.type_embedding:
+            return config, weights
+        changes, own_weights = self.type_embedding.select_types(self.slot_order(kept))
+        return config.model_copy(update=changes), weights | own_weights

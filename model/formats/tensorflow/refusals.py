@@ -4,12 +4,10 @@ import re
 
 from .graph import Damaged, FrozenGraph, Node
 
-ENVIRONMENT_OPS = ("ProdEnvMatA", "DescrptSeA", "ProdEnvMatAMix")
+RADIAL_OPS = ("ProdEnvMatR", "DescrptSeR")
+ENVIRONMENT_OPS = ("ProdEnvMatA", "DescrptSeA", "ProdEnvMatAMix", *RADIAL_OPS)
 _OUTPUTS = {"ener": ("o_energy", "energy_test"), "dipole": ("o_dipole",), "polar": ("o_polar",)}
 _BY_OP = {
-    "PairTab|TabInter|SoftMinSwitch": "a tabulated pair term (use_srtab)",
-    "ProdEnvMatR|DescrptSeR": "the descriptor se_e2_r",
-    "TabulateFusionSeT": "the descriptor se_e3",
     "Descrpt": "the descriptor loc_frame",
     "DescrptSeAMask": "the descriptor se_a_mask",
     "DescrptSeAEf.*": "the descriptor se_a_ef",
@@ -18,7 +16,6 @@ _BY_OP = {
 _BY_NAME = {
     "modifier_attr/.*": "a long-range term (a modifier, as in DPLR)",
     "spin_attr/.*": "spin",
-    r"filter_type_all/matrix_\d+_\d+_\d+": "the descriptor se_e3",
 }
 _OTHER_DESCRIPTORS = ("se_a_tpe", "se_a_ebd", "se_a_ebd_v2", "se_a_tpe_v2")
 _WEIGHT = re.compile(r".*/(matrix|bias|idt|gamma|beta)(_[^/]*)?")
@@ -32,16 +29,16 @@ def model_type(graph: FrozenGraph) -> str:
     return graph.text("model_attr/model_type") or "ener"
 
 
-def checked_environment(graph: FrozenGraph) -> Node:
-    """The node that builds the environment matrix, if the graph is one that dpaot can reproduce."""
+def checked_environments(graph: FrozenGraph) -> list[Node]:
+    """The nodes that build environment matrices, if the graph is one that dpaot can reproduce."""
     if graph.with_op("VariableV2", "VarHandleOp"):
         raise ValueError("it is a graph without weights, from a training checkpoint; run DeePMD-kit's `dp freeze`")
     if (kind := graph.settings().get("type", "standard")) != "standard":
         raise not_implemented(f"the model type {kind}")
-    environments = graph.with_op(*ENVIRONMENT_OPS, "ProdEnvMatR", "DescrptSeR")
+    environments = graph.with_op(*ENVIRONMENT_OPS)
     descriptor = graph.settings("descriptor").get("type")
-    if len(environments) > 1 or descriptor == "hybrid":
-        raise not_implemented("a hybrid descriptor" if graph.script else "the hybrid descriptor se_ar")
+    if len(environments) > 1 and descriptor != "hybrid":
+        raise not_implemented("an unknown descriptor of several parts" if graph.script else "the descriptor se_ar")
     if descriptor in _OTHER_DESCRIPTORS:
         raise not_implemented(f"the descriptor {descriptor}")
     ops = {node.op for node in graph.nodes}
@@ -58,7 +55,7 @@ def checked_environment(graph: FrozenGraph) -> Node:
         raise ValueError("it is a TensorFlow graph, but not a model of DeePMD-kit")
     if not environments or not any(name in graph for name in _OUTPUTS[model_type(graph)]):
         raise Damaged("it is cut short, and lacks its descriptor or its output")
-    return environments[0]
+    return environments
 
 
 def refuse_unused_weights(graph: FrozenGraph) -> None:

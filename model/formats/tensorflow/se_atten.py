@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .descriptor import Part, common_part, count_types, mask_op, slots_of, stated_exclusions, trained_slots
+from .descriptor import Part, Site, common_part, count_types, mask_op, trained_slots
 from .graph import Array, Damaged, FrozenGraph, Node
 from .nets import Arrays, precision_of, read_embedding_net, read_layer, shape_of, stacked, under
 from .refusals import not_implemented
@@ -15,12 +15,12 @@ from .tables import joined, read_table
 DEFAULT_LN_EPS = 1e-3
 
 
-def read_se_atten(graph: FrozenGraph, environment: Node) -> Part:
-    part, stated = common_part(graph, environment, "two_body.environment"), graph.settings("descriptor")
-    n_slots = sum(slots_of(environment))
+def read_se_atten(graph: FrozenGraph, site: Site) -> Part:
+    part, stated = common_part(graph, site, "two_body.environment"), site.stated
+    n_slots = sum(site.slots)
     if not stated or not part.type_width:
         raise Damaged("it has the descriptor se_atten, but not its settings or its type embedding")
-    if trained_slots(graph, environment) != n_slots:
+    if trained_slots(graph, site) != n_slots:
         raise not_implemented("a sel of se_atten that was changed after training")
     is_v2 = stated.get("type") == "se_atten_v2"
     smooth = is_v2 or bool(stated.get("smooth_type_embedding") or stated.get("smooth_type_embdding"))
@@ -35,7 +35,7 @@ def read_se_atten(graph: FrozenGraph, environment: Node) -> Part:
     else:
         _add_nets(graph, part)
     _add_attention(graph, stated, part)
-    _add_exclusions(graph, environment, part)
+    _add_exclusions(graph, site, part)
     return part
 
 
@@ -110,13 +110,13 @@ def _add_attention(graph: FrozenGraph, stated: dict[str, Any], part: Part) -> No
     part.section["tensorflow"]["masks_self"] = stated.get("attn_mask", False)
 
 
-def _add_exclusions(graph: FrozenGraph, environment: Node, part: Part) -> None:
-    mask = mask_op(graph, environment)
+def _add_exclusions(graph: FrozenGraph, site: Site, part: Part) -> None:
+    mask = mask_op(graph, site.environment)
     if not mask:
         return
-    part.section["exclude_types"] = stated_exclusions(graph)
+    part.section["exclude_types"] = site.exclusions
     if part.section["smooth_type_embedding"]:
-        centers = np.ravel(stated_exclusions(graph)).astype(int)
+        centers = np.ravel(site.exclusions).astype(int)
         if mask == "Mul" or part.arrays["two_body.environment.mean"][centers].any():
             raise not_implemented("a form of exclude_types in a smooth se_atten that is not invariant under rotation")
     elif "ln_eps" not in graph.settings("descriptor"):  # a script of 2.x

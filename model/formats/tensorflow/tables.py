@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -45,20 +46,29 @@ def read_table(graph: FrozenGraph, node: Node) -> Table:
     low, up, top, fine, coarse = (float(str(value)) for value in info[:5])  # 0.01, even if it is stored in float32
     if not (-1e9 < low < up <= top < 1e9 and 1e-9 < fine < 1e9 and 1e-9 < coarse < 1e9):
         raise Damaged(f"the table of {node.name} has the range {info[:5].tolist()}")
+    n_before = int((low + top) / coarse) if node.op == "TabulateFusionSeT" else 0  # its x may be negative too
+    if not 0 <= n_before < len(data):
+        raise Damaged(f"the table of {node.name} has {len(data)} rows, too few for its range")
+    before, data = data[:n_before], data[n_before:]
+    bottom = -top
     n_fine = int((up - low) / fine)
     if not 0 < n_fine <= len(data):
         raise Damaged(f"the table of {node.name} has {len(data)} rows, too few for its range")
     n_coarse = min(math.ceil((top - up) / coarse - 1e-9), len(data) - n_fine)
     top = min(top, up + n_coarse * coarse)
 
-    pieces = data[: n_fine + n_coarse].reshape(-1, width, TERMS).transpose(2, 0, 1)
+    pieces = np.vstack([before, data[: n_fine + n_coarse]]).reshape(-1, width, TERMS).transpose(2, 0, 1)
     last_knot = up + (n_coarse - 1) * coarse if n_coarse else low + (n_fine - 1) * fine
     below, above = _tangent(pieces[:, 0], 0.0), _tangent(pieces[:, -1], top - last_knot)
+    stretches = [(low, fine, n_fine), (up, coarse, n_coarse)]  # where each starts, its step, and its rows
+    if node.op == "TabulateFusionSeT":
+        stretches.insert(0, (bottom, coarse, n_before))
+    starts, steps, rows = zip(*stretches, strict=True)
     return Table(
         np.concatenate([below, pieces, above], axis=1),
-        start=(low, low, up, top),
-        step=(ENDLESS, fine, coarse, ENDLESS),
-        first_row=(0, 1, 1 + n_fine, 1 + n_fine + n_coarse),
+        start=(starts[0], *starts, top),
+        step=(ENDLESS, *steps, ENDLESS),
+        first_row=(0, *accumulate(rows, initial=1)),
     )
 
 
@@ -68,7 +78,8 @@ def joined(tables: Sequence[Table | None], stated: dict[str, Any]) -> tuple[dict
     A table that the graph lacks, as its result is not used, gets zeros.
     """
     sample = next(table for table in tables if table)
-    zeros = Table(np.zeros_like(sample.coefficients[:, :1]), (0.0,) * 4, (ENDLESS,) * 4, (0,) * 4)
+    n = len(sample.start)
+    zeros = Table(np.zeros_like(sample.coefficients[:, :1]), (0.0,) * n, (ENDLESS,) * n, (0,) * n)
     every = [table or zeros for table in tables]
     if any(table.width != sample.width for table in every):
         raise Damaged("its tables differ in width")

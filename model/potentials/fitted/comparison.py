@@ -24,6 +24,7 @@ UNCOMPARED = (
     "update_residual_init",
     "fix_stat_std",
     "skip_stat",
+    "srtab_floor",
 )
 # A TensorFlow graph does not show these as its input had them: they had no effect, or went into its weights.
 DECIDED_BY_A_GRAPH = (
@@ -45,7 +46,9 @@ DECIDED_BY_A_GRAPH = (
 
 def differences(wanted: FittedConfig, stored: FittedConfig) -> list[str]:
     own, other = wanted.model_dump(), stored.model_dump()
-    if getattr(stored.descriptor, "tensorflow", None) is None:
+    if stored.srtab_floor:  # the backend that wrote it had ignored the key
+        own["smin_alpha"] = other["smin_alpha"]
+    if not stored.fitting_net.tensorflow and getattr(stored.descriptor, "tensorflow", None) is None:
         return differences_between(own, other, UNCOMPARED, _agree)
     descriptor = own["descriptor"]
     if "attn_layer" in descriptor and descriptor["type_embedding"] is None:  # TensorFlow adds one unasked
@@ -64,8 +67,10 @@ def _agree(key: str, value: Any, other: Any) -> bool:
         return False
     if key == "type":  # two names for one descriptor
         return value in DESCRIPTORS and DESCRIPTORS[value] is DESCRIPTORS.get(other)
-    if key in ("rcut", "rcut_smth"):  # a graph holds them in float32
-        return math.isclose(value, other, rel_tol=3e-7)
+    if key == "use_srtab":  # the starter compares the tables themselves
+        return value is not None
+    if key in ("rcut", "rcut_smth", "sw_rmin", "sw_rmax", "smin_alpha"):  # a graph holds them in float32
+        return value is not None and math.isclose(value, other, rel_tol=3e-7)
     if key == "activation_function":
         ours, theirs = Activation(value), Activation(other)
         return (ours.kind, ours.threshold) == (theirs.kind, theirs.threshold)

@@ -4,17 +4,18 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, NonNegativeInt, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, SerializeAsAny, field_validator, model_validator
 
 from ....runtime.declarations import Input, Output
 from ...descriptors import DESCRIPTORS
-from ...descriptors.base import DescriptorConfig, TypePairs, check_types
+from ...descriptors.base import DescriptorConfig, TypePairs, check_radii, check_types
 from ...heads import HEADS
 from ...heads.base import HeadConfig
 from ...potential import PotentialConfig
 from ...schema import by_type
 
 PARTS = ("descriptor", "fitting_net")
+SRTAB_KEYS = ("use_srtab", "sw_rmin", "sw_rmax", "smin_alpha", "srtab_floor")
 # By the ending of a key. Far above any real model, and checked before memory is taken for one.
 LIMITS = {
     "seed": math.inf,
@@ -51,12 +52,9 @@ class FittedConfig(PotentialConfig):
         "info",
         "finetune_head",
         "model_branch_alias",
-        "smin_alpha",
-        "sw_rmin",
-        "sw_rmax",
     )
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
-        **dict.fromkeys(("spin", "use_srtab", "modifier", "model_dict", "shared_dict"), (None,)),
+        **dict.fromkeys(("spin", "modifier", "model_dict", "shared_dict"), (None,)),
         "lora": (None,),
         "bridging_method": (None, "None", "none", "NONE"),
         "hessian_mode": (None, False),
@@ -66,6 +64,11 @@ class FittedConfig(PotentialConfig):
     fitting_net: SerializeAsAny[HeadConfig] = Field(default={}, validate_default=True)
     pair_exclude_types: TypePairs = Field([], description="Pairs of types whose edges are deleted")
     atom_exclude_types: list[NonNegativeInt] = Field([], description="Types whose output is zero")
+    use_srtab: str | None = Field(None, description="A table of pair energies, which takes over from the net")
+    sw_rmin: NonNegativeFloat | None = Field(None, description="With a neighbour this near, the table alone counts")
+    sw_rmax: PositiveFloat | None = Field(None, description="With none this near, the net alone counts")
+    smin_alpha: PositiveFloat = Field(0.1, description="How soft the minimum over neighbours is, in Angstrom")
+    srtab_floor: bool = Field(False, description="Set by dpaot: that minimum has the floor of the PyTorch backend")
 
     @property
     def cutoff(self) -> float:
@@ -90,15 +93,23 @@ class FittedConfig(PotentialConfig):
 
     @property
     def precisions(self) -> set[str]:
-        return {self.descriptor.precision, self.fitting_net.precision}
+        return {*self.descriptor.precisions, self.fitting_net.precision}
 
     @property
     def trains_in_bfloat16(self) -> bool:
         return self.descriptor.use_amp
 
     def in_precision(self, precision: str) -> Self:
-        parts = {name: getattr(self, name).model_copy(update={"precision": precision}) for name in PARTS}
-        return self.model_copy(update=parts)
+        head = self.fitting_net.model_copy(update={"precision": precision})
+        return self.model_copy(update={"descriptor": self.descriptor.in_precision(precision), "fitting_net": head})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switch_needs_a_table(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        is_used = bool(given.get("use_srtab"))
+        return {key: x for key, x in given.items() if key not in SRTAB_KEYS or (is_used and x is not None)}
 
     @model_validator(mode="before")
     @classmethod
@@ -111,7 +122,7 @@ class FittedConfig(PotentialConfig):
             return given
         kind = DESCRIPTORS.get(str(descriptor.get("type")))
         if kind and "type_embedding" not in kind.Config.model_fields:
-            raise ValueError(f"'type_embedding' does not apply to {kind.NAME}, which has its own; remove the section")
+            raise ValueError(f"'type_embedding' does not apply to {kind.NAME}; remove the section")
         return given | {"descriptor": descriptor | {"type_embedding": section}}
 
     @field_validator("descriptor", mode="before")
@@ -136,4 +147,15 @@ class FittedConfig(PotentialConfig):
         self.fitting_net.check(n_types)
         check_types("pair_exclude_types", self.pair_exclude_types, n_types)
         check_types("atom_exclude_types", self.atom_exclude_types, n_types)
+        return self
+
+    @model_validator(mode="after")
+    def _table_can_take_over(self) -> Self:
+        if not self.use_srtab:
+            return self
+        if self.kind != "energy":
+            raise ValueError(f"use_srtab is for energy models, and this is a {self.kind} model")
+        if self.sw_rmin is None or self.sw_rmax is None:
+            raise ValueError("use_srtab needs sw_rmin and sw_rmax, between which the table hands over to the net")
+        check_radii(self, "sw_rmin", "sw_rmax")
         return self

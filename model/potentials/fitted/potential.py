@@ -9,11 +9,12 @@ from torch import Tensor
 
 from ....runtime.torch_private import shallow_copy
 from ...descriptors import DESCRIPTORS
-from ...descriptors.base import renumber_pairs
+from ...descriptors.base import renumber_pairs, without_caps
 from ...descriptors.se_e2_a.tabulation import tabulated
 from ...graph.graph import Graph
 from ...graph.prepare import Grouping
 from ...heads import HEADS
+from ...pair_terms.handover import Handover
 from ...potential import Potential, PotentialConfig, Tabulated
 from .config import FittedConfig
 
@@ -28,23 +29,30 @@ class Fitted(Potential):
         self.head = HEADS[config.fitting_net.type](config.fitting_net, len(config.type_map), self.descriptor)
         self.descriptor.needs_axes = config.kind != "energy"
         self.halo_width = self.descriptor.halo_width
-        self.has_plain_indices = self.descriptor.HAS_PLAIN_INDICES
+        self.has_plain_indices = self.descriptor.HAS_PLAIN_INDICES and not config.use_srtab
         self.has_output[config.atom_exclude_types] = False
+        self.handover = None
+        if config.sw_rmin is not None and config.sw_rmax is not None:
+            switching = config.sw_rmin, config.sw_rmax, config.smin_alpha, config.srtab_floor
+            self.handover = Handover(len(config.type_map), config.cutoff, *switching)
         self._declare_lists_of_parts()
 
     def _declare_lists_of_parts(self) -> None:
         lists = self.descriptor.lists()
-        if not self.capped:
-            lists = [replace(each, cap=(), total_cap=0) for each in lists]
-        edges, *further = lists
+        edges, *further = lists if self.capped else without_caps(lists)
         edges = replace(edges, exclusions=(*edges.exclusions, *self.config.pair_exclude_types))
         fitting = Grouping("fitting", torch.arange(self.head.net.n_nets))
-        self.declare_lists([edges, *further], [fitting, *self.descriptor.groupings()])
+        groupings = [fitting, *self.descriptor.groupings()]
+        self.declare_lists([edges, *further], groupings, self.descriptor.parts(self.capped))
 
     def forward(self, graph: Graph) -> dict[str, Tensor]:
         features, axes = self.descriptor(graph)
-        rows = self.head(features, axes, graph) * self.has_output[graph.center_types, None]
-        return {self.config.outputs[0].name: rows}
+        if self.handover is None:
+            rows = self.head(features, axes, graph)
+        else:
+            of_net = self.head.without_offsets(features, graph)
+            rows = self.handover(of_net, graph) + self.offsets[graph.center_types]
+        return {self.config.outputs[0].name: rows * self.has_output[graph.center_types, None]}
 
     @property
     def family(self) -> str:
@@ -52,7 +60,7 @@ class Fitted(Potential):
 
     @property
     def sel(self) -> list[int]:
-        return list(self.descriptor.lists()[0].cap)
+        return self.descriptor.sel
 
     @property
     def offsets(self) -> Tensor:
@@ -83,6 +91,8 @@ class Fitted(Potential):
         }
         weights = {f"descriptor.{key}": value for key, value in descriptor_weights.items()}
         weights |= {f"head.{key}": value for key, value in self.head.select_types(kept).items()}
+        if self.handover:
+            weights |= {f"handover.{key}": value for key, value in self.handover.select_types(kept).items()}
         return changes, weights
 
     def tabulated(self, shortest_distance: float) -> Tabulated | None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from operator import attrgetter
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,25 @@ from .potential import Fitted
 
 
 def sel_of(config: DescriptorConfig) -> dict[str, Any]:
-    return {key: attrgetter(key)(config) for key in config.sel_cutoffs()}
+    return {key: _at(config, key) for key in config.sel_cutoffs()}
+
+
+def _at(section: Any, key: str) -> Any:
+    """What a dotted key names in a config or in plain data; None if that lacks it."""
+
+    def entry(section: Any, name: str) -> Any:
+        if isinstance(section, list):
+            return section[int(name)] if name.isdecimal() and int(name) < len(section) else None
+        return section.get(name) if isinstance(section, dict) else getattr(section, name, None)
+
+    return reduce(entry, filter(None, key.split(".")), section)
 
 
 def with_sel_values(config: DescriptorConfig, values: dict[str, Any]) -> DescriptorConfig:
     config = config.model_copy(deep=True)
     for key, value in values.items():
         parent, _, name = key.rpartition(".")
-        setattr(getattr(config, parent) if parent else config, name, value)
+        setattr(_at(config, parent), name, value)
     return config
 
 
@@ -58,9 +69,9 @@ def keep_larger_sel(own: Keys, stored: DescriptorConfig, merged: Keys) -> None:
     """--use-pretrain-script leaves an input one say over `sel`: to lift a cap. `own` and `merged` are plain data."""
     for key, held in sel_of(stored).items():
         parent, _, name = key.rpartition(".")
-        section = own.get(parent) if parent else own
+        section = _at(own, parent)
         if isinstance(section, dict) and is_larger(section.get(name), held):
-            (merged[parent] if parent else merged)[name] = section[name]
+            _at(merged, parent)[name] = section[name]
 
 
 def with_cap_settled(

@@ -6,16 +6,18 @@ import warnings
 from collections.abc import Callable
 
 from ...descriptors import DESCRIPTORS
+from ...descriptors.base import Descriptor
 from ...descriptors.parts.tensorflow_rules import AttentionRules
 from ...descriptors.se_e2_a.descriptor import EmbeddingConfig
 from ...heads import HEADS
 from ...heads.base import HeadConfig
 from ...heads.energy import EnergyConfig
 from ...nn.mlp import MLP
+from ...pair_terms.table_file import read_splines
 from ...plain_data import Keys, section_at
 from ...potential import Potential, PotentialConfig
 from ...schema import Section
-from ..starter import FREE_KEYS, Crowds, Earlier, Starter
+from ..starter import FREE_KEYS, Crowds, Earlier, Starter, refuse_another_table
 from .comparison import FREE_NET_KEYS, differences
 from .config import PARTS, FittedConfig
 from .intent import warn_of_jumps, warn_of_lone_atoms, with_lone_atoms_pinned
@@ -32,6 +34,7 @@ class FittedStarter(Starter):
     def translate(self, section: Keys) -> None:
         if self.earlier is None:
             refuse_imported_form(section)
+            section.pop("srtab_floor", None)
         # A graph keeps its own type embedding. A run that folded it must do so again when it is restarted.
         if self.earlier is None or not _has_tensorflow_embedding(_fitted(self.earlier.model)):
             fold_type_embedding(section)
@@ -83,6 +86,9 @@ class FittedStarter(Starter):
         model.descriptor.load_state_dict(source.descriptor.state_dict())
         if not earlier.new_head:
             model.head.load_state_dict(source.head.state_dict())
+        if source.handover and wanted.use_srtab:
+            refuse_another_table(source.handover.table, wanted.use_srtab, source, earlier)
+            model.handover = copy.deepcopy(source.handover)
         return model
 
     def suit_new(self, config: PotentialConfig, crowds: Crowds) -> FittedConfig:
@@ -91,6 +97,11 @@ class FittedStarter(Starter):
         config = with_lone_atoms_pinned(config.model_copy(update={"descriptor": descriptor}), self._asked, self.say)
         warn_of_jumps(config)
         return config
+
+    def fill(self, model: Potential) -> None:
+        handover, file = _fitted(model).handover, _fitted(model).config.use_srtab
+        if handover and file:
+            handover.table.fill(read_splines(file, model.type_map, model.cutoff, handover.outer))
 
     def suit_adopted(self, model: Potential, wanted: PotentialConfig, crowds: Crowds) -> Fitted:
         assert self.earlier is not None
@@ -157,7 +168,9 @@ def _with_rules_of_graph(section: Keys, model: Fitted) -> Keys:
 def _with_stored_sel(wanted: FittedConfig, source: Fitted) -> FittedConfig:
     """Another `sel` is no difference, unless it would tighten a cap. See `with_cap_settled`."""
     own, stored = wanted.descriptor, source.config.descriptor
-    if type(own) is not type(stored) or (source.capped and not asks_for_more(own, stored)):
+    if type(own) is not type(stored) or own.sel_cutoffs().keys() != stored.sel_cutoffs().keys():
+        return wanted
+    if (source.capped and not asks_for_more(own, stored)):
         return wanted
     return wanted.model_copy(update={"descriptor": with_sel_values(own, sel_of(stored))})
 
@@ -166,6 +179,9 @@ def _copy_free_keys(source: Section, target: Section) -> None:
     for key, value in source:
         if key in FREE_NET_KEYS:
             setattr(target, key, value)
+        elif isinstance(value, list) and value and isinstance(value[0], Section):
+            for each, other in zip(value, getattr(target, key), strict=True):
+                _copy_free_keys(each, other)
         elif isinstance(value, Section) and getattr(target, key) is not None:
             _copy_free_keys(value, getattr(target, key))
 
@@ -180,8 +196,9 @@ def _copy_atom_energies(source: HeadConfig, target: HeadConfig) -> None:
 
 def _fix_untrained(model: Fitted) -> None:
     head = model.config.fitting_net.trainable
-    if not model.config.descriptor.trainable:
-        model.descriptor.requires_grad_(False)
+    for descriptor in model.descriptor.modules():
+        if isinstance(descriptor, Descriptor) and not getattr(descriptor, "config", model.config.descriptor).trainable:
+            descriptor.requires_grad_(False)
     if isinstance(head, list) and model.config.fitting_net.tensorflow and isinstance(model.head.net, MLP):
         layers = model.head.net.stages()
         if len(head) != len(layers):
@@ -190,5 +207,3 @@ def _fix_untrained(model: Fitted) -> None:
             layer.requires_grad_(trainable)
     elif not (all(head) if isinstance(head, list) else head):
         model.head.requires_grad_(False)
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise ValueError("neither the descriptor nor the fitting net is trainable; set `trainable` in one of them")

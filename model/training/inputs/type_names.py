@@ -7,6 +7,8 @@ from ....runtime.info import is_unnamed, placeholder_names
 from ...data.deepmd_system import agreed_names, count_types
 from ...data.sources import elements_of_file, find_sources
 from ...data.stores import OpenFiles, Store
+from ...descriptors import DESCRIPTORS
+from ...descriptors.parts.typed_slots import TypedSlots
 from ...plain_data import Keys, section_at
 
 
@@ -54,21 +56,32 @@ def _numbered_types(stores: Sequence[Store], length_of_sel: int | None) -> list[
 
 
 def _length_of_sel(model: Keys) -> int | None:
-    """Only `se_e2_a` has a number for each type; other descriptors add a list up."""
-    descriptor = section_at(model, "descriptor")
-    sel = descriptor.get("sel")
-    if descriptor.get("type") in ("se_e2_a", "se_a") and isinstance(sel, list) and sel:
-        return len(sel)
+    """Only some descriptors have a number for each type; the others add a list up."""
+    for descriptor in _descriptors_in(model):
+        sel, kind = descriptor.get("sel"), DESCRIPTORS.get(str(descriptor.get("type")))
+        if kind and issubclass(kind, TypedSlots) and isinstance(sel, list) and sel:
+            return len(sel)
     return None
+
+
+def _sections(entries: object) -> list[Keys]:
+    return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
+
+
+def _descriptors_in(model: Keys) -> list[Keys]:
+    """With the parts of a hybrid, and those of the models of a sum."""
+    descriptor = section_at(model, "descriptor")
+    of_models = [each for part in _sections(model.get("models")) for each in _descriptors_in(part)]
+    return [descriptor, *_sections(descriptor.get("list")), *of_models]
 
 
 def _key_by_type(model: Keys) -> str | None:
     """A key of the input whose meaning depends on the order of the types."""
     if _length_of_sel(model):
         return "descriptor.sel"
-    if section_at(model, "descriptor").get("exclude_types"):
+    if any(descriptor.get("exclude_types") for descriptor in _descriptors_in(model)):
         return "descriptor.exclude_types"
-    for key in ("pair_exclude_types", "atom_exclude_types", "preset_out_bias"):
+    for key in ("use_srtab", "models", "pair_exclude_types", "atom_exclude_types", "preset_out_bias"):
         if model.get(key):
             return f"model.{key}"
     fitting = section_at(model, "fitting_net")

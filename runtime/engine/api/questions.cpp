@@ -23,7 +23,7 @@ Json limits(const Json&) {
 
 Json units_warning(const Json& question) {
     Warnings warnings;
-    check_units(question["shortest"].number(), warnings);
+    check_shortest(question["shortest"].number(), question["least"].number(), warnings);
     const char* warning = warnings.next();
     return warning ? warning : "";
 }

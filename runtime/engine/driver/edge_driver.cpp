@@ -45,6 +45,7 @@ void EdgeDriver::add(const Task& task, Warnings& warnings) {
         for (int p = 0; p < n_parameters; ++p)
             parameters_.push_back(task.inputs.at(i, p));
     }
+    check_shortest(finder_.shortest_distance(), info_.least_distance, warnings);  // before other domains wait for it
     is_waiting_ = true;
 }
 
@@ -55,7 +56,8 @@ void EdgeDriver::finish(Warnings& warnings) {
 }
 
 void EdgeDriver::run_block(Warnings& warnings) {
-    check_units(finder_.shortest_distance(), warnings);  // first, as wrong units may be why the program fails
+    // First, as wrong units may be why the program fails.
+    check_shortest(finder_.shortest_distance(), info_.least_distance, warnings);
     const auto run = [&](int64_t n_centers, bool is_trial) {
         const EdgeArrays edges = numbered(size_t(n_centers));
         const Task& task = *tasks_.back();  // with an exchange, there is no other

@@ -184,6 +184,7 @@ ModelInfo read_info(const Json& model) {
     if (info.type_names.empty() || info.type_names.size() > 4096 || !(info.cutoff > 0 && info.cutoff <= max_cutoff))
         throw Malformed("its elements or its cutoff are out of range");
     info.center_share = model["center_share"].number();
+    if (model.has("least_distance")) info.least_distance = model["least_distance"].number();
     info.halo_width = int(model["halo_width"].integer(0, 1 << 20));
     info.inputs = read_quantities(model["inputs"]);
     info.outputs = read_quantities(model["outputs"]);

@@ -36,6 +36,7 @@ struct ModelInfo {
     std::vector<std::string> type_names;
     double cutoff = 0;
     double center_share = 0;
+    double least_distance = 0;  // where its pair tables start
     int halo_width = 0;
     std::vector<Quantity> inputs, outputs;
     NeighborList edges;

@@ -30,6 +30,8 @@ public:
     // limits: none, one for all types together, or one for each type. Only the nearest `total` compete for them.
     NeighborCap(std::vector<int> limits, int total) : limits_(std::move(limits)), needed_(limits_), total_(total) {}
 
+    bool goes_by_type() const { return limits_.size() > 1; }
+
     // For a centre with `count` neighbours, of which per_type[u] have the type u.
     bool is_exceeded(int count, const std::vector<int>& per_type) {
         bool exceeded = false;
@@ -69,9 +71,11 @@ public:
             needed_[u] = std::max(needed_[u], other.needed_[u]);
     }
 
-    void report(Warnings& warnings, const std::string& key = "sel") const {
-        if (needed_ != limits_) warnings.once_each(cap_warning(key, limits_, needed_));
+    void report(Warnings& warnings, const std::string& name) const {
+        if (needed_ != limits_) warnings.once_each(cap_warning(name, limits_, needed_));
     }
+
+    std::string key = "sel";  // its name in the model's input, where the manifest does not give that
 
 private:
     std::vector<int> limits_;

@@ -43,7 +43,12 @@ inline Error not_finite() {
     return Error(DPAOT_BAD_INPUT, "the model's result is not finite; look for atoms that are far too close");
 }
 
-inline void check_units(double shortest, Warnings& warnings) {
+// `least` is the model's: its pair tables have no rows below it.
+inline void check_shortest(double shortest, double least, Warnings& warnings) {
+    if (shortest < least - rounding)
+        throw Error(DPAOT_BAD_INPUT, "two atoms are ", std::floor(1e4 * shortest) / 1e4,
+                    " A apart, and the model's pair table starts at ", least,
+                    " A; extend the table, or add a ZBL core with dp-export --zbl");
     if (shortest < closest_plausible)
         warnings.once_each(text("some atoms are implausibly close (", std::round(1000 * shortest) / 1000,
                                 " A); check that they are in Angstrom"));

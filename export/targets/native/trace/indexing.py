@@ -31,8 +31,10 @@ class Meaning(NamedTuple):
 class Indices:
     """The rows that stand for the index arrays of a graph. Any other index is a number that is looked up."""
 
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Routine, edge_lists: list[int]) -> None:
+        """`edge_lists` has, for each list, the one that holds all edges of the same model or part."""
         self._routine = routine
+        self._edge_lists = edge_lists
         self._rows: dict[Meaning, int] = {}
         self._meanings: dict[int, Meaning] = {}
         self.center_type = int(routine.input([TYPE_COLUMN], CENTERS)[0])
@@ -104,7 +106,8 @@ class Indices:
         if meaning.target == "center":
             domain, axes = CENTERS, ()
         else:
-            list_number = meaning.list_number if loop == pairs_in(meaning.list_number) else 0
+            number = meaning.list_number
+            list_number = number if loop == pairs_in(number) else self._edge_lists[number]
             domain, axes = edges_in(list_number), (SlotAxis(-len(values.shape), 1, list_number),)
         if values.shape[0] != 1 or target.shape[0] != SLOTS ** len(axes) or (is_maximum and axes):
             raise Unsupported(f"it sums by the {meaning.target} into an array that has no row for each")

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from .....model.potential import Potential
 from .....runtime.forces import sum_into
 from .....runtime.torch_private import trace_with_fixed_sizes
 from ....lower import CannotBuild
+from ..lists import EngineList, engine_lists
 from ..operations import CENTERS, ONE, Unsupported, edges_in
 from ..routine import Routine, Values
 from .indexing import VEC_COLUMNS, Indices, Meaning
@@ -34,27 +35,39 @@ class _EachInItsOwnRow(Layout):
 class _OneCenter(Graph):
     """It has no spare slots, and `types` lists the types: the rules take an atom's index there for its type."""
 
-    def __init__(self, inputs: dict[str, Tensor], model: Potential) -> None:
-        types = torch.arange(len(model.type_map))
-        super().__init__(inputs | {"types": types}, model.halo_width)
-        if n_counts := model.lists[0].n_counts:
-            pools = torch.eye(len(types), n_counts) if n_counts > 1 else torch.ones(len(types), 1)
-            self.inputs["neighbor_counts"] = sum_into(take(pools.long(), self.neighbor), self.center, 1)
-        for grouping in model.prepare.groupings:
-            self.inputs[f"{grouping.name}.net"] = grouping.nets_of(self.center_types, types, self.center, self.neighbor)
+    def with_vectors(self, vec: Tensor) -> Self:
+        """The other lists then get theirs from these."""
+        inputs = {name: value for name, value in self.inputs.items() if not name.endswith(".vec")}
+        return type(self)(inputs | {"vec": vec}, self._halo_width)
+
+    def vectors_of_part(self, name: str) -> Tensor:
+        return self.vectors_in(name, 0)
 
     def halo(self, features: Tensor) -> Tensor:
         return torch.ops.dpaot.halo(features, self.center_types)
 
     def vectors_in(self, name: str, spare_length: float) -> Tensor:
-        return self[f"{name}.vec"]
+        own = self.inputs.get(f"{name}.vec")
+        return take(self.vec, self[f"{name}.edge"]) if own is None else own
 
     def groups(self, name: str) -> Groups | None:
         net = self.inputs.get(f"{name}.net")
         return None if net is None else Groups(_EachInItsOwnRow(net, net, net), net)
 
 
-def _arguments(model: Potential, routine: Routine, indices: Indices) -> dict[str, Symbolic]:
+def _add_derived(inputs: dict[str, Tensor], edges: EngineList) -> None:
+    """The counts and groupings of a model or of a part, which are computed from the other arrays."""
+    prefix, types = edges.prefix, edges.types
+    own = {name.removeprefix(prefix): value for name, value in inputs.items() if name.startswith(prefix)}
+    own |= {"types": types, "center_types": take(types, inputs["center_types"]) if prefix else inputs["center_types"]}
+    if n_counts := edges.prepare.n_counts:
+        pools = torch.eye(n_counts)[types] if n_counts > 1 else torch.ones(len(types), 1)
+        inputs[f"{prefix}neighbor_counts"] = sum_into(take(pools.long(), own["neighbor"]), own["center"], 1)
+    for grouping in edges.prepare.groupings:
+        inputs[f"{prefix}{grouping.name}.net"] = grouping.nets_of(own)
+
+
+def _arguments(model: Potential, lists: list[EngineList], routine: Routine, indices: Indices) -> dict[str, Symbolic]:
     """The arrays of model/graph/prepare.py."""
 
     def for_edges(values: Values, number: int, shape: Sequence[int]) -> Symbolic:
@@ -69,18 +82,21 @@ def _arguments(model: Potential, routine: Routine, indices: Indices) -> dict[str
 
     n_parameters = sum(each.width for each in model.config.inputs)
     found = {
-        "center": index("center", 0, 1),
-        "neighbor": index("neighbor", 0, 1),
-        "vec": vectors(0, 1),
         "parameters": Symbolic(Values.of(routine.input(range(1, 1 + n_parameters), CENTERS)[None])),
         "center_types": Symbolic(Values.of(np.array([indices.center_type]))),
-        "slots.item": index("edge", 0, 1, 1),
-        "slots.filled": for_edges(Values.constant(1), 0, (1, 1)),
-        "slots.place": index("edge", 0, 1),
     }
-    for number, declared in enumerate(model.lists[1:], 1):
-        name = declared.name
-        if declared.form == "slots":
+    for number, each in enumerate(lists):
+        if each.further is None:
+            found[f"{each.prefix}center"] = index("center", number, 1)
+            found[f"{each.prefix}neighbor"] = index("neighbor", number, 1)
+            found[f"{each.prefix}edge"] = index("edge", number, 1)
+            found[f"{each.prefix}vec"] = vectors(number, 1)
+            found[f"{each.prefix}slots.item"] = index("edge", number, 1, 1)
+            found[f"{each.prefix}slots.filled"] = for_edges(Values.constant(1), number, (1, 1))
+            found[f"{each.prefix}slots.place"] = index("edge", number, 1)
+            continue
+        name = each.prefix + each.further.name
+        if each.further.form == "slots":
             found[f"{name}.edge"] = index("edge", number, 1, 1)
             found[f"{name}.neighbor"] = index("neighbor", number, 1, 1)
             found[f"{name}.filled"] = for_edges(Values.constant(1), number, (1, 1))
@@ -88,8 +104,8 @@ def _arguments(model: Potential, routine: Routine, indices: Indices) -> dict[str
             continue
         found[f"{name}.edge"] = index("edge", number, 1)
         found[f"{name}.center"] = index("center", number, 1)
-        is_member = routine.move("relist", Values.of(np.array([ONE])), edges_in(number), edges_in(0))
-        found[f"{name}.has"] = for_edges(is_member.at(0), 0, [1])
+        is_member = routine.move("relist", Values.of(np.array([ONE])), edges_in(number), edges_in(each.parent))
+        found[f"{name}.has"] = for_edges(is_member.at(0), each.parent, [1])
         pairs = SlotAxis(-1, SLOTS, number), SlotAxis(-1, 1, number)
         for part, target in (("first", "edge"), ("second", "second edge")):
             row = indices.row(Meaning(target, number))  # type: ignore[arg-type]
@@ -130,11 +146,16 @@ def traced(model: Potential, names: Sequence[str]) -> tuple[Routine, list[Values
     """The operations of the model's `forward`, and the values [width] of the outputs with these names."""
     model = with_stand_ins(model)
     routine = Routine()
-    indices = Indices(routine)
-    arguments = _arguments(model, routine, indices)
+    lists = engine_lists(model)
+    indices = Indices(routine, [number if each.further is None else each.parent for number, each in enumerate(lists)])
+    arguments = _arguments(model, lists, routine, indices)
 
     def forward(*values: Tensor) -> list[Tensor]:
-        found = model(_OneCenter(dict(zip(arguments, values, strict=True)), model))
+        inputs = dict(zip(arguments, values, strict=True)) | {"types": lists[0].types}
+        for each in lists:
+            if each.further is None:
+                _add_derived(inputs, each)
+        found = model(_OneCenter(inputs, model.halo_width))
         return [found[name] for name in names]
 
     with without_warnings_or_collections(), torch.no_grad():

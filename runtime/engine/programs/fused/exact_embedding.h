@@ -13,14 +13,17 @@ public:
 
     // Leaves G and dG/dr, for a neighbour of type u at the distance r, in `value` and `slope`.
     template <class Real>
-    void evaluate(const FusedModel<Real>& model, const Center<Real>& center, size_t u, double r) {
+    void evaluate(const Descriptor<Real>& model, const CenterTables<Real>& center, size_t u, double r) {
         const Radial<double>& radial = center.precise_radial;
         const double t = std::clamp((radial.cutoff - r) * radial.inverse_ramp, 0.0, 1.0);
         const double w = t * t * t * (10 + t * (6 * t - 15)),
                      d_w = -30 * radial.inverse_ramp * t * t * (1 - t) * (1 - t);
         const double s = w / (r + radial.protection), d_s = (d_w - s) / (r + radial.protection);
-        value.assign(1, (s - radial.mean) * radial.inverse_std);
-        slope.assign(1, d_s * radial.inverse_std);
+        const bool is_radial = !center.input_statistics.empty();
+        const double mean = is_radial ? center.input_statistics[0] : radial.mean;
+        const double inverse_std = is_radial ? 1 / center.input_statistics[1] : radial.inverse_std;
+        value.assign(1, (s - mean) * inverse_std);
+        slope.assign(1, d_s * inverse_std);
 
         const size_t number = size_t(center.nets[u]);
         if (model.lookups.empty()) {
@@ -46,11 +49,22 @@ public:
             slope[m] = slope[m] * gain + value[m] * model.embedding_scale * d_fade * switched;
             value[m] *= gain;
         }
+        if (is_radial) divide_by_row((s - radial.mean) * radial.inverse_std, d_s * radial.inverse_std);
     }
 
     Array<double> value, slope;
 
 private:
+    // se_e2_r sums G itself, so the kernels' factor is taken out beforehand. Its first channel is a constant.
+    void divide_by_row(double x, double d_x) {
+        for (size_t m = 0; m < value.size(); ++m) {
+            value[m] /= x;
+            slope[m] = (slope[m] - value[m] * d_x) / x;
+        }
+        value.insert(value.begin(), 0);
+        slope.insert(slope.begin(), 0);
+    }
+
     void look_up(const Lookup& lookup) {
         const double x = value[0], d_x = slope[0];
         size_t stretch = 0;

@@ -81,16 +81,21 @@ public:
 
 private:
     void report(Warnings& warnings) {
-        NeighborCap& cap = blocks_[0].cap;
+        const std::vector<NeighborCap*> caps = blocks_[0].caps();
         bool used_exact = false;
-        for (const Block<Real>& block : blocks_) {
-            cap.add_findings(block.cap);
-            check_units(std::sqrt(block.least_squared), warnings);
+        double least_squared = HUGE_VAL;
+        for (Block<Real>& block : blocks_) {
+            const std::vector<NeighborCap*> own = block.caps();
+            for (size_t k = 0; k < caps.size(); ++k)
+                caps[k]->add_findings(*own[k]);
+            least_squared = std::min(least_squared, block.least_squared);
             used_exact |= block.used_exact;
         }
-        cap.report(warnings);
+        check_shortest(std::sqrt(least_squared), info_.least_distance, warnings);
+        for (const NeighborCap* cap : caps)
+            cap->report(warnings, cap->key);
         if (used_exact)
-            warnings.once("reach", text("some atoms are closer than the fused tables reach (", model_.reach,
+            warnings.once("reach", text("some atoms are closer than the fused tables reach (", model_.descriptors[0].reach,
                                         " A). They are evaluated exactly, which is slower; if that is usual for "
                                         "your system, run what `dp-export MODEL --data FRAMES` writes"));
     }

@@ -2,23 +2,12 @@
 
 #include <algorithm>
 
+#include "reading.h"
+
 namespace dpaot {
 namespace {
 
-void require(bool condition, const std::string& name) {
-    if (!condition) throw Malformed("the array ", name, " is out of range");
-}
-
-double scalar(const NamedArrays& arrays, const std::string& name) { return arrays.get<double>(name, {})[0]; }
-
-Array<int32_t> indices(const NamedArrays& arrays, const std::string& name, std::initializer_list<int> shape, int end) {
-    Array<int32_t> values = arrays.get<int32_t>(name, shape);
-    for (const int32_t value : values)
-        require(value >= 0 && value < end, name);
-    return values;
-}
-
-bool flag(const NamedArrays& arrays, const std::string& name) { return indices(arrays, name, {}, 2)[0]; }
+using namespace fused_arrays;
 
 template <class Real>
 std::vector<Dense<Real>> read_layers(const NamedArrays& arrays, const std::string& prefix, int inputs) {
@@ -42,15 +31,15 @@ Array<Real> pack(const Array<Real>& matrix, int rows, int depth, size_t row_stri
 }
 
 template <class Real>
-Radial<Real> read_radial(const NamedArrays& arrays, const std::string& prefix, double cutoff) {
-    const auto radii = arrays.get<double>("radii", {3});  // reach, break, rcut_smth
-    const auto pieces = indices(arrays, "pieces", {2}, 1 << 14);
+Radial<Real> read_radial(const NamedArrays& arrays, const std::string& part, const std::string& prefix, double cutoff) {
+    const auto radii = arrays.get<double>(part + "radii", {3});  // reach, break, rcut_smth
+    const auto pieces = indices(arrays, part + "pieces", {2}, 1 << 14);
     const auto statistics = arrays.get<double>(prefix + "statistics", {3});
     require(0 < radii[0] && radii[0] < radii[1] && radii[1] < cutoff && radii[2] < cutoff, "radii");
     require(pieces[0] > 0 && pieces[1] > 0, "pieces");
     return {Real(cutoff),
             Real(1 / (cutoff - radii[2])),
-            Real(scalar(arrays, "protection")),
+            Real(scalar(arrays, part + "protection")),
             Real(statistics[0]),
             Real(1 / statistics[1]),
             Real(1 / statistics[2]),
@@ -106,15 +95,15 @@ PackedLayer<Real>::PackedLayer(Dense<Real> dense)
 }
 
 template <class Real>
-PackedSeries<Real>::PackedSeries(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info, int width)
-    : radius(scalar(arrays, "series.radius")),
-      terms_(arrays.extent(prefix + "series", 1)),
+PackedSeries<Real>::PackedSeries(const NamedArrays& arrays, const std::string& part, int type, int n_types, int width, double cutoff)
+    : radius(scalar(arrays, part + "series.radius")),
+      terms_(arrays.extent(text(part, "center.", type, ".series"), 1)),
       width_(width),
-      variable_(arrays.get<Real>("series.variable", {3})),
-      forward_(arrays.get<Real>(prefix + "series", {info.n_types(), terms_, width})) {
-    require(radius > 0 && radius < info.cutoff, "series.radius");
-    require(terms_ > 0 && terms_ <= most_series_terms, prefix + "series");
-    const size_t types = size_t(info.n_types()), terms = size_t(terms_), channels = size_t(width);
+      variable_(arrays.get<Real>(part + "series.variable", {3})),
+      forward_(arrays.get<Real>(text(part, "center.", type, ".series"), {n_types, terms_, width})) {
+    require(radius > 0 && radius < cutoff, part + "series.radius");
+    require(terms_ > 0 && terms_ <= most_series_terms, part + "series");
+    const size_t types = size_t(n_types), terms = size_t(terms_), channels = size_t(width);
     backward_.resize(types * channels * most_series_terms);
     for (size_t u = 0; u < types; ++u)
         for (size_t k = 0; k < terms; ++k)
@@ -135,14 +124,69 @@ Lookup::Lookup(const NamedArrays& arrays, const std::string& prefix)
 }
 
 template <class Real>
-Plan<Real>::Plan(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info)
+Channels<Real>::Channels(const NamedArrays& arrays, const std::string& prefix, int n_types)
     : width(arrays.extent(prefix + "base", 0)),
       n_pairs(arrays.extent(prefix + "pairs", 0)),
       base(arrays.get<Real>(prefix + "base", {width})),
-      slot(arrays.get<Real>(prefix + "slot", {info.n_types(), width})),
+      slot(arrays.get<Real>(prefix + "slot", {n_types, width})),
       pairs(indices(arrays, prefix + "pairs", {n_pairs, 2}, width)) {
     require(width > 0 && width % width_step == 0 && n_pairs > 0, prefix + "base");
-    for (auto& dense : read_layers<Real>(arrays, prefix + "layer.", n_pairs + info.n_parameters()))
+}
+
+template <class Real>
+CenterTables<Real>::CenterTables(const NamedArrays& arrays, const std::string& part, int type, int n_types,
+                                 double cutoff)
+    : reduced(arrays, text(part, "center.", type, ".reduced."), n_types),
+      exact(arrays, text(part, "center.", type, ".exact."), n_types) {
+    const std::string prefix = text(part, "center.", type, '.');
+    radial = read_radial<Real>(arrays, part, prefix, cutoff);
+    precise_radial = read_radial<double>(arrays, part, prefix, cutoff);
+    table = arrays.get<Real>(prefix + "table", {n_types, radial.pieces, table_terms, reduced.width});
+    if (arrays.has(prefix + "series")) series.emplace(arrays, part, type, n_types, reduced.width, cutoff);
+    nets = indices(arrays, prefix + "nets", {n_types}, n_types * n_types);
+    rules = indices(arrays, prefix + "rules", {n_types}, 3);
+    has_rules = std::any_of(rules.begin(), rules.end(), [](int32_t rule) { return rule != 0; });
+    if (arrays.has(prefix + "input_statistics")) input_statistics = arrays.get<double>(prefix + "input_statistics", {2});
+}
+
+template <class Real>
+Descriptor<Real>::Descriptor(const NamedArrays& arrays, const std::string& part, int n_types, double longest_cutoff)
+    : cutoff(fused_arrays::cutoff(arrays, part, longest_cutoff)),
+      reach(arrays.get<double>(part + "radii", {3})[0]),
+      cap(fused_arrays::cap(arrays, part, n_types)),
+      embedding_scale(scalar(arrays, part + (arrays.has(part + "scale") ? "scale" : "embedding_scale"))) {
+    require(reach > coincident_below, part + "radii");
+    while (arrays.has(text(part, "embedding.", embeddings.size(), ".0.matrix")))
+        embeddings.push_back(read_layers<double>(arrays, text(part, "embedding.", embeddings.size(), '.'), 1));
+    while (embeddings.empty() && arrays.has(text(part, "lookup.", lookups.size(), ".coefficients")))
+        lookups.emplace_back(arrays, text(part, "lookup.", lookups.size(), '.'));
+    if (arrays.has(part + "smoothing_radius")) smoothing_radius = scalar(arrays, part + "smoothing_radius");
+
+    const size_t n_nets = embeddings.size() + lookups.size();
+    const auto width_of = [&](size_t net) {
+        return lookups.empty() ? embeddings[net].back().outputs : lookups[net].width;
+    };
+    for (int type = 0; type < n_types; ++type) {
+        CenterTables<Real>& center = centers.emplace_back(arrays, part, type, n_types, cutoff);
+        const int n_constants = !center.input_statistics.empty();
+        for (const size_t net : center.nets)
+            require(net < n_nets && n_constants + width_of(net) <= center.exact.width, "nets");
+        if (const std::string name = text(part, "center.", type, ".pair_bias"); arrays.has(name)) {
+            require(embeddings.size() == 1, "nets");
+            center.pair_bias = arrays.get<double>(name, {n_types, embeddings[0].front().outputs});
+        }
+        if (const std::string name = text(part, "center.", type, ".pair_gain", smoothing_radius ? "_cubic" : "");
+            arrays.has(name)) {
+            require(n_nets == 1, "nets");
+            center.pair_gain = arrays.get<double>(name, {n_types, 2, width_of(0)});
+        }
+    }
+}
+
+template <class Real>
+Plan<Real>::Plan(const NamedArrays& arrays, const std::string& prefix, int n_pairs, int n_parameters)
+    : n_pairs(n_pairs) {
+    for (auto& dense : read_layers<Real>(arrays, prefix + "layer.", n_pairs + n_parameters))
         layers.emplace_back(std::move(dense));
     require(layers.back().view().outputs == 1, prefix + "layer");
     if (!arrays.has(prefix + "most_misfit")) return;
@@ -154,57 +198,31 @@ Plan<Real>::Plan(const NamedArrays& arrays, const std::string& prefix, const Mod
 }
 
 template <class Real>
-Center<Real>::Center(const NamedArrays& arrays, int type, const ModelInfo& info)
-    : reduced(arrays, text("center.", type, ".reduced."), info), exact(arrays, text("center.", type, ".exact."), info) {
-    const std::string prefix = text("center.", type, '.');
-    const int types = info.n_types();
-    radial = read_radial<Real>(arrays, prefix, info.cutoff);
-    precise_radial = read_radial<double>(arrays, prefix, info.cutoff);
-    table = arrays.get<Real>(prefix + "table", {types, radial.pieces, table_terms, reduced.width});
-    if (arrays.has(prefix + "series")) series.emplace(arrays, prefix, info, reduced.width);
-    nets = indices(arrays, prefix + "nets", {types}, types * types);
-    rules = indices(arrays, prefix + "rules", {types}, 3);
-    has_rules = std::any_of(rules.begin(), rules.end(), [](int32_t rule) { return rule != 0; });
-    offset = scalar(arrays, prefix + "offset");
-    has_energy = flag(arrays, prefix + "has_energy");
-    subtracts_vacuum = flag(arrays, prefix + "subtracts_vacuum");
-}
-
-template <class Real>
 FusedModel<Real>::FusedModel(const NamedArrays& arrays, const ModelInfo& info)
-    : reach(arrays.get<double>("radii", {3})[0]),
-      total_cap(0),
-      embedding_scale(scalar(arrays, "embedding_scale")),
+    : cutoff(fused_arrays::cutoff(arrays, "shared.", info.cutoff)),
+      shared_cap(cap(arrays, "shared.", info.n_types())),
       parameter_shift(arrays.get<double>("parameter_shift", {info.n_parameters()})),
-      parameter_scale(arrays.get<double>("parameter_scale", {info.n_parameters()})) {
-    require(reach > coincident_below, "radii");
-    if (arrays.has("cap")) {
-        cap = indices(arrays, "cap", {arrays.extent("cap", 0) == 1 ? 1 : info.n_types()}, 1 << 20);
-        total_cap = indices(arrays, "total_cap", {}, 1 << 30)[0];
-    }
-    while (arrays.has(text("embedding.", embeddings.size(), ".0.matrix")))
-        embeddings.push_back(read_layers<double>(arrays, text("embedding.", embeddings.size(), '.'), 1));
-    while (embeddings.empty() && arrays.has(text("lookup.", lookups.size(), ".coefficients")))
-        lookups.emplace_back(arrays, text("lookup.", lookups.size(), '.'));
-    if (arrays.has("smoothing_radius")) smoothing_radius = scalar(arrays, "smoothing_radius");
+      parameter_scale(arrays.get<double>("parameter_scale", {info.n_parameters()})),
+      terms(arrays, info) {
+    require(!shared_cap.goes_by_type(), "shared.cap");
+    std::string part;  // the first has no prefix
+    do {
+        descriptors.emplace_back(arrays, part, info.n_types(), cutoff);
+        part = text("part.", descriptors.size(), '.');
+    } while (arrays.has(part + "radii"));
 
-    const size_t n_nets = embeddings.size() + lookups.size();
-    const auto width_of = [&](size_t net) {
-        return lookups.empty() ? embeddings[net].back().outputs : lookups[net].width;
-    };
     for (int type = 0; type < info.n_types(); ++type) {
-        Center<Real>& center = centers.emplace_back(arrays, type, info);
-        for (const size_t net : center.nets)
-            require(net < n_nets && width_of(net) <= center.exact.width, "nets");
-        if (const std::string name = text("center.", type, ".pair_bias"); arrays.has(name)) {
-            require(embeddings.size() == 1, "nets");
-            center.pair_bias = arrays.get<double>(name, {info.n_types(), embeddings[0].front().outputs});
+        int n_reduced = 0, n_exact = 0;
+        for (const Descriptor<Real>& descriptor : descriptors) {
+            n_reduced += descriptor.centers[size_t(type)].reduced.n_pairs;
+            n_exact += descriptor.centers[size_t(type)].exact.n_pairs;
         }
-        if (const std::string name = text("center.", type, ".pair_gain", smoothing_radius ? "_cubic" : "");
-            arrays.has(name)) {
-            require(n_nets == 1, "nets");
-            center.pair_gain = arrays.get<double>(name, {info.n_types(), 2, width_of(0)});
-        }
+        const std::string prefix = text("center.", type, '.');
+        centers.push_back({{arrays, prefix + "reduced.", n_reduced, info.n_parameters()},
+                           {arrays, prefix + "exact.", n_exact, info.n_parameters()},
+                           scalar(arrays, prefix + "offset"),
+                           flag(arrays, prefix + "has_energy"),
+                           flag(arrays, prefix + "subtracts_vacuum")});
     }
 }
 

@@ -8,6 +8,7 @@
 #include "../../ops/kernels.h"
 #include "../../io/manifest.h"
 #include "../../neighbors/input_limits.h"
+#include "pair_terms.h"
 
 namespace dpaot {
 
@@ -75,7 +76,7 @@ private:
 template <class Real>
 class PackedSeries {
 public:
-    PackedSeries(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info, int width);
+    PackedSeries(const NamedArrays& arrays, const std::string& part, int type, int n_types, int width, double cutoff);
 
     Series<Real> view(size_t type) const {
         const size_t first = type * size_t(width_);
@@ -107,35 +108,65 @@ struct Lookup {
     Array<int32_t> first_row;    // [stretches]
 };
 
-// One way from the moments of an atom to its energy: in the reduced basis, or in the model's own.
+// From the moments of an atom to inputs of the net: in the reduced basis, or in the model's own.
 template <class Real>
-struct Plan {
-    Plan(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info);
+struct Channels {
+    Channels(const NamedArrays& arrays, const std::string& prefix, int n_types);
 
     int width, n_pairs;
     Array<Real> base;      // [width] first row of the moments of a lone atom
     Array<Real> slot;      // [types, width] what a neighbour takes from that row by filling a slot
     Array<int32_t> pairs;  // [n_pairs, 2] channels whose product is an input of the net
-    std::vector<PackedLayer<Real>> layers;
-    std::optional<Real> most_misfit;  // eV^2. An atom with more goes through the whole layers, not their factors
 };
 
 enum class PairRule : int32_t { normal, silenced, deleted };
 
+// What a descriptor has for one type of centre.
 template <class Real>
-struct Center {
-    Center(const NamedArrays& arrays, int type, const ModelInfo& info);
+struct CenterTables {
+    CenterTables(const NamedArrays& arrays, const std::string& part, int type, int n_types, double cutoff);
 
     Radial<Real> radial;
     Radial<double> precise_radial;
     Array<Real> table;  // [types, pieces, table_terms, reduced.width]
     std::optional<PackedSeries<Real>> series;
-    Plan<Real> reduced, exact;
-    Array<int32_t> nets;      // [types] embedding net of each neighbour type
-    Array<int32_t> rules;     // [types] a PairRule
-    Array<double> pair_bias;  // optional, [types, width]: added in the net's first layer
-    Array<double> pair_gain;  // optional, [types, 2, width]: G is multiplied by 1 + gain[0] + s gain[1]
+    Channels<Real> reduced, exact;
+    Array<int32_t> nets;             // [types] embedding net of each neighbour type
+    Array<int32_t> rules;            // [types] a PairRule
+    Array<double> pair_bias;         // optional, [types, width]: added in the net's first layer
+    Array<double> pair_gain;         // optional, [types, 2, width]: G is multiplied by 1 + gain[0] + s gain[1]
+    Array<double> input_statistics;  // of se_e2_r, [2]: the mean and the deviation of its nets' input
     bool has_rules;
+};
+
+// The model's descriptor, or a part of a hybrid. The names of its arrays begin with `part`.
+template <class Real>
+struct Descriptor {
+    Descriptor(const NamedArrays& arrays, const std::string& part, int n_types, double longest_cutoff);
+
+    double cutoff;
+    double reach;  // the tables start at this distance
+    NeighborCap cap;
+    double embedding_scale;
+    std::optional<double> smoothing_radius;  // r0 of s = 1 - (1 - r0 w / r)^3; without it, s is w
+    std::vector<std::vector<Dense<double>>> embeddings;
+    std::vector<Lookup> lookups;  // in their place
+    std::vector<CenterTables<Real>> centers;
+};
+
+// The fitting net for one kind of channels. Its inputs are the pairs of all descriptors, and then the parameters.
+template <class Real>
+struct Plan {
+    Plan(const NamedArrays& arrays, const std::string& prefix, int n_pairs, int n_parameters);
+
+    int n_pairs;
+    std::vector<PackedLayer<Real>> layers;
+    std::optional<Real> most_misfit;  // eV^2. An atom with more goes through the whole layers, not their factors
+};
+
+template <class Real>
+struct Center {
+    Plan<Real> reduced, exact;
     double offset;          // eV
     bool has_energy;        // false for atom_exclude_types
     bool subtracts_vacuum;  // the net's output for a zero descriptor depends on parameters
@@ -145,15 +176,12 @@ template <class Real>
 struct FusedModel {
     FusedModel(const NamedArrays& arrays, const ModelInfo& info);
 
-    double reach;        // the tables start at this distance
-    Array<int32_t> cap;  // sel of an imported model, for each type or for all together; else empty
-    int total_cap;
-    double embedding_scale;
+    double cutoff;           // the longest of its descriptors
+    NeighborCap shared_cap;  // of a hybrid, before those of its parts
     Array<double> parameter_shift, parameter_scale;
-    std::optional<double> smoothing_radius;  // r0 of s = 1 - (1 - r0 w / r)^3; without it, s is w
-    std::vector<std::vector<Dense<double>>> embeddings;
-    std::vector<Lookup> lookups;  // in their place
+    std::vector<Descriptor<Real>> descriptors;
     std::vector<Center<Real>> centers;
+    PairTerms terms;
 };
 
 }  // namespace dpaot

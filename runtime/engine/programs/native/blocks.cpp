@@ -25,11 +25,12 @@ std::string Blocks::arrange(const EdgeArrays& edges) {
     std::partial_sum(first_edge_.begin(), first_edge_.end(), first_edge_.begin());
 
     members_.assign(size_t(edges.n_edges), 0);
-    most_members_.fill(0);
+    for (size_t k = 0; k < outline_.lists.size(); ++k)
+        needed_[k] = outline_.lists[k].cap;
     std::vector<std::tuple<size_t, int64_t, int64_t, size_t, int32_t>> order;
     for (size_t i = 0; i < n_centers; ++i) {
         find_members(edges, i);
-        const auto is_costly = [&](uint8_t bits) { return bits >> outline_.costly_list & 1; };
+        const auto is_costly = [&](ListBits bits) { return bits >> outline_.costly_list & 1; };
         const int64_t n_costly =
             std::count_if(members_.data() + first_edge_[i], members_.data() + first_edge_[i + 1], is_costly);
         const int64_t type = outline_.chooses_nets ? edges.types[i] : 0;
@@ -49,37 +50,52 @@ std::string Blocks::arrange(const EdgeArrays& edges) {
     std::string warnings;
     for (size_t k = 0; k < outline_.lists.size(); ++k) {
         const ListRule& rule = outline_.lists[k];
-        if (rule.cap && most_members_[k] > rule.cap)
-            warnings += cap_warning(rule.cap_key, {rule.cap}, {most_members_[k]}) + '\n';
+        if (needed_[k] != rule.cap) warnings += cap_warning(rule.cap_key, rule.cap, needed_[k]) + '\n';
     }
     return warnings;
 }
 
-// The cap comes before the exclusions. An edge that the first list excludes is in none.
+// All caps come before any exclusion, so an excluded edge still takes a place.
 void Blocks::find_members(const EdgeArrays& edges, size_t center) {
     const size_t first = first_edge_[center], end = first_edge_[center + 1];
     for (size_t k = 0; k < outline_.lists.size(); ++k) {
         const ListRule& rule = outline_.lists[k];
-        const auto bit = uint8_t(1 << k);
-        int count = 0;
         for (size_t e = first; e < end; ++e) {
             const double* v = edges.vec + 3 * e;
             const bool is_near = v[0] * v[0] + v[1] * v[1] + v[2] * v[2] < rule.reach * rule.reach;
-            members_[e] |= is_near ? bit : 0;
-            count += is_near;
+            const bool is_offered = k == 0 || (members_[e] >> rule.parent & 1);
+            members_[e] |= ListBits((is_near & is_offered) << k);
         }
-        most_members_[k] = std::max(most_members_[k], count);
-        if (rule.cap && count > rule.cap) {
-            ranked_.clear();
-            for (size_t e = first; e < end; ++e)
-                ranked_.emplace_back(nearness(edges.vec + 3 * e), e);
-            std::sort(ranked_.begin(), ranked_.end());
-            for (size_t rank = size_t(rule.cap); rank < ranked_.size(); ++rank)
-                members_[ranked_[rank].second] &= uint8_t(~bit);
-        }
+        if (!rule.cap.empty()) apply_cap(edges, center, k);
+    }
+    for (size_t k = 0; k < outline_.lists.size(); ++k) {
+        const ListRule& rule = outline_.lists[k];
         const int32_t* excluded = rule.excluded.data() + size_t(edges.types[center]) * n_types_;
         for (size_t e = first; e < end; ++e)
-            if (excluded[edges.types[edges.neighbor[e]]] || !(members_[e] & 1)) members_[e] &= uint8_t(~bit);
+            if (excluded[edges.types[edges.neighbor[e]]] || !(members_[e] >> rule.parent & 1))
+                members_[e] &= ListBits(~(1 << k));
+    }
+}
+
+void Blocks::apply_cap(const EdgeArrays& edges, size_t center, size_t list) {
+    const ListRule& rule = outline_.lists[list];
+    const size_t first = first_edge_[center], end = first_edge_[center + 1];
+    const auto pool_of = [&](size_t e) { return rule.cap.size() == 1 ? 0 : size_t(edges.types[edges.neighbor[e]]); };
+    room_ = rule.cap;
+    for (size_t e = first; e < end; ++e)
+        room_[pool_of(e)] -= members_[e] >> list & 1;
+    if (*std::min_element(room_.begin(), room_.end()) >= 0) return;
+    for (size_t pool = 0; pool < room_.size(); ++pool)
+        needed_[list][pool] = std::max(needed_[list][pool], rule.cap[pool] - room_[pool]);
+
+    ranked_.clear();
+    for (size_t e = first; e < end; ++e)
+        if (members_[e] >> list & 1) ranked_.emplace_back(nearness(edges.vec + 3 * e), e);
+    std::sort(ranked_.begin(), ranked_.end());
+    room_ = rule.cap;
+    for (size_t rank = 0; rank < ranked_.size(); ++rank) {
+        const size_t e = ranked_[rank].second;
+        if (rank >= size_t(rule.total_cap) || room_[pool_of(e)]-- <= 0) members_[e] &= ListBits(~(1 << list));
     }
 }
 

@@ -30,17 +30,19 @@ public:
     std::vector<Block> blocks;
     // By slot and lane. A block has whole tiles.
     std::vector<int32_t> edge;   // -1 in a spare place
-    std::vector<uint8_t> lists;  // a bit for each
+    std::vector<ListBits> lists;  // a bit for each
 
 private:
     void find_members(const EdgeArrays& edges, size_t center);
+    void apply_cap(const EdgeArrays& edges, size_t center, size_t list);
     void add_block(const EdgeArrays& edges, const int32_t* centers, size_t count);
 
     const Outline& outline_;
     const size_t n_types_;
     std::vector<size_t> first_edge_;  // of each centre, and the end
-    std::vector<uint8_t> members_;    // by edge, a bit for each list
-    std::array<int, most_lists> most_members_;
+    std::vector<ListBits> members_;   // by edge
+    std::array<std::vector<int>, most_lists> needed_;  // by each cap, to keep all edges
+    std::vector<int> room_;
     std::vector<std::pair<double, size_t>> ranked_;
 };
 

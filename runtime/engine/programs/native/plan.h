@@ -15,7 +15,8 @@ using lanes::Form;
 using lanes::Mask;
 using lanes::tile_slots;
 
-constexpr int most_lists = 8;
+constexpr int most_lists = 16;
+using ListBits = uint16_t;
 constexpr size_t widest_span = 8;
 constexpr int edge_columns = 5;  // vec, the neighbour's type, and the slot
 
@@ -31,8 +32,10 @@ struct Domain {
 
 // Which edges are in a list; see model/graph/prepare.py.
 struct ListRule {
+    size_t parent;  // an earlier list, from which it takes its edges
     double reach;
-    int cap;  // 0 for none
+    std::vector<int> cap;  // none, one number for all types, or one for each
+    int total_cap;         // only so many nearest edges compete for its places
     std::string cap_key;
     Array<int32_t> excluded;  // [types, types]
 };

@@ -36,13 +36,25 @@ Domain read_domain(const Json& code, const Outline& outline) {
     return {int(position_in(code, 2 * outline.lists.size() + 1))};
 }
 
+ListRule read_list(const Json& list, size_t number, const NamedArrays& arrays, int n_types) {
+    ListRule rule;
+    rule.parent = position_in(list["parent"], std::max<size_t>(number, 1));
+    rule.reach = list["reach"].number();
+    for (const Json& places : list["cap"].items())
+        rule.cap.push_back(int(places.integer(0, 1 << 20)));
+    require(rule.cap.size() <= 1 || rule.cap.size() == size_t(n_types), "a cap does not fit the types");
+    rule.total_cap = int(list["total_cap"].integer(0, 1 << 30));
+    rule.cap_key = list["cap_key"].string();
+    rule.excluded = arrays.get<int32_t>(list["excluded"].string(), {n_types, n_types});
+    return rule;
+}
+
 void read_outline(const Json& text, const NamedArrays& arrays, const ModelInfo& info, Outline& outline) {
     const int n_types = info.n_types();
     const auto& lists = text["lists"].items();
     require(!lists.empty() && lists.size() <= most_lists, "there are no lists, or too many");
     for (const Json& list : lists)
-        outline.lists.push_back({list["reach"].number(), int(list["cap"].integer(0, 1 << 20)), list["cap_key"].string(),
-                                 arrays.get<int32_t>(list["excluded"].string(), {n_types, n_types})});
+        outline.lists.push_back(read_list(list, outline.lists.size(), arrays, n_types));
     for (const Json& store : text["stores"].items())
         outline.stores.push_back({read_domain(store["domain"], outline), store["kept"].boolean(),
                                   size_t(count_of_rows(store["rows"], arrays))});

@@ -69,7 +69,7 @@ private:
             next += store_size(plan_.stores[k], *block_, lanes_);
         }
 
-        const uint8_t* lists = state_.blocks.lists.data() + block_->first_slot * lanes_;
+        const ListBits* lists = state_.blocks.lists.data() + block_->first_slot * lanes_;
         for (size_t list = 0; list < plan_.lists.size(); ++list) {
             Array<Mask<Real>>& mask = masks_[list];
             mask.resize(block_->n_tiles(list) * tile_size_);

@@ -19,7 +19,7 @@ public:
 
     std::string target() const override { return program_->target(); }
 
-    void add(const Task& task, Warnings&) override {
+    void add(const Task& task, Warnings& warnings) override {
         task_ = &task;
         const System& system = task.system;
         if (!has_list_of(system)) send_list(system);
@@ -32,10 +32,10 @@ public:
         TorchProgram::check(program_->bridge.find_edges(program_->handle, system.atoms.positions, parameters_.data(),
                                                         with_rounding(info_.cutoff), &shortest_));
         if (shortest_ < coincident_below) name_coincident_atoms(system);
+        check_shortest(shortest_, info_.least_distance, warnings);
     }
 
     void finish(Warnings& warnings) override {
-        check_units(shortest_, warnings);  // first, as wrong units may be why the program fails
         const auto run = [&](int64_t n_centers, bool is_trial) {
             const dpaot_exchange* exchange = is_trial ? nullptr : task_->system.list.exchange;
             const HaloHook halo = halo_.hook(exchange, numbering_, n_centers_, size_t(task_->given.count));

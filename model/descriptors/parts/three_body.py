@@ -1,4 +1,4 @@
-"""The three-body block of DPA-2."""
+"""Embeds each pair of edges by its angle and types: se_e3_tebd, and a block of DPA-2."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from ...graph.layout import take
 from ...nn.layers import Maker
 from ...nn.mlp import MLP, Layer
-from ..parts.environment import Environment
-from ..parts.slots import Slots
+from .environment import Environment
+from .slots import Slots
 
 
 class ThreeBody(nn.Module):
@@ -18,15 +18,15 @@ class ThreeBody(nn.Module):
     The nets are a few channels wide and the pairs are many, so channels come first: [channels, N, K, K].
     """
 
-    def __init__(self, config: Any, n_types: int, protection: float, make: Maker) -> None:
+    def __init__(
+        self, config: Any, environment: Environment, n_slots: int, widths: list[int], make: Maker, smooth: bool = True
+    ) -> None:
         super().__init__()
-        self.n_slots = config.three_body_sel
-        radii = config.three_body_rcut_smth, config.three_body_rcut
-        self.environment = Environment(n_types, *radii, protection, make.dtype)
+        self.environment, self.n_slots, self.smooth = environment, n_slots, smooth
         width, strip = 2 * config.tebd_dim, config.tebd_input_mode == "strip"
         options = config.activation_function, config.resnet_dt, *make
-        self.net = MLP(1, [1 if strip else 1 + width, *config.three_body_neuron], *options)
-        self.type_net = MLP(1, [width, *config.three_body_neuron], *options) if strip else None
+        self.net = MLP(1, [1 if strip else 1 + width, *widths], *options)
+        self.type_net = MLP(1, [width, *widths], *options) if strip else None
 
     def forward(self, slots: Slots, Y: Tensor) -> Tensor:
         h = slots.X[..., 1:]
@@ -38,7 +38,8 @@ class ThreeBody(nn.Module):
         if self.type_net:
             y = torch.cat(torch.broadcast_tensors(Y[:, None], Y[None]), dim=-1).flatten(0, 1)
             pair = slots.u[:, :, None] * len(Y) + slots.u[:, None]
-            g = g * (1 + slots.w * slots.w.mT * take(self.type_net(y), pair).permute(3, 0, 1, 2))
+            gain = take(self.type_net(y), pair).permute(3, 0, 1, 2)
+            g = g * (1 + (slots.w * slots.w.mT * gain if self.smooth else gain))
         return (c * g).sum((2, 3)).T / self.n_slots**2
 
 
