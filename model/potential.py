@@ -17,7 +17,7 @@ from ..runtime.torch_private import is_traced
 from . import kept_frames, pair_distances
 from .graph.graph import Graph
 from .graph.prepare import Grouping, Part, Prepare
-from .pair_terms.core import CLOSEST, Core, Wish, check_wish, radii_among, resolved_radii
+from .pair_terms.core import Core, Wish, check_wish, radii_among, resolved_radii
 from .pair_terms.table import PairTable, fill_tables
 from .schema import Section
 
@@ -207,7 +207,7 @@ class Potential(nn.Module):
     def least_distance(self) -> float:
         """Below it the model is not defined, as its pair tables have no rows."""
         start = max((each.start for each in self.modules() if isinstance(each, PairTable)), default=0.0)
-        return 0.0 if self.core and CLOSEST * self.core.radius.min() >= start else start
+        return 0.0 if self.core and self.core.closest >= start else start
 
     @property
     def type_map(self) -> list[str]:

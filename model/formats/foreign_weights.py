@@ -14,6 +14,8 @@ from ..potentials.linear.pairtab import PairTab
 from ..potentials.linear.potential import Linear
 from .names import foreign_name
 
+_OF_A_FROZEN_SUM = "nsels", "rcuts", "zbl_weight"  # they follow from the config
+
 
 def load_foreign(model: nn.Module, state: ForeignState) -> None:
     _load_tree(model, state)
@@ -47,12 +49,14 @@ def _load_tree(module: nn.Module, state: ForeignState) -> None:
 
 def _load_sum(model: Linear, state: ForeignState) -> None:
     _load_offsets(model.out_bias, state)
+    state.discard(*_OF_A_FROZEN_SUM)
     for k, each in enumerate(model.models):
         _load_tree(each, state.within(f"models.{k}"))
 
 
 def _load_with_handover(model: Fitted, handover: Handover, state: ForeignState) -> None:
     """The file has the net and the table as two models, each with offsets that are switched with it."""
+    state.discard(*_OF_A_FROZEN_SUM)
     net = state.within("models.0")
     _load_tree(model.descriptor, net.within("descriptor"))
     _load_head(model.head, net)
@@ -68,6 +72,7 @@ def _load_table(table: PairTable, offsets: Tensor, state: ForeignState) -> None:
         raise ValueError(f"{state.prefix}tab_data does not fit its tab_info or the {table.n_types} types")
     table.fill((start, step, coefficients.reshape(table.n_types, table.n_types, -1, 4)))
     _load_offsets(offsets, state)
+    state.discard("bias_atom_e", "tab.vdata")  # DeePMD-kit uses neither
 
 
 def _load_offsets(target: Tensor, state: ForeignState) -> None:

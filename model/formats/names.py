@@ -45,6 +45,7 @@ _NEUTRAL_NAMES = (
     (r"\._module_(networks|layers)\.", r".\1."),
     (r"\.w$", ".matrix"),
     (r"\.b$", ".bias"),
+    (r"^tab\.tab_", "tab_"),
     (r"\.davg$", ".mean"),
     (r"\.dstd$", ".stddev"),
     (r"^fitting(_net)?\.nets\.", "fitting_net.filter_layers."),

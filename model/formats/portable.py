@@ -121,6 +121,10 @@ def _known_keys(part: Tree, kind: type[Section]) -> Tree:
 
 def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
     """The defaults of the script may be those of TensorFlow, so it serves only descriptors that TensorFlow lacks."""
+    if model.get("type") == "pairtab":
+        return {"type": "pairtab", "tab_file": script.get("tab_file", "")} | _only(model, "type_map", "rcut", "sel")
+    if model.get("type") in ("linear", "zbl"):
+        return _section_of_two_or_more(model, script)
     if model.get("type", "standard") != "standard":
         if "atomic_model" not in model:
             raise ValueError(f"the model type '{model['type']}' is not implemented in dpaot")
@@ -129,16 +133,9 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
     for key in ("spin", "tot_ener_zero"):
         if descriptor.get(key) or fitting.get(key):
             raise ValueError(f"'{key}' changes the result and is not implemented in dpaot")
-    kind, head = DESCRIPTORS.get(descriptor["type"]), HEADS.get(fitting.get("type", "ener"))
-    if not kind or not head:
-        what = f"head '{fitting['type']}'" if kind else f"descriptor '{descriptor['type']}'"
-        raise ValueError(f"the {what} is not implemented in dpaot")
-    section = {"type_map": model["type_map"]}
-    if names.family_of(descriptor["type"]).is_in_tensorflow:
-        section["descriptor"] = _known_keys(descriptor, kind.Config)
-        _check_type_embedding(descriptor.get("type_embedding"))
-    else:
-        section["descriptor"] = script.get("descriptor")
+    section = {"type_map": model["type_map"], "descriptor": _descriptor(descriptor, script.get("descriptor"))}
+    if not (head := HEADS.get(fitting.get("type", "ener"))):
+        raise ValueError(f"the head '{fitting['type']}' is not implemented in dpaot")
     section["fitting_net"] = _known_keys(fitting, head.Config)
     if "fitting.scale" in arrays:
         section["fitting_net"]["scale"] = arrays["fitting.scale"].flatten().tolist()
@@ -147,6 +144,32 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
         {*(model.get("atom_exclude_types") or []), *(fitting.get("exclude_types") or [])}
     )
     return section
+
+
+def _only(part: Tree, *keys: str) -> Tree:
+    return {key: part[key] for key in keys}
+
+
+def _section_of_two_or_more(model: Tree, script: Tree) -> Tree:
+    shared = _only(model, "type_map", "pair_exclude_types", "atom_exclude_types")
+    if model["type"] == "zbl":
+        switching = {"use_srtab": script.get("use_srtab") or "a table in the file"} | _only(model, "sw_rmin", "sw_rmax")
+        return _section(model["models"][0], script, {}) | shared | switching
+    scripts = script.get("models") or [{}] * len(model["models"])
+    models = [_section(each, own, {}) for each, own in zip(model["models"], scripts, strict=True)]
+    return {"type": "linear_ener", "models": models, "weights": model["weights"]} | shared
+
+
+def _descriptor(part: Tree, stated: Tree | None) -> Tree | None:
+    if not (kind := DESCRIPTORS.get(part["type"])):
+        raise ValueError(f"the descriptor '{part['type']}' is not implemented in dpaot")
+    if part["type"] == "hybrid":
+        entries = (stated or {}).get("list") or [None] * len(part["list"])
+        return {"type": "hybrid", "list": [_descriptor(*each) for each in zip(part["list"], entries, strict=True)]}
+    if not names.family_of(part["type"]).is_in_tensorflow:
+        return stated
+    _check_type_embedding(part.get("type_embedding"))
+    return _known_keys(part, kind.Config)
 
 
 def _check_type_embedding(part: Tree | None) -> None:

@@ -8,6 +8,7 @@ from ..plain_data import Keys
 from ..potentials import in_one_spelling
 from . import names
 from .found import Found
+from .frozen_sum import section_of_sum
 
 # Left in the configs of old files by DeePMD-kit's own bookkeeping.
 _STALE_KEYS = ("ntypes", "resuming", "mixed_types", "dim_descrpt", "embedding_width", "compress")
@@ -64,7 +65,10 @@ def _has_bridging(section: Keys) -> bool:
 def from_frozen(entries: dict[str, Any]) -> Found:
     if not isinstance(entries.get("model_def_script"), str):
         raise ValueError("it is a TorchScript file, but not a DeePMD-kit model")
-    return found_in(json.loads(entries["model_def_script"]), ForeignState(entries))
+    state = ForeignState(entries)
+    if not entries["model_def_script"] and "atomic_model.weights" in entries:
+        return found_in(section_of_sum(state.within("atomic_model")), state)
+    return found_in(json.loads(entries["model_def_script"]), state)
 
 
 def _fresh(section: dict[str, Any], *stale: str) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class Core(nn.Module):
         if np.isnan(radius).any():
             raise ValueError("zbl lacks the radius of some pairs of elements")
         self.zbl = ZBL(type_map)
+        self.closest = CLOSEST * float(radius.min())  # of all distances that the model sees
         self.register_buffer("radius", torch.from_numpy(radius), persistent=False)
 
     def forward(self, graph: Graph) -> tuple[Graph, Tensor]:

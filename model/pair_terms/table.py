@@ -16,12 +16,13 @@ from .table_file import Splines
 class PairTable(nn.Module):
     """It is empty until it gets the splines of a file or of a stored model."""
 
-    grid: Tensor  # the first distance and the step
+    grid: Tensor  # `start` and `step`, as they are stored
     coefficients: Tensor  # [T, T, pieces, 4]; see `Splines`
 
     def __init__(self, n_types: int) -> None:
         super().__init__()
         self.n_types = n_types
+        self.start, self.step = 0.0, 0.0
         self.register_buffer("grid", torch.zeros(2, dtype=torch.float64))
         self.register_buffer("coefficients", torch.zeros(n_types, n_types, 0, 4, dtype=torch.float64))
 
@@ -32,13 +33,10 @@ class PairTable(nn.Module):
             raise ValueError(f"its pair table has the shape {shape}, not [{self.n_types}, {self.n_types}, rows, 4]")
         if not (start >= 0 and step > 0):
             raise ValueError(f"its pair table starts at {start:g} with a step of {step:g}")
+        self.start, self.step = start, step
         self.grid = self.grid.new_tensor([start, step])
         self.coefficients = torch.asarray(coefficients, dtype=torch.float64, device=self.grid.device, copy=True)
         self.coefficients = self.coefficients.contiguous()
-
-    @property
-    def start(self) -> float:
-        return float(self.grid[0])
 
     def is_same(self, splines: Splines) -> bool:
         """Their ends may differ by a row of padding."""
@@ -49,7 +47,7 @@ class PairTable(nn.Module):
 
     def forward(self, r: Tensor, graph: Graph) -> Tensor:
         """[N, 1]: half of the energy of each edge, summed for its centre. r [E, 1] is their length."""
-        (start, step), pieces = self.grid, self.coefficients.shape[2]
+        start, step, pieces = self.start, self.step, self.coefficients.shape[2]
         position = (r - start) / step
         k = position.detach().floor().clamp(0, pieces - 1)
         pair = graph.types[graph.center] * self.n_types + graph.types[graph.neighbor]

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from cases import rows
 from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
-from support import FRAMES, assert_close, caps_named_in, quietly, random_frame, reference_frame, with_manifest
+from support import (
+    CLOSE_FRAMES,
+    FRAMES,
+    assert_close,
+    caps_named_in,
+    quietly,
+    random_frame,
+    reference_frame,
+    with_manifest,
+)
 
 pytestmark = pytest.mark.slow
 FRAME = random_frame(0, n=30, side=8)
@@ -29,7 +38,7 @@ def expected(runtime):
 def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
     elements = runtime(case.name, backend).type_map
     script, rotations = [], {}
-    for frame in FRAMES:
+    for frame in FRAMES + CLOSE_FRAMES * case.close_frames:
         inputs, _ = reference_frame(case.name, frame)
         lines, rotations[frame] = setup_lines(inputs["coords"], inputs["types"], inputs.get("box"), len(elements))
         pair = [f"pair_style deepmd {artefact(case.name, backend)}", f"pair_coeff * * {' '.join(elements)}"]
@@ -41,11 +50,11 @@ def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
         caps = caps_named_in(output_of_one_style)
         assert len(caps) == len(set(caps))  # DPA-3 has two caps, and each warns once
         assert not (caps and case.smooth)
-    for frame in FRAMES:
+    for frame, rotation in rotations.items():
         inputs, wanted = reference_frame(case.name, frame)
-        if case.message_passing:
+        if case.message_passing or case.splits_virials_otherwise:
             del wanted["atom_virial"]
-        found = read_results(tmp_path, frame, rotations[frame])
+        found = read_results(tmp_path, frame, rotation)
         for name, value in wanted.items():
             atoms = len(inputs["types"]) if backend == "fused" and name in ("energy", "virial") else 1
             tolerance = atoms * case.tolerance(backend, value)

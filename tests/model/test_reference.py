@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from cases import TOLERANCE, rows
-from support import FIXTURES, FRAMES, assert_close, model_file, quietly, reference_frame
+from support import CLOSE_FRAMES, FIXTURES, FRAMES, assert_close, model_file, quietly, reference_frame
 
 from dpaot.export import export
 from dpaot.model import load
@@ -15,9 +15,19 @@ from dpaot.runtime import Runtime
 @pytest.mark.parametrize("frame", FRAMES)
 @pytest.mark.parametrize(("case", "backend"), rows())
 def test_matches_deepmd(runtime, case, backend, frame):
+    check_frame(runtime, case, backend, frame)
+
+
+@pytest.mark.parametrize("frame", CLOSE_FRAMES)
+@pytest.mark.parametrize(("case", "backend"), rows(lambda case: case.close_frames))
+def test_matches_deepmd_with_close_pairs(runtime, case, backend, frame):
+    check_frame(runtime, case, backend, frame)
+
+
+def check_frame(runtime, case, backend, frame):
     inputs, expected = reference_frame(case.name, frame)
     found = quietly(runtime(case.name, backend).evaluate, **inputs, atomic=True)
-    if case.message_passing:
+    if case.message_passing or case.splits_virials_otherwise:
         expected.pop("atom_virial", None)  # only their sum is defined
     for name, value in expected.items():
         # The tolerance of fused is for each atom.

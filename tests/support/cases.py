@@ -19,6 +19,8 @@ class Case:
     parameters: bool = False
     message_passing: bool = False
     tensor: bool = False
+    close_frames: bool = False  # its reference has two more, with pairs from 0.35 A on
+    splits_virials_otherwise: bool = False  # than DeePMD-kit, among the atoms
     single_precision: bool = False  # too coarse for the physics suite
 
     @property
@@ -54,6 +56,13 @@ CASES = (
     Case("dpa4_default", EXACT, message_passing=True),
     Case("dpa4_focus", EXACT, message_passing=True),
     Case("dpa4_pretrained", EXACT, message_passing=True, single_precision=True),
+    Case("se_e2_r", jumps_at_cutoff=True),
+    Case("se_e3", EXACT),
+    Case("se_e3_tebd", EXACT, native_in_ci=True),
+    Case("hybrid", EXACT, native_in_ci=True),
+    Case("srtab", native_in_ci=True, jumps_at_cutoff=True, close_frames=True),
+    Case("linear", EXACT, native_in_ci=True, close_frames=True),
+    Case("dpa4_zbl", EXACT, jumps_at_cutoff=True, message_passing=True, close_frames=True),
     Case("dipole", EXACT, compiled_in_ci=True, tensor=True),
     Case("polar", EXACT, tensor=True),
     Case("se_e2_a_fparam_aparam.dp", UNCOMPILED, parameters=True),
@@ -67,6 +76,8 @@ CASES = (
     Case("tf_type_embedding", parameters=True),
     Case("tf_se_atten", EXACT, jumps_at_cutoff=True),
     Case("tf_se_atten_v2_compressed", native_in_ci=True),
+    Case("tf_srtab", jumps_at_cutoff=True, splits_virials_otherwise=True),
+    Case("tf_hybrid", EXACT),
     Case("tf_dipole", UNCOMPILED[1:], tensor=True),
     Case("tf_v1_polar", UNCOMPILED[1:], tensor=True),
 )

@@ -23,6 +23,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
 BIN = Path(sys.executable).parent
 FRAMES = ("cubic", "triclinic", "small_cell", "cluster", "unwrapped", "isolated")
+CLOSE_FRAMES = ("close", "close_cluster")  # of the cases with a pair term
 OUTPUTS = ("energy", "forces", "virial", "atom_energy", "atom_virial", "atom_tensor")
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu:0"  # which takes the paths of a GPU
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda:0", reason="needs an NVIDIA GPU and a CUDA build of torch")

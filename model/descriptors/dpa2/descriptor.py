@@ -17,11 +17,11 @@ from ...schema import Section
 from ..base import EXCLUDED_PAIR_JUMPS, Jump, NeighborCounts, TotalSel, check_radii, resolved
 from ..parts.environment import Environment
 from ..parts.slots import Slots
+from ..parts.three_body import ThreeBody
 from ..parts.two_body import ORDER_DEPENDENT, TwoBody
 from ..parts.type_embedding import TypedConfig, TypedDescriptor
 from ..se_e2_a.descriptor import contract
 from .repformer import Repformer, RepformerConfig, first_moment
-from ..parts.three_body import ThreeBody
 
 
 class RepinitConfig(Section):

@@ -99,7 +99,9 @@ def without_inner_potential(section: Keys) -> Keys:
         )
     if later := [key for key in inner[0] if key.startswith("fraction")]:
         raise ValueError(f"'{later[0]}' changes the result and is not implemented in dpaot")
-    bridging = {"bridging_method": "ZBL"} | {new: inner[0][old] for old, new in BRIDGING_KEYS.items() if old in inner[0]}
+    bridging = {"bridging_method": "ZBL"} | {
+        new: inner[0][old] for old, new in BRIDGING_KEYS.items() if old in inner[0]
+    }
     # Stored sections have every key, so those of the sum count only where they say something.
     of_sum = {key: value for key, value in section.items() if value and key not in ("models", "weights")}
     return nets[0] | of_sum | bridging | {"type": "dpa4"}

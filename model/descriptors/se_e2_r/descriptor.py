@@ -1,7 +1,5 @@
 """The se_e2_r descriptor (Zhang et al., NeurIPS 2018)."""
 
-from typing import Any
-
 from pydantic import Field
 from torch import Tensor
 
@@ -26,7 +24,6 @@ class SeE2RConfig(TypedSlotsConfig):
 
     def count_nets(self, n_types: int) -> int:
         return (n_types + len(self.absent_sel)) * (1 if self.is_one_sided else n_types)
-
 
     def jumps(self) -> list[Jump]:
         return [EXCLUDED_PAIR_JUMPS] if self.exclude_types and not self.set_davg_zero else []

@@ -1,7 +1,6 @@
 """se_e3, which has a net for each pair of types of neighbours."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,7 +22,6 @@ class SeE3Config(TypedSlotsConfig):
         super().check(n_types)
         if isinstance(self.sel, list) and 0 in self.sel:
             raise ValueError(f"descriptor.sel is {self.sel}, and se_e3 divides by it; give each type at least 1")
-
 
 
 class SeE3(TypedSlots):

@@ -1,7 +1,7 @@
 """se_e3_tebd, whose types share one net."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, PositiveInt
 from torch import Tensor
@@ -24,7 +24,6 @@ class SeE3TebdConfig(TypedConfig, NetConfig):
     tebd_input_mode: Literal["concat", "strip"] = "concat"
     smooth: bool = Field(True, description="In strip mode, whether the term of the types fades at the cutoff")
     use_tebd_bias: bool = True
-
 
     def with_sel(self, counts: NeighborCounts) -> Self:
         return self.model_copy(update={"sel": resolved(self.sel, counts, self.rcut)})

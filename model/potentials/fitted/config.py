@@ -4,7 +4,15 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
 
 from ....runtime.declarations import Input, Output
 from ...descriptors import DESCRIPTORS

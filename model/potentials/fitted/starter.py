@@ -170,7 +170,7 @@ def _with_stored_sel(wanted: FittedConfig, source: Fitted) -> FittedConfig:
     own, stored = wanted.descriptor, source.config.descriptor
     if type(own) is not type(stored) or own.sel_cutoffs().keys() != stored.sel_cutoffs().keys():
         return wanted
-    if (source.capped and not asks_for_more(own, stored)):
+    if source.capped and not asks_for_more(own, stored):
         return wanted
     return wanted.model_copy(update={"descriptor": with_sel_values(own, sel_of(stored))})
 

@@ -100,7 +100,8 @@ PairTermPass::PairTermPass(const PairTerms& terms, int n_types)
 
 double PairTermPass::apply(const System& system, int32_t i, double nearest, bool in_core, double& energy) {
     double net_factor = 1;
-    if (const auto& handover = terms_.handover; handover && (nearest < handover->outer || nearest > handover->idle_up_to))
+    if (const auto& handover = terms_.handover;
+        handover && (nearest < handover->outer || nearest > handover->idle_up_to))
         net_factor = hand_over(system, i, energy);
     for (size_t k = 0; k < terms_.tables.size(); ++k)
         energy += add_table(terms_.tables[k].second, add_edges(system, i, terms_.tables[k].first, caps[k]), 1);
@@ -174,7 +175,8 @@ double PairTermPass::hand_over(const System& system, int32_t i, double& energy) 
         return 1;
     }
 
-    const double of_table = add_table(handover.table, first, share.value) + handover.bias[size_t(system.atoms.types[i])];
+    const double of_table =
+        add_table(handover.table, first, share.value) + handover.bias[size_t(system.atoms.types[i])];
     const double per_minimum = -(of_table - energy) * share.slope / width;
     const double mean = total > floor ? minimum : 0;  // the floor does not move with the atoms
     for (size_t e = 0; e < count; ++e) {

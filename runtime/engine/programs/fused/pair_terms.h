@@ -52,7 +52,7 @@ struct Core {
     Sloped repulsion(size_t pair, double r) const;
 
     EdgeRule edges;
-    double ramp;  // as a share of the radius
+    double ramp;                            // as a share of the radius
     Array<double> radius, strength, decay;  // [types, types], and twice [types, types, 4]
 };
 

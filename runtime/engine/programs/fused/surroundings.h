@@ -86,7 +86,8 @@ public:
     // Writes its rows of the net's inputs, from `panel` on, and returns their number.
     int write_features(const System& system, bool exact, const BlockAtom* atoms, int count, Real* panel) {
         const Channels<Real>& plan = exact ? center_->exact : center_->reduced;
-        tables_ = exact ? tables_per_edge(system, atoms, count) : Tables<Real>{center_->table.data(), plan.width, false};
+        tables_ =
+            exact ? tables_per_edge(system, atoms, count) : Tables<Real>{center_->table.data(), plan.width, false};
         const int lanes = kernels_.lanes;
         const size_t size = 4 * size_t(plan.width), group = size * size_t(lanes);
         grow(moments_, group);
@@ -192,7 +193,8 @@ private:
     };
 
     int select(const System& system, int32_t i, const int32_t* offered, int n_offered) {
-        if (descriptor_.cutoff == model_.cutoff) return int(std::copy_n(offered, n_offered, within_.data()) - within_.data());
+        if (descriptor_.cutoff == model_.cutoff)
+            return int(std::copy_n(offered, n_offered, within_.data()) - within_.data());
         const double limit = with_rounding(descriptor_.cutoff) * with_rounding(descriptor_.cutoff);
         size_t count = 0;
         for (int k = 0; k < n_offered; ++k) {
@@ -272,7 +274,8 @@ private:
         for (const BlockAtom* atom = atoms; atom < atoms + count; ++atom)
             for (size_t e = spans_[atom->row].first; e < spans_[atom->row].end(); ++e) {
                 const double r = std::sqrt(system.squared_distance(atom->index, neighbor_[e]));
-                embedding_.evaluate(descriptor_, *center_, size_t(table_[e]), seen_distance(system, neighbor_[e], r).value);
+                embedding_.evaluate(descriptor_, *center_, size_t(table_[e]),
+                                    seen_distance(system, neighbor_[e], r).value);
                 const size_t start = edge_tables_.size();
                 edge_tables_.resize(start + table_terms * width);
                 for (size_t m = 0; m < embedding_.value.size(); ++m) {

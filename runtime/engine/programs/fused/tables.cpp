@@ -95,7 +95,8 @@ PackedLayer<Real>::PackedLayer(Dense<Real> dense)
 }
 
 template <class Real>
-PackedSeries<Real>::PackedSeries(const NamedArrays& arrays, const std::string& part, int type, int n_types, int width, double cutoff)
+PackedSeries<Real>::PackedSeries(const NamedArrays& arrays, const std::string& part, int type, int n_types, int width,
+                                 double cutoff)
     : radius(scalar(arrays, part + "series.radius")),
       terms_(arrays.extent(text(part, "center.", type, ".series"), 1)),
       width_(width),
@@ -146,7 +147,8 @@ CenterTables<Real>::CenterTables(const NamedArrays& arrays, const std::string& p
     nets = indices(arrays, prefix + "nets", {n_types}, n_types * n_types);
     rules = indices(arrays, prefix + "rules", {n_types}, 3);
     has_rules = std::any_of(rules.begin(), rules.end(), [](int32_t rule) { return rule != 0; });
-    if (arrays.has(prefix + "input_statistics")) input_statistics = arrays.get<double>(prefix + "input_statistics", {2});
+    if (arrays.has(prefix + "input_statistics"))
+        input_statistics = arrays.get<double>(prefix + "input_statistics", {2});
 }
 
 template <class Real>

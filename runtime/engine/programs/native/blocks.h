@@ -29,7 +29,7 @@ public:
 
     std::vector<Block> blocks;
     // By slot and lane. A block has whole tiles.
-    std::vector<int32_t> edge;   // -1 in a spare place
+    std::vector<int32_t> edge;    // -1 in a spare place
     std::vector<ListBits> lists;  // a bit for each
 
 private:
@@ -39,8 +39,8 @@ private:
 
     const Outline& outline_;
     const size_t n_types_;
-    std::vector<size_t> first_edge_;  // of each centre, and the end
-    std::vector<ListBits> members_;   // by edge
+    std::vector<size_t> first_edge_;                   // of each centre, and the end
+    std::vector<ListBits> members_;                    // by edge
     std::array<std::vector<int>, most_lists> needed_;  // by each cap, to keep all edges
     std::vector<int> room_;
     std::vector<std::pair<double, size_t>> ranked_;
