@@ -31,7 +31,7 @@ class _Counted(NamedTuple):
 
 
 def choose_frames(samples: Iterable[Sample], cutoff: float, pair_distances: Floats | None = None) -> Choice:
-    """Walks the samples once, and refuses coincident atoms. It lowers `pair_distances` [T, T] to those that it meets."""
+    """Walks the samples once, and refuses coincident atoms. `pair_distances` [T, T] is lowered in place."""
     candidates = _Candidates(cutoff, pair_distances)
     for sample in samples:
         candidates.consider(sample)

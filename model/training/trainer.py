@@ -13,6 +13,7 @@ import torch
 from ...runtime.backends.torch_settings import torch_threads
 from ...runtime.host.files import PathLike
 from ...runtime.host.machine import default_threads
+from .assembly import assemble, is_assembly
 from .distributed import World
 from .inputs.records import resolved_input, write_records
 from .run.curve import CurveFile
@@ -57,6 +58,8 @@ def train(
     """
     world = World()
     observer = observer if observer and world.rank == 0 else Observer()
+    if start in (None, Start()) and is_assembly(path):
+        return assemble(path, observer.note) if world.rank == 0 else None
     with world.connected(), torch_threads(min(default_threads(), torch.get_num_threads())):
         job = plan_job(path, start or Start(), output, resume, observer.note) if world.rank == 0 else None
         job = world.from_first(job)

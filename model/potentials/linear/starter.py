@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from ....runtime.info import is_unnamed
 from ...pair_terms.table_file import read_splines
-from ...plain_data import Keys
+from ...plain_data import Keys, section_at
 from ...potential import Potential, PotentialConfig
 from ..fitted.starter import FittedStarter
 from ..starter import FREE_KEYS, Crowds, Earlier, Starter, differences_between, refuse_another_table
@@ -62,13 +62,14 @@ class LinearStarter(Starter):
         if self.earlier and source and len(entries) != len(source.models):
             self.earlier.refuse([f"model.models has {len(entries)} entries, not {len(source.models)}"])
 
-        stated, frozen, models = section.get("frozen") or {}, {}, []
+        stated, frozen, models = section_at(section, "frozen"), {}, []
         for k, entry in enumerate(entries):
-            file = _file_of(entry, k) if entry.get("type") == "frozen" else stated.get(str(k), {}).get("model_file")
-            if file is None:
+            origin = entry if entry.get("type") == "frozen" else section_at(stated, str(k))
+            if not origin:
                 starter = self._starter_of(entry, source.models[k] if source else None)
             else:
-                model = self._frozen_model(file, type_map, source, k)
+                file = origin.get("model_file")
+                model = _kept_in(source, k, file) or frozen_model(origin, type_map)
                 starter, frozen[k] = _FrozenStarter(model, self.say), {"model_file": file, "capped": model.capped}
             starter.translate(entry)
             models.append(starter.complete(with_type_map(entry, type_map)))
@@ -83,16 +84,6 @@ class LinearStarter(Starter):
         if isinstance(stored, PairTab) != (kind is _TableStarter):
             self.earlier.refuse([f"a model of the sum is {entry.get('type', 'standard')}, not {stored.config.type}"])
         return kind(replace(self.earlier, model=stored), self.say)
-
-    def _frozen_model(self, file: str, type_map: list[str], source: Linear | None, k: int) -> Potential:
-        """A run that starts from a sum takes the model from that, so the file need not exist any more."""
-        from ...formats import load  # the readers need all potentials
-
-        if source is not None and k in source.config.frozen and source.config.frozen[k].model_file == file:
-            return source.models[k]
-        model = load(file)
-        has_no_names = is_unnamed(model.type_map) and len(model.type_map) == len(type_map)
-        return model.with_names(type_map) if has_no_names else model
 
     def _with_starters(self, models: Any) -> list[tuple[Starter, Any]]:
         return list(zip(self._starters, models, strict=True))
@@ -136,7 +127,18 @@ class LinearStarter(Starter):
             starter.finish(each)
 
 
-def _file_of(entry: Keys, k: int) -> str:
+def frozen_model(entry: Keys, type_map: list[str] | None) -> Potential:
+    """A file that names no elements gets these."""
+    from ...formats import load  # the readers need all potentials
+
     if not isinstance(entry.get("model_file"), str):
-        raise ValueError(f"model.models.{k} is frozen, so it needs a model_file")
-    return entry["model_file"]
+        raise ValueError("a frozen model needs a model_file")
+    model = load(entry["model_file"])
+    has_no_names = is_unnamed(model.type_map) and len(model.type_map) == len(type_map or ())
+    return model.with_names(type_map) if type_map and has_no_names else model
+
+
+def _kept_in(source: Linear | None, k: int, file: object) -> Potential | None:
+    """A run that starts from a sum takes a frozen model from that, so its file need not exist any more."""
+    origin = source.config.frozen.get(k) if source else None
+    return source.models[k] if source and origin and origin.model_file == file else None

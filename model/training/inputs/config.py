@@ -203,7 +203,7 @@ class Input(WithModel):
         return self
 
 
-def read_input(path: PathLike) -> dict[str, Any]:
+def read_input(path: PathLike, quietly: bool = False) -> dict[str, Any]:
     """The file as plain data, in today's layout."""
     text = read_text(Path(path))
     try:
@@ -220,7 +220,7 @@ def read_input(path: PathLike) -> dict[str, Any]:
         notes = translate(given)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    for note in notes:
+    for note in [] if quietly else notes:
         warnings.warn(f"{path}: {note}", RuntimeWarning, stacklevel=2)
     return given
 
