@@ -12,6 +12,7 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
+from composite_support import write_table
 
 from dpaot.runtime.host.machine import cpu_flags
 
@@ -160,10 +161,17 @@ def water_dynamics(side, model, folder, steps, copies=(2, 2, 2), timed=True, tim
 
 
 def example_input(name, folder, precision="float32", learning_rate=(), **training):
-    """Writes one of DeePMD-kit's example inputs as input.json."""
-    document = json.loads(data(f"inputs/{name}.json").read_text().replace('"../', f'"{DATA}/'))
+    """Writes one of DeePMD-kit's example inputs as input.json. `srtab` and `hybrid` are variants of `se_e2_a`."""
+    source = data(f"inputs/{'se_e2_a' if name in ('srtab', 'hybrid') else name}.json")
+    document = json.loads(source.read_text().replace('"../', f'"{DATA}/'))
+    model = document["model"]
     for part in ("descriptor", "fitting_net"):
-        document["model"][part]["precision"] = precision
+        model[part]["precision"] = precision
+    if name == "srtab":  # most bonds of water are then within the switch
+        model |= {"use_srtab": write_table(folder / "table.txt", 2), "smin_alpha": 0.1, "sw_rmin": 0.8, "sw_rmax": 1.0}
+    if name == "hybrid":
+        radial = {key: value for key, value in model["descriptor"].items() if key != "axis_neuron"}
+        model["descriptor"] = {"type": "hybrid", "list": [model["descriptor"], radial | {"type": "se_e2_r"}]}
     document["training"].pop("stat_file", None)
     document["training"] |= training
     document["learning_rate"] |= dict(learning_rate)

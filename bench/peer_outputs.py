@@ -5,6 +5,7 @@ In each folder, trains input.json, freezes and converts the model, and evaluates
 
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 from deepmd.infer import DeepEval
@@ -14,7 +15,8 @@ for folder in sys.argv[1:]:
     os.chdir(folder)
     main(["--pt", "train", "input.json", "--skip-neighbor-stat"])
     main(["--pt", "freeze", "-c", "model.ckpt.pt", "-o", "frozen"])
-    main(["convert-backend", "frozen.pth", "frozen.dp"])
+    is_sum = "linear_ener" in Path("input.json").read_text()  # DeePMD-kit cannot convert a frozen one
+    main(["convert-backend", "model.ckpt.pt" if is_sum else "frozen.pth", "frozen.dp"])
     frame = dict(np.load("frame.npz"))
     coords, box, types = (frame.pop(name) for name in ("coords", "box", "types"))
     outputs = DeepEval("model.ckpt.pt", no_jit=True).eval(coords[None], box[None], types, atomic=True, **frame)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from composite_support import write_table
 from data_support import train, with_changes
 from harness import deepmd
 from peer import write_small_data
@@ -29,6 +30,11 @@ DPA3 = {
     "repflow": {"e_rcut": 4.0, "e_rcut_smth": 2.0, "e_sel": 28, "a_rcut": 3.0, "a_rcut_smth": 2.0, "a_sel": 14}
     | {"nlayers": 3, "n_dim": 6, "e_dim": 5, "a_dim": 4, "axis_neuron": 2},
 }
+RADIAL = {"type": "se_e2_r", "sel": [14, 14, 14], "rcut": 3.8, "rcut_smth": 1.0, "neuron": [3, 6]}
+ANGULAR = {"type": "se_e3", "sel": [4, 5, 3], "rcut": 3.0, "rcut_smth": 1.0, "neuron": [2, 4]}
+TYPED_ANGULAR = ANGULAR | {"type": "se_e3_tebd", "sel": 12, "tebd_dim": 3}
+SRTAB = {"use_srtab": "table.txt", "smin_alpha": 0.1, "sw_rmin": 0.9, "sw_rmax": 1.6}
+PAIRTAB = {"type": "pairtab", "tab_file": "table.txt", "rcut": 4.5, "sel": 30}
 EXCLUSIONS = {"descriptor.exclude_types": [[0, 2]], "pair_exclude_types": [[1, 1]], "descriptor.env_protection": 0.1}
 PARAMETERS = {"fitting_net.numb_fparam": 2, "fitting_net.numb_aparam": 1}
 
@@ -84,26 +90,59 @@ MODELS = {
         DPA3,
         {"descriptor.repflow.update_angle": False, "descriptor.repflow.update_style": "res_avg"},
     ),
+    "se_e2_r": (RADIAL, {"descriptor.sel": [5, 6, 4], "descriptor.set_davg_zero": True} | EXCLUSIONS | PARAMETERS),
+    "se_e3": (ANGULAR, {"descriptor.resnet_dt": True} | EXCLUSIONS),
+    "se_e3_tebd concat": (TYPED_ANGULAR, {"descriptor.set_davg_zero": False} | EXCLUSIONS),
+    "se_e3_tebd not smooth": (
+        TYPED_ANGULAR,
+        {"descriptor.tebd_input_mode": "strip", "descriptor.smooth": False, "descriptor.concat_output_tebd": False},
+    ),
+    "hybrid with binding caps": (
+        {"type": "hybrid", "list": [SE_E2_A | {"sel": [4, 9, 3]}, RADIAL | {"sel": [7, 5, 6]}, ANGULAR]},
+        {"pair_exclude_types": [[1, 1]]},
+    ),
+    "hybrid with one fitting net": (
+        {"type": "hybrid", "list": [RADIAL, DPA1 | {"type": "se_atten_v2"}, TYPED_ANGULAR]},
+        {"fitting_net.atom_ener": [0.0, None, None]},
+    ),
+    "hybrid with messages": ({"type": "hybrid", "list": [SE_E2_A | {"rcut": 3.5}, DPA2]}, {}),
+    "hybrid dipole": ({"type": "hybrid", "list": [SE_E2_A, SE_E2_A | {"rcut": 3.0}]}, {"fitting_net.type": "dipole"}),
+    "srtab": (DPA1, SRTAB | EXCLUSIONS | PARAMETERS),
+    "srtab with messages": (DPA2, SRTAB),
+    "sum": (DPA1, {"models": [{"descriptor": DPA2, "fitting_net": {"neuron": [5]}}, PAIRTAB], "weights": "mean"}),
+    "sum with exclusions": (DPA1, {"models": [PAIRTAB], "weights": "sum", "pair_exclude_types": [[0, 2]]}),
     "dpa3 dipole": (DPA3, {"fitting_net.type": "dipole", "descriptor.repflow.smooth_edge_update": True}),
 }
 
 
+def as_sum(model):
+    """With `models`, the descriptor and the fitting net become the first of them."""
+    if "models" not in model:
+        return model
+    first = {key: model.pop(key) for key in ("descriptor", "fitting_net")}
+    return model | {"type": "linear_ener", "models": [first, *model["models"]]}
+
+
 @pytest.fixture(scope="module")
-def folders(tmp_path_factory):
+def folders(tmp_path_factory, request):
     root, random = tmp_path_factory.mktemp("agreement"), np.random.default_rng(0)
     write_small_data(root / "data", random)
     found = {}
+    wanted = {item.callspec.params["name"] for item in request.session.items if item.module is request.module}
     for k, (name, (descriptor, changes)) in enumerate(MODELS.items()):
+        if name not in wanted:
+            continue
         model = {"type_map": ["O", "H", "Cr"], "descriptor": descriptor, "fitting_net": {"neuron": [7, 7]}}
         tensor = "fitting_net.type" in changes
         document = {
-            "model": with_changes(model, changes),
+            "model": as_sum(with_changes(model, changes)),
             "learning_rate": {"type": "exp", "start_lr": 0.03, "stop_lr": 0.01},
             "loss": {"type": "tensor", "pref": 1.0, "pref_atomic": 0.0} if tensor else {"type": "ener"},
             "training": {"training_data": {"systems": str(root / "data"), "batch_size": 1}, "numb_steps": 4},
         }
         (folder := found.setdefault(name, root / str(k))).mkdir()
         (folder / "input.json").write_text(json.dumps(document))
+        write_table(folder / "table.txt", 3)
         frame = dict(
             zip(("coords", "types", "box"), random_frame(k, n=24, n_types=3, side=5.9), strict=True)
         )  # over sel
@@ -121,6 +160,10 @@ def folders(tmp_path_factory):
 @pytest.mark.parametrize("name", MODELS)
 def test_outputs(folders, name, file):
     folder = folders[name]
+    if name == "sum" and file == "frozen.pth":
+        with pytest.raises(ValueError, match="use the checkpoint"):
+            load(folder / file)
+        return
     found = quietly(Runtime(load(folder / file)).evaluate, **np.load(folder / "frame.npz"), atomic=True)
     for key, expected in np.load(folder / "outputs.npz").items():
         assert_close(np.ravel(getattr(found, key)), expected.ravel(), atol=1e-10, err_msg=key)
@@ -129,6 +172,7 @@ def test_outputs(folders, name, file):
 @pytest.mark.parametrize("name", MODELS)
 def test_statistics(folders, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    write_table("table.txt", 3)
     assert train(json.loads((folders[name] / "input.json").read_text())) == 0
     ours, theirs = (dict(load(path).named_buffers()) for path in ("model.ckpt.pt", folders[name] / "model.ckpt.pt"))
     for key in [key for key in theirs if key.endswith(("mean", "std", "out_bias"))]:

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import floor
+import harness
 import pytest
 import torch
 from harness import (
     OURS,
+    ROOT,
     WATER_MODEL,
     Side,
     by_vectors,
@@ -19,7 +21,7 @@ from harness import (
     exported,
     water_dynamics,
 )
-from peer import for_timing, forms
+from peer import CACHE, for_timing, forms
 from peer_graphs import graphs
 
 NAMES = {"dpa1": "DPA-1", "dpa1_attention": "DPA-1 with attention", "dpa2": "DPA-2", "dpa3": "DPA-3", "dpa4": "DPA-4"}
@@ -140,6 +142,45 @@ def test_dpa(tmp_path, rounds, report, note, name, program, copies, steps, targe
     ours, theirs = (1024 * slope for slope in slopes)
     ratio = None if name in MOST_KILOBYTES else (ours / theirs, "of the memory")
     report(NAMES[name], "kB for each further atom", ours, theirs, ratio, at_most=MOST_KILOBYTES.get(name, 0.5))
+
+
+@pytest.mark.parametrize("name", ["srtab", "hybrid"])
+def test_composite(tmp_path, rounds, report, note, name):
+    """In float32. Only TensorFlow has use_srtab with se_e2_a."""
+
+    def dynamics(side, model):
+        steps = 200 if side == OURS else 10
+        return water_dynamics(side, model, tmp_path, steps, timestep=0.005 / steps)  # the same few fs
+
+    graph = graphs(name, "float32", trained_water=name == "srtab") / "small.pb"
+    found = [Form(deepmd_tensorflow(), graph, exported(graph, f"{name}-graph", "fused", tmp_path))]
+    if name == "hybrid":
+        own = exported(for_timing(name) / "model.ckpt.pt", name, "fused", tmp_path)
+        found += [Form(deepmd(), file, own) for file in forms(name)]
+    best, theirs, ours = fastest(found, rounds, note, 3, dynamics)
+    runs = [water_dynamics(*run, tmp_path, 1) for run in ((OURS, best.artefact), (best.peer, best.file))]
+    assert runs[0].thermo[0, 1] == pytest.approx(runs[1].thermo[0, 1], abs=1e-5 * runs[0].atoms)
+    case = {"srtab": "`se_e2_a` with `use_srtab`", "hybrid": "`se_e2_a` and `se_e2_r`"}[name]
+    ratio = theirs / ours, "times as fast"
+    report(case, "µs per atom in LAMMPS", 1e6 * ours, 1e6 * theirs, ratio, form_name(best.file), at_least=10)
+
+
+def test_cost_of_a_core(tmp_path, rounds, report):
+    """The demo's model and its crystal at 600 K."""
+    folder, demo = CACHE / "demo", ROOT / "examples" / "demo"
+    if not (folder / "model.ckpt.pt").exists():
+        OURS.run("python", demo / "demo.py", folder, "--inputs-only", folder=tmp_path)
+        OURS.run("dp", "train", "input.json", folder=folder)
+    OURS.run("dp-export", folder / "model.ckpt.pt", "-o", "plain", "--programs", "fused", folder=tmp_path)
+    OURS.run("dp-export", folder / "model.ckpt.pt", "-o", "core", "--programs", "fused", "--zbl", folder=tmp_path)
+    script = (demo / "in.lammps").read_text().rpartition("run")[0] + "thermo_style custom step pe etotal\n"
+
+    def seconds(name):
+        return 1e-6 * harness.dynamics(OURS, script.replace("model.dpaot", name), tmp_path, 60, warm_up=40).microseconds
+
+    with_core, plain = rounds(15, lambda: seconds("core"), lambda: seconds("plain"))
+    ratio = with_core / plain, "times that without"
+    report("the demo's model with `--zbl`", "µs per atom in LAMMPS", 1e6 * with_core, ratio=ratio, at_most=1.05)
 
 
 def test_export_of_dpa4(tmp_path, rounds, report):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from composite_support import write_table
 from data_support import train, with_changes
 from harness import deepmd_tensorflow
 from peer import write_small_data
@@ -23,6 +24,9 @@ SE_E2_A = {"type": "se_e2_a", "sel": [14, 12, 15], **EMBEDDING}  # the frames ha
 ATTENTION = {"type": "se_atten", "sel": 30, "attn": 5, "attn_layer": 2, **EMBEDDING}
 STRIP = ATTENTION | {"stripped_type_embedding": True}
 V2 = ATTENTION | {"type": "se_atten_v2"}
+RADIAL = {"type": "se_e2_r", "sel": [9, 12, 8], "rcut": 3.7, "rcut_smth": 0.9, "neuron": [3, 6], "seed": 1}
+ANGULAR = RADIAL | {"type": "se_e3", "sel": [4, 5, 3], "rcut": 3.0}
+SRTAB = {"use_srtab": "table.txt", "smin_alpha": 0.2, "sw_rmin": 0.9, "sw_rmax": 1.6}
 EXCLUDED = {"descriptor.exclude_types": [[0, 2], [1, 1]]}
 ONE_SIDE = {"descriptor.type_one_side": True}
 MEAN = {"descriptor.set_davg_zero": False}
@@ -56,6 +60,11 @@ MODELS = {
         SE_E2_A,
         {"fitting_net.type": "polar", "fitting_net.fit_diag": False, "fitting_net.scale": [0.5, 2.0, 3.0]},
     ),
+    "small radial": ("2.1", RADIAL, EXCLUDED),
+    "small radial one-sided": ("2.2", RADIAL, EXCLUDED | ONE_SIDE),
+    "small angular": ("2.1", ANGULAR, {}),
+    "small hybrid": ("2.2", {"type": "hybrid", "list": [SE_E2_A | {"exclude_types": [[0, 2]]}, RADIAL]}, SRTAB),
+    "srtab without bias": ("2.2", SE_E2_A, SRTAB | {"srtab_add_bias": False} | EXCLUDED),
     "attention": ("2.1", ATTENTION, {"descriptor.attn_mask": True, "descriptor.attn_dotr": False}),
     "attention mean": ("2.2", ATTENTION, MEAN | ONE_SIDE | TYPED | PINNED),
     "attention excluded": ("2.2", ATTENTION, MEAN | EXCLUDED),
@@ -133,6 +142,7 @@ def test_graph(release, tmp_path, monkeypatch, name):
     document, frames = training_input(name, tmp_path / "data"), frames_for(name, random)
     Path("input.json").write_text(json.dumps(document))
     np.savez("frames.npz", **frames)
+    write_table("table.txt", 3)
     peer.run("dp", "train", "input.json", folder=tmp_path)
     peer.run("dp", "freeze", "-o", "graph.pb", folder=tmp_path)
     files = ["graph.pb"]

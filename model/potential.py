@@ -81,6 +81,12 @@ class PotentialConfig(Section):
             raise ValueError(f"a model of the type {self.type} cannot be changed to {precision}")
         return self
 
+    def check_core(self, wish: Wish | None) -> None:
+        """Raises if the model cannot have this repulsive core."""
+        if wish and self.kind != "energy":
+            raise ValueError(f"a ZBL core is for energy models, and this is a {self.kind} model")
+        check_wish(wish, self.type_map, self.cutoff)
+
     @field_validator("type_map")
     @classmethod
     def _few_types(cls, names: list[str]) -> list[str]:
@@ -94,9 +100,7 @@ class PotentialConfig(Section):
             raise ValueError(f"the cutoff is {self.cutoff:g} A, above the limit of {limits().max_cutoff:g}")
         if repeated := {name for name in self.type_map if self.type_map.count(name) > 1}:
             raise ValueError(f"type_map lists {', '.join(sorted(repeated))} more than once")
-        if self.zbl and self.kind != "energy":
-            raise ValueError(f"a ZBL core is for energy models, and this is a {self.kind} model")
-        check_wish(self.zbl, self.type_map, self.cutoff)
+        self.check_core(self.zbl)
         for name, values in (self.preset_out_bias or {}).items():
             if len(values) != len(self.type_map):
                 raise ValueError(f"preset_out_bias.{name} has {len(values)} entries for {len(self.type_map)} types")
@@ -307,10 +311,7 @@ class Potential(nn.Module):
 
     def with_core(self, wish: Wish, shortest: Floats | None = None) -> Self:
         """With this repulsive core, or with none. `shortest` takes the place of `pair_distances`."""
-        if wish and self.config.kind != "energy":
-            raise ValueError(f"a ZBL core is for energy models, and this is a {self.config.kind} model")
-        if wish and getattr(self.config, "bridging_method", None):
-            raise ValueError("the model has ZBL already, from its bridging_method")
+        self.config.check_core(wish)
         shortest = self.pair_distances if shortest is None else shortest
         radii = resolved_radii(wish, self.type_map, self.cutoff, shortest) if wish else None
         return self.rebuilt(self.config.model_copy(update={"zbl": radii}))

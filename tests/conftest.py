@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock
-from support import model_file, new_model, quietly
+from support import ROOT, model_file, new_model, quietly, succeeds
 
 from dpaot.export import export
 from dpaot.model import load
@@ -69,6 +69,16 @@ def committee(common):
             if not path.exists():
                 export(new_model({"seed": k, "rcut": 4.0 + k // 2}, {"seed": k}), path, programs=["fused"])
     return paths
+
+
+@pytest.fixture(scope="session")
+def demo(common):
+    """The folder in which the demo has run, and what it printed."""
+    folder, log = common / "demo", common / "demo.log"
+    with FileLock(common / "demo.lock"):
+        if not log.exists():
+            log.write_text(succeeds("python", ROOT / "examples" / "demo" / "demo.py", folder, timeout=1500))
+    return folder, log.read_text()
 
 
 @pytest.fixture

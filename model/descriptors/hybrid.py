@@ -79,12 +79,13 @@ class Hybrid(Descriptor):
     def __init__(self, config: HybridConfig, type_map: list[str]) -> None:
         super().__init__(config, type_map)
         self.config = config
-        self.members: Any = nn.ModuleList(DESCRIPTORS[part.type](part, type_map) for part in config.list)
-        self.n_features = sum(part.n_features for part in self.members)
-        n_axes = [part.n_axes for part in self.members]
+        members = [DESCRIPTORS[part.type](part, type_map) for part in config.list]
+        self.members: Any = nn.ModuleList(members)
+        self.n_features = sum(part.n_features for part in members)
+        n_axes = [part.n_axes for part in members]
         self.n_axes = sum(n_axes) if all(n_axes) else 0
-        self.halo_width = max(part.halo_width for part in self.members)
-        self.net_per_type = all(part.net_per_type for part in self.members)
+        self.halo_width = max(part.halo_width for part in members)
+        self.net_per_type = all(part.net_per_type for part in members)
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         features, axes = [], []
@@ -122,7 +123,7 @@ class Hybrid(Descriptor):
         for k, part in enumerate(self.config.list):
             if part.cutoff < self.config.cutoff and part.jumps():
                 raise ValueError(
-                    f"part {k} of its hybrid has a shorter cutoff than the model, and jumps when {part.jumps()[0].where}. "
+                    f"part {k} of its hybrid has a shorter cutoff than the model, and is not smooth there. "
                     "DeePMD-kit then counts atoms beyond that cutoff, which is not implemented in dpaot"
                 )
 
@@ -135,7 +136,8 @@ class Hybrid(Descriptor):
             part.fit_statistics(Views(graphs, partial(Graph.part, name=f"part{k}")))
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
-        configs, weights = [], {}
+        configs = []
+        weights: dict[str, Tensor] = {}
         for k, part in enumerate(self.members):
             config, own = part.select_types(kept)
             configs.append(config)

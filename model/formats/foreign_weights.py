@@ -38,7 +38,13 @@ def _load_tree(module: nn.Module, state: ForeignState) -> None:
         return _load_head(module, state)
     for name, parameter in module.named_parameters(recurse=False):
         state.load(parameter, foreign_name(module, name))
+    _load_children(module, state)
+
+
+def _load_children(module: nn.Module, state: ForeignState, without: nn.Module | None = None) -> None:
     for name, child in module.named_children():
+        if child is without:
+            continue
         foreign = foreign_name(module, name)
         if "{}" in foreign:
             for k, parameter in enumerate(child.parameters()):
@@ -58,10 +64,10 @@ def _load_with_handover(model: Fitted, handover: Handover, state: ForeignState) 
     """The file has the net and the table as two models, each with offsets that are switched with it."""
     state.discard(*_OF_A_FROZEN_SUM)
     net = state.within("models.0")
-    _load_tree(model.descriptor, net.within("descriptor"))
-    _load_head(model.head, net)
-    model.head.net_bias += model.head.out_bias
-    _load_offsets(model.head.out_bias, state)
+    _load_children(model, net, without=handover)
+    (head,) = (each for each in model.children() if isinstance(each, Head))
+    head.net_bias += head.out_bias
+    _load_offsets(head.out_bias, state)
     _load_table(handover.table, handover.bias, state.within("models.1"))
 
 

@@ -1,4 +1,4 @@
-"""The config of a `linear_ener` model in a .pth. DeePMD-kit freezes it without one, but its modules keep their settings."""
+"""The config of a `linear_ener` model in a .pth. DeePMD-kit leaves it out, but the modules keep their settings."""
 
 from itertools import count, takewhile
 

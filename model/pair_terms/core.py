@@ -74,7 +74,6 @@ def check_wish(wish: Wish | None, type_map: list[str], cutoff: float) -> None:
 
 def resolved_radii(wish: Wish, type_map: list[str], cutoff: float, shortest: Floats | None) -> Radii:
     """Of all pairs. `shortest` [T, T] has the least distances in the training data, if those are known."""
-    check_wish(wish, type_map, cutoff)
     radius = _given(wish, type_map)
     if np.isnan(radius).any():
         if shortest is None:

@@ -15,7 +15,7 @@ FLOOR = 1e-20  # of the sum of weights, in DeePMD-kit's PyTorch backend
 
 
 class Handover(nn.Module):
-    """E = (1 - s) E_net + s (table + bias), where s falls from 1 to 0 as a soft minimum of r goes from inner to outer."""
+    """E = (1 - s) E_net + s (table + bias), where s goes from 1 to 0 with a soft minimum of the distances."""
 
     bias: Tensor  # [T, 1]
 

@@ -75,7 +75,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     terms = settings.loss.terms(config.outputs)
     data, validation = _open_data(settings, config, terms, say)
     source = earlier.for_types(config.type_map) if earlier else None
-    distances = pair_distances.starting_from(source and source.pair_distances, len(config.type_map))
+    distances = pair_distances.starting_from(source.pair_distances if source else None, len(config.type_map))
     (shortest, frames), seen = _survey(data, config.cutoff, skip_neighbor_stat and not settings.model.zbl, distances)
     _warn_of_units(shortest, config.cutoff)
     if earlier is None or earlier.new_head:

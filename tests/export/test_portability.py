@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from graph_support import EditedGraph
 from lammps_support import single_point
 from onnx import load_model_from_string
 from support import (
     assert_close,
-    model_file,
     new_model,
     random_frame,
     spawn,
@@ -230,7 +230,9 @@ def test_doctor_on_a_sound_machine(both, here):
 @pytest.mark.full
 def test_doctor_gives_remedies(here, driver):
     faults = {"CXX": "no-such-compiler", "DPAOT_ISA": "vax", "GLOO_SOCKET_IFNAME": "absent0", **driver}
-    done = spawn("dp", "doctor", model_file("tf_srtab"), DPAOT_CACHE=os.getcwd(), **faults)
+    graph = EditedGraph("tf_v1")
+    graph.add("spin_attr/ntypes_spin", "Const")
+    done = spawn("dp", "doctor", graph.save(here / "spin.pb"), DPAOT_CACHE=os.getcwd(), **faults)
     assert done.returncode == 1
     assert "Traceback" not in done.stdout
     failed = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("FAIL")]

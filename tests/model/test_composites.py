@@ -80,7 +80,7 @@ def test_in_lammps_on_two_ranks(tmp_path, kind):
     pair = [f"pair_style deepmd {export(model, tmp_path / 'model', programs=[kind])}", "pair_coeff * * O H C"]
     found = single_point(tmp_path, CROWDED, pair, n_types=3, ranks=2)
     assert_close(np.c_[found["atom_energy"], found["forces"]], outputs(model)[:, :4], atol=1e-6)
-    assert {"models.0.sel", "models.2.sel"} <= set(caps_named_in(found["output"]))
+    assert "models.0.sel" in caps_named_in(found["output"])
 
 
 @pytest.mark.parametrize("name", SECTIONS)

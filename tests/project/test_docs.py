@@ -75,10 +75,9 @@ def test_commands_of_the_quick_start_and_the_readme(tmp_path):
 
 
 @pytest.mark.full
-def test_demo(tmp_path):
-    done = spawn("python", ROOT / "examples" / "demo" / "demo.py", tmp_path)
-    assert done.returncode == 0, done.stdout
-    words = done.stdout.rpartition("errors on held-out frames:")[2].split()
+def test_demo(demo):
+    _, output = demo
+    words = output.rpartition("errors on held-out frames:")[2].split()
     assert float(words[0]) < 10  # meV/atom
     assert float(words[2]) < 60  # meV/A
     assert float(words[words.index("steady") + 2]) < 0.1  # meV/atom

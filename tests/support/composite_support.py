@@ -20,6 +20,7 @@ ANGULAR = {"type": "se_e3", "sel": [3, 4, 2], **EMBEDDING, "rcut": 3.0}
 DPA1 = {"type": "se_atten_v2", "attn_layer": 0, "sel": 14, **EMBEDDING}
 FLOW = {"e_rcut": 3.5, "e_rcut_smth": 2.0, "e_sel": 12, "a_rcut": 2.8, "a_rcut_smth": 2.0, "a_sel": 6}
 DPA3 = {"type": "dpa3", "seed": 1, "repflow": FLOW | {"nlayers": 2, "n_dim": 4, "e_dim": 4, "a_dim": 4}}
+DPA3["repflow"]["smooth_edge_update"] = True
 SRTAB = {"use_srtab": "table.txt", "sw_rmin": 0.9, "sw_rmax": 1.7, "smin_alpha": 0.2}
 PAIRTAB = {"type": "pairtab", "tab_file": "table.txt", "rcut": 4.6, "sel": 25}
 

@@ -88,7 +88,7 @@ def fixed_arrays(whole: Restated, dtype: torch.dtype) -> Arrays:
     arrays = {"parameter_shift": whole.parameter_shift, "parameter_scale": whole.parameter_scale, **_pair_terms(whole)}
     for k, form in enumerate(whole.forms):
         arrays |= _of_form(k, _fixed_arrays_of(form))
-    shared = whole.net.lists[0] if whole.net.parts else NeighborList("edges", whole.net.cutoff)
+    shared = whole.edges_of(whole.net) if whole.net.parts else NeighborList("edges", whole.net.cutoff)
     arrays |= _under("shared", _list(shared, whole.n_types))
     # Engines that know nothing of parts and pair terms miss `embedding_scale`, and so refuse the file.
     if not is_for_cpus_alone(whole.model):
@@ -140,14 +140,15 @@ def _fixed_arrays_of(form: Form) -> Arrays:
 
 
 def _pair_terms(whole: Restated) -> Arrays:
-    model, net, arrays = whole.model, whole.net, {}
+    model, net = whole.model, whole.net
+    arrays: Arrays = {}
 
     def edges_of(declared: NeighborList) -> Arrays:
         return _list(declared, whole.n_types) | {"deleted": _integers(model.prepare.deleted)}
 
     for k, (weight, table) in enumerate(whole.tables):
         splines = {"grid": table.table.grid, "coefficients": weight * table.table.coefficients}
-        arrays |= _under(f"pair_table.{k}", edges_of(table.lists[0]) | splines)
+        arrays |= _under(f"pair_table.{k}", edges_of(whole.edges_of(table)) | splines)
     if core := model.core:
         own = {"ramp": _floats(RAMP), "radius": core.radius, "strength": core.zbl.strength, "decay": core.zbl.decay}
         arrays |= _under("core", edges_of(replace(model.lists[0], cutoff=float(core.radius.max()))) | own)

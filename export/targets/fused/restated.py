@@ -15,6 +15,7 @@ from ....model.potential import Potential
 from ....model.potentials.fitted.potential import Fitted
 from ....model.potentials.linear.pairtab import PairTab
 from ....model.potentials.linear.potential import Linear
+from ....runtime.declarations import NeighborList
 from .form import Dense, Form, form_of, has_form, is_plain, layers_of
 
 MAX_CURVES = 40_000  # about 200 MB of tables
@@ -69,7 +70,9 @@ class Restated:
         self.model = model = model.with_elements(model.type_map) if isinstance(model, Linear) else model
         self.net = net = cast(Fitted, _net_of(model.requires_grad_(False)))
         self.n_types, self._head = len(model.type_map), cast(EnergyHead, net.head)
-        lists = [part.lists[0] for part in net.parts] or [net.lists[0]]
+        members = model.models if isinstance(model, Linear) else []
+        self._edges_in_sum = {each: part.lists[0] for each, part in zip(members, model.parts, strict=False)}
+        lists = [part.lists[0] for part in net.parts] or [self.edges_of(net)]
         deleted = model.prepare.deleted | net.prepare.deleted
         self.forms: list[Form] = [form_of(*each, deleted) for each in zip(_descriptors_of(net), lists, strict=True)]
 
@@ -89,6 +92,10 @@ class Restated:
             (self._weight,) = (weight for weight, each in weighted if each is net)
             of_tables = sum(weight * each.out_bias for weight, each in self.tables)
             self.offset = self._weight * self.offset + (model.out_bias + of_tables)[:, 0]
+
+    def edges_of(self, member: Potential) -> NeighborList:
+        """The first list of the net or of a table, with the name that its cap has in the whole model."""
+        return self._edges_in_sum.get(member, member.lists[0])
 
     def _offset_of_net(self) -> Tensor:
         head = self._head

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 from torch import Tensor
 
 from ...graph.graph import Graph
+from ...pair_terms.core import Wish
 from ...pair_terms.zbl import ZBL, nuclear_charges
 from ...plain_data import Keys
 from ...potentials.fitted.config import FittedConfig
@@ -61,9 +62,14 @@ class DPA4PotentialConfig(FittedConfig):
         nuclear_charges(self.type_map)
         if not isinstance(self.fitting_net, GatedConfig):
             raise ValueError("bridging_method needs the fitting net dpa4_ener; for another, set model.zbl")
-        if self.zbl or self.use_srtab:
-            raise ValueError("bridging_method gives the model a repulsive core already; leave out zbl and use_srtab")
+        if self.use_srtab:
+            raise ValueError("bridging_method gives the model a repulsive core already; leave out use_srtab")
         return self
+
+    def check_core(self, wish: Wish | None) -> None:
+        if wish and self.bridging_method:
+            raise ValueError("bridging_method gives the model a repulsive core already; leave out zbl")
+        super().check_core(wish)
 
 
 class DPA4Potential(Fitted):
@@ -99,9 +105,7 @@ def without_inner_potential(section: Keys) -> Keys:
         )
     if later := [key for key in inner[0] if key.startswith("fraction")]:
         raise ValueError(f"'{later[0]}' changes the result and is not implemented in dpaot")
-    bridging = {"bridging_method": "ZBL"} | {
-        new: inner[0][old] for old, new in BRIDGING_KEYS.items() if old in inner[0]
-    }
+    bridging = {new: inner[0][old] for old, new in BRIDGING_KEYS.items() if old in inner[0]}
     # Stored sections have every key, so those of the sum count only where they say something.
     of_sum = {key: value for key, value in section.items() if value and key not in ("models", "weights")}
-    return nets[0] | of_sum | bridging | {"type": "dpa4"}
+    return nets[0] | of_sum | {"type": "dpa4", "bridging_method": "ZBL"} | bridging

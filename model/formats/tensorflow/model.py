@@ -18,7 +18,7 @@ def read_model(graph: FrozenGraph) -> Found:
     head, without_output = read_head(graph, shared=descriptor.type_width > 0)
     handover = read_handover(graph, environments, head.arrays)
     refuse_unused_weights(graph)
-    if descriptor.section["type"] in ("se_e2_a", "se_atten"):
+    if descriptor.section["type"] not in ("se_e2_r", "se_e3", "hybrid"):
         descriptor.section["axis_neuron"] = _axis_neuron(descriptor, head)
     if head.section["type"] == "polar":
         settle_polar(head, sum(each["neuron"][-1] for each in descriptor.section.get("list", [descriptor.section])))

@@ -14,6 +14,7 @@ from ...descriptors.se_e2_a.tabulation import tabulated
 from ...graph.graph import Graph
 from ...graph.prepare import Grouping
 from ...heads import HEADS
+from ...heads.energy import EnergyHead
 from ...pair_terms.handover import Handover
 from ...potential import Potential, PotentialConfig, Tabulated
 from .config import FittedConfig
@@ -50,6 +51,7 @@ class Fitted(Potential):
         if self.handover is None:
             rows = self.head(features, axes, graph)
         else:
+            assert isinstance(self.head, EnergyHead)
             of_net = self.head.without_offsets(features, graph)
             rows = self.handover(of_net, graph) + self.offsets[graph.center_types]
         return {self.config.outputs[0].name: rows * self.has_output[graph.center_types, None]}

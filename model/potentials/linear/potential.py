@@ -28,12 +28,13 @@ class Linear(Potential):
 
     def __init__(self, config: LinearConfig, capped: bool = False, min_distance: float | None = None) -> None:
         super().__init__(config, capped, min_distance)
-        self.models: Any = nn.ModuleList()
+        models: list[Potential] = []
         for k, each in enumerate(config.models):
             kind = PairTab if isinstance(each, PairTabConfig) else POTENTIALS[each.type]
             has_cap = config.frozen[k].capped if k in config.frozen else capped and each.type in ("standard", "pairtab")
-            self.models.append(kind(each, has_cap))
-        self.halo_width = max(each.halo_width for each in self.models)
+            models.append(kind(each, has_cap))
+        self.models: Any = nn.ModuleList(models)
+        self.halo_width = max(each.halo_width for each in models)
         self.center_share = min((each.center_share for each in self.nets), default=0.0)
         self.has_output[config.atom_exclude_types] = False
         own_types = [[each.type_map.index(name) for name in config.type_map] for each in config.models]

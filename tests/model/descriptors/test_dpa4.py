@@ -171,9 +171,10 @@ def test_compiled_training_on_crystals_and_clusters(here, capsys, monkeypatch):
         ({"fitting_net.type": "property"}, "'property' is not implemented"),
         ({"fitting_net.type": "dipole"}, "a dipole head on the dpa4 descriptor"),
         ({"lora": {"rank": 4}}, "'lora' changes the result"),
-        ({"bridging_method": "ZBL"}, "'bridging_method' changes the result"),
+        ({"bridging_method": "nlh"}, "bridging_method: input should be 'ZBL'"),
+        ({"bridging_method": "zbl", "fitting_net.type": "ener"}, "needs the fitting net dpa4_ener"),
         ({"pair_exclude_types": [[0, 1]]}, "'pair_exclude_types' with the dpa4"),
-        ({"type": "linear_ener"}, "'linear_ener' is not implemented"),
+        ({"type": "pairwise_dprc"}, "'pairwise_dprc' is not implemented"),
         ({"descriptor": {"type": "se_e2_a", "sel": [4, 4]}}, "need the dpa4 descriptor"),
     ],
 )

@@ -274,20 +274,16 @@ def test_commands_take_a_graph(here, capsys):
     assert (after[:, 0] != before[:, 0]).all()
 
 
-@pytest.mark.parametrize(("case", "name"), [("tf_srtab", "use_srtab"), ("tf_hybrid", "a hybrid descriptor")])
-def test_reference_graphs_that_are_refused(case, name):
-    with pytest.raises(ValueError, match=f"{name}.*is not implemented in dpaot"):
-        load(model_file(case))
-
-
 MATRIX = "layer_0_type_0/matrix"
 
 
 @pytest.mark.parametrize(
     ("case", "edit", "message"),
     [
-        ("tf_v1", lambda g: g.set_op("DescrptSeA", "DescrptSeR"), "se_e2_r"),
-        ("tf_v1", lambda g: g.add("filter_type_all/matrix_1_0_1", "Const"), "se_e3"),
+        ("tf_v1", lambda g: g.set_op("DescrptSeA", "DescrptSeR"), "lacks its sel"),
+        ("tf_v1", lambda g: g.add("filter_type_all/matrix_1_0_1", "Const"), "filter_type_all/matrix_1_0_1"),
+        ("tf_hybrid", lambda g: g.set_op("ProdEnvMatR", "ProdEnvMatAMix"), "a hybrid with se_atten"),
+        ("tf_srtab", lambda g: g.set_op("SoftMinSwitch", "Other"), "unknown variant of use_srtab"),
         ("tf_v1", lambda g: g.set_op("DescrptSeA", "Descrpt"), "loc_frame"),
         ("tf_v1", lambda g: g.set_op("DescrptSeA", "DescrptSeAMask"), "se_a_mask"),
         ("tf_v1", lambda g: g.add("second", "DescrptSeR"), "se_ar"),

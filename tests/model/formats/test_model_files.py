@@ -125,9 +125,9 @@ SEA = "model.Default.atomic_model.descriptor.sea."
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda state, config: config.update(use_srtab="zbl.txt"), "'use_srtab' changes the result"),
+        (lambda state, config: config.update(use_srtab="zbl.txt"), "use_srtab needs sw_rmin"),
         (lambda state, config: config.update(spin={"use_spin": [True, False]}), "'spin' changes the result"),
-        (lambda state, config: config["descriptor"].update(type="se_e3"), "'se_e3' is not implemented"),
+        (lambda state, config: config["descriptor"].update(type="se_a_mask"), "'se_a_mask' is not implemented"),
         (lambda state, config: config["fitting_net"].update(type="dos"), "'dos' is not implemented"),
         (lambda state, config: config["descriptor"].update(neuron=[6, 12, 25]), "has shape"),
         (lambda state, config: state[SEA + "mean"][0, 5, 0].add_(1), "differs between slots"),

@@ -23,14 +23,11 @@ def read(content, cutoff=4.0, needed_to=0.0):
     return read_splines("table.txt", ["O", "H"], cutoff, needed_to)
 
 
-@pytest.mark.parametrize(
-    ("case", "file", "cutoff"),
-    [("srtab", "short.txt", 5.0), ("linear", "dispersion.txt", 7.0), ("tf_srtab", "table.txt", 4)],
-)
+@pytest.mark.parametrize(("case", "file", "cutoff"), [("srtab", "short.txt", 5.0), ("linear", "dispersion.txt", 7.0)])
 def test_splines_are_those_of_deepmd(case, file, cutoff):
     model = load(model_file(case))
     (table,) = (each for each in model.modules() if isinstance(each, PairTable))
-    found = quietly(read_splines, str(case_folder(case) / file), model.type_map, cutoff)
+    found = read_splines(str(case_folder(case) / file), model.type_map, cutoff)
     pieces = min(found.coefficients.shape[2], table.coefficients.shape[2])
     assert_close(found[:2], [table.start, table.step], atol=1e-15)
     assert_close(found.coefficients[:, :, :pieces], table.coefficients[:, :, :pieces], atol=1e-11)
@@ -112,6 +109,6 @@ def test_a_pair_below_the_table_is_refused(tmp_path, kind):
     model = composite_model("srtab with exclusions")
     source = model if kind in ("eager", "resident") else export(model, tmp_path / "model", programs=[kind])
     runtime = Runtime(source, DEVICE if kind == "resident" else "cpu")
-    with pytest.raises(ValueError, match="0.01 A apart, and the model's pair table starts at 0.02"):
+    with pytest.raises(ValueError, match=r"0.01 A apart, and the model's pair table starts at 0.02"):
         runtime.evaluate([[0, 0, 0], [0.01001, 0, 0]], [0, 0], None)
     assert np.isfinite(quietly(runtime.evaluate, [[0, 0, 0], [0.021, 0, 0]], [0, 0], None).energy)

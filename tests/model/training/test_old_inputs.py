@@ -256,7 +256,7 @@ ATTENTION = with_changes(TODAY, {"model.descriptor.type": "se_atten", "model.des
         (V0, {"type_fitting_net": True}, "'type_fitting_net' changes the result"),
         ({"use_smooth": True}, {}, "'sel_a' is required"),
         (V1, {"training.training_data": {"systems": "a"}}, "both systems .* and training_data"),
-        (V1, {"model.descriptor.type": "se_at"}, "'se_e3' is not implemented"),
+        (V1, {"model.descriptor.type": "se_ar"}, "'se_ar' is not implemented"),
         (V1, {"learning_rate.decay_rate": 1.5}, "decay_rate: input should be less than or equal to 1"),
         (V1, {"training.stop_bach": 1}, "nearest valid one is 'stop_batch'"),
         (TODAY, {"nvnmd.enable": True}, "quantised training"),

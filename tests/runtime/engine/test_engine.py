@@ -7,6 +7,7 @@ import subprocess
 from collections import Counter
 
 import pytest
+from composite_support import composite_model
 from filelock import FileLock
 from mutations import members_of, mutated_artefact, rounds
 from shortcut_support import export_with_shortcuts
@@ -51,7 +52,7 @@ def check(request, tmp_path_factory):
 
 @pytest.mark.parametrize("isa", ["", "portable"])
 @pytest.mark.parametrize(
-    "case", ["se_e2_a_overflow", "se_e2_a_one_side_excluded", "dpa1_v2_strip", "tf_se_atten_v2_compressed"]
+    "case", ["se_e2_a_overflow", "se_e2_a_one_side_excluded", "dpa1_v2_strip", "tf_se_atten_v2_compressed", "srtab"]
 )
 def test_interface(check, artefact, case, isa):
     done = spawn(check, artefact(case, "fused"), DPAOT_ISA=isa)
@@ -59,7 +60,7 @@ def test_interface(check, artefact, case, isa):
 
 
 @pytest.mark.parametrize("isa", ["", "portable"])
-@pytest.mark.parametrize("case", ["dpa3_overflow", "dpa2_attention", "se_e2_a_fparam_aparam"])
+@pytest.mark.parametrize("case", ["dpa3_overflow", "dpa2_attention", "se_e2_a_fparam_aparam", "hybrid"])
 def test_interface_of_native(check, artefact, case, isa):
     done = spawn(check, artefact(case, "native"), DPAOT_ISA=isa)
     assert done.returncode == 0, done.stdout
@@ -79,13 +80,17 @@ def test_calls_leave_no_trace_in_libtorch(check, artefact, device):
 
 
 def to_damage(name):
+    if name == "composite":
+        return composite_model("sum with a hybrid", capped=True).with_core(1.2)
+    if name == "handover":
+        return composite_model("srtab with exclusions", capped=True)
     if name == "compressed":
         return load(model_file("tf_se_atten_v2_compressed"))
     descriptor = {"type": "se_atten_v2", "attn_layer": 0, "sel": 6} if name == "dpa1" else {}
     return new_model(descriptor | {"precision": "float32"}, {"numb_fparam": 1, "precision": "float32"}, capped=True)
 
 
-@pytest.mark.parametrize("name", ["se_e2_a", "dpa1", "compressed"])
+@pytest.mark.parametrize("name", ["se_e2_a", "dpa1", "compressed", "composite", "handover"])
 def test_damaged_artefacts_are_refused_or_run(check, tmp_path, name):
     path = export(to_damage(name), tmp_path / "model", programs=["fused"], tolerance=0.01)
     assert_refused_or_run(check, path, tmp_path, ("manifest.json", *["tables.safetensors"] * 2))
@@ -99,7 +104,10 @@ def test_damaged_shortcuts_are_refused_or_run(check, tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    ["dpa3", *(pytest.param(each, marks=pytest.mark.full) for each in ("dpa2_attention", "se_e2_a_fparam_aparam"))],
+    [
+        "dpa3",
+        *(pytest.param(each, marks=pytest.mark.full) for each in ("dpa2_attention", "se_e2_a_fparam_aparam", "hybrid")),
+    ],
 )
 def test_damaged_native_programs_are_refused_or_run(check, artefact, tmp_path, case):
     endings = "manifest.json", *["plan.json", "arrays.safetensors"] * 3
