@@ -7,9 +7,14 @@ from pathlib import Path
 from pydantic_core import PydanticUndefined
 
 from dpaot.model.descriptors import DESCRIPTORS
+from dpaot.model.descriptors.dpa4.potential import DPA4PotentialConfig
+from dpaot.model.descriptors.hybrid import HybridConfig
 from dpaot.model.descriptors.parts.type_embedding import TypeNetConfig
 from dpaot.model.heads import HEADS
+from dpaot.model.potential import PotentialConfig
 from dpaot.model.potentials.fitted.config import FittedConfig
+from dpaot.model.potentials.linear.config import LinearConfig
+from dpaot.model.potentials.linear.pairtab import PairTabConfig
 from dpaot.model.schema import Section
 from dpaot.model.training.inputs.config import TrainingConfig
 from dpaot.model.training.step.loss import LOSSES
@@ -35,10 +40,13 @@ def _quoted(names: typing.Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _table(path: str, title: str, section: type[Section]) -> list[str]:
+def _table(path: str, title: str, section: type[Section], base: type[Section] = Section) -> list[str]:
+    """Without the keys that it has from `base`, which has a table of its own."""
     lines, nested = [f"## {title}", "", "| key | default | note |", "|---|---|---|"], []
     for key, field in section.model_fields.items():
         if key == "type" or f"{path}.{key}" in BY_TYPE or key in (*section.IGNORED, *section.UNSUPPORTED):
+            continue
+        if key in base.model_fields or (section is HybridConfig and key != "list"):
             continue
         notes = [field.description] if field.description else []
         if typing.get_origin(field.annotation) is typing.Literal:
@@ -58,12 +66,15 @@ def _table(path: str, title: str, section: type[Section]) -> list[str]:
         ("Accepted, with no effect", section.IGNORED),
         ("Refused unless at their default", section.UNSUPPORTED),
     ):
-        lines += ["", f"{label}: {_quoted(keys)}."] * bool(keys)
+        lines += ["", f"{label}: {_quoted(keys)}."] * (bool(keys) and base is Section)
     return [*lines, "", *nested]
 
 
 def render() -> str:
     lines = [INTRODUCTION, *_table("model", "`model`", FittedConfig)]
+    lines += _table("model", "Further keys of a `model` of type `dpa4`", DPA4PotentialConfig, FittedConfig)
+    lines += _table("model", "Further keys of a `model` of type `linear_ener`", LinearConfig, PotentialConfig)
+    lines += _table("model.models", "`model.models` of type `pairtab`", PairTabConfig, PotentialConfig)
     for path, kinds in BY_TYPE.items():
         for section in dict.fromkeys(kinds.values()):
             names = _quoted(name for name, kind in kinds.items() if kind is section)
