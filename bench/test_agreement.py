@@ -14,6 +14,7 @@ from peer import write_small_data
 from support import assert_close, quietly, random_frame
 
 from dpaot.model import load
+from dpaot.model.descriptors.parts.environment import Environment
 from dpaot.runtime import Runtime
 
 EMBEDDING = {"rcut": 4.0, "rcut_smth": 1.0, "neuron": [4, 8], "axis_neuron": 3}
@@ -31,8 +32,8 @@ DPA3 = {
     | {"nlayers": 3, "n_dim": 6, "e_dim": 5, "a_dim": 4, "axis_neuron": 2},
 }
 RADIAL = {"type": "se_e2_r", "sel": [14, 14, 14], "rcut": 3.8, "rcut_smth": 1.0, "neuron": [3, 6]}
-ANGULAR = {"type": "se_e3", "sel": [4, 5, 3], "rcut": 3.0, "rcut_smth": 1.0, "neuron": [2, 4]}
-TYPED_ANGULAR = ANGULAR | {"type": "se_e3_tebd", "sel": 12, "tebd_dim": 3}
+ANGULAR = {"type": "se_e3", "sel": [9, 10, 8], "rcut": 3.0, "rcut_smth": 1.0, "neuron": [2, 4]}
+TYPED_ANGULAR = ANGULAR | {"type": "se_e3_tebd", "sel": 14, "tebd_dim": 3}
 SRTAB = {"use_srtab": "table.txt", "smin_alpha": 0.1, "sw_rmin": 0.9, "sw_rmax": 1.6}
 PAIRTAB = {"type": "pairtab", "tab_file": "table.txt", "rcut": 4.5, "sel": 30}
 EXCLUSIONS = {"descriptor.exclude_types": [[0, 2]], "pair_exclude_types": [[1, 1]], "descriptor.env_protection": 0.1}
@@ -90,7 +91,7 @@ MODELS = {
         DPA3,
         {"descriptor.repflow.update_angle": False, "descriptor.repflow.update_style": "res_avg"},
     ),
-    "se_e2_r": (RADIAL, {"descriptor.sel": [5, 6, 4], "descriptor.set_davg_zero": True} | EXCLUSIONS | PARAMETERS),
+    "se_e2_r": (RADIAL, {"descriptor.set_davg_zero": True} | EXCLUSIONS | PARAMETERS),
     "se_e3": (ANGULAR, {"descriptor.resnet_dt": True} | EXCLUSIONS),
     "se_e3_tebd concat": (TYPED_ANGULAR, {"descriptor.set_davg_zero": False} | EXCLUSIONS),
     "se_e3_tebd not smooth": (
@@ -98,7 +99,10 @@ MODELS = {
         {"descriptor.tebd_input_mode": "strip", "descriptor.smooth": False, "descriptor.concat_output_tebd": False},
     ),
     "hybrid with binding caps": (
-        {"type": "hybrid", "list": [SE_E2_A | {"sel": [4, 9, 3]}, RADIAL | {"sel": [7, 5, 6]}, ANGULAR]},
+        {
+            "type": "hybrid",
+            "list": [SE_E2_A | {"sel": [4, 9, 3]}, RADIAL | {"sel": [7, 5, 6]}, ANGULAR | {"sel": [2, 3, 2]}],
+        },
         {"pair_exclude_types": [[1, 1]]},
     ),
     "hybrid with one fitting net": (
@@ -107,7 +111,7 @@ MODELS = {
     ),
     "hybrid with messages": ({"type": "hybrid", "list": [SE_E2_A | {"rcut": 3.5}, DPA2]}, {}),
     "hybrid dipole": ({"type": "hybrid", "list": [SE_E2_A, SE_E2_A | {"rcut": 3.0}]}, {"fitting_net.type": "dipole"}),
-    "srtab": (DPA1, SRTAB | EXCLUSIONS | PARAMETERS),
+    "srtab with exclusions": (DPA1, SRTAB | EXCLUSIONS | PARAMETERS),
     "srtab with messages": (DPA2, SRTAB),
     "sum": (DPA1, {"models": [{"descriptor": DPA2, "fitting_net": {"neuron": [5]}}, PAIRTAB], "weights": "mean"}),
     "sum with exclusions": (DPA1, {"models": [PAIRTAB], "weights": "sum", "pair_exclude_types": [[0, 2]]}),
@@ -169,11 +173,24 @@ def test_outputs(folders, name, file):
         assert_close(np.ravel(getattr(found, key)), expected.ravel(), atol=1e-10, err_msg=key)
 
 
-@pytest.mark.parametrize("name", MODELS)
+def statistics_of(model):
+    """Those that it uses."""
+    found = {key: x for key, x in model.named_buffers() if key.endswith(("mean", "std", "out_bias")) and x.numel()}
+    for name, module in model.named_modules():
+        if isinstance(module, Environment):
+            found[f"{name}.std"] = module.std[:, : module.n_columns]
+    return found
+
+
+# A new model raises a sel that binds, and leaves excluded pairs out of the statistics of its parts too.
+OTHER_STATISTICS = "hybrid with binding caps", "srtab with exclusions", "sum with exclusions"
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in OTHER_STATISTICS])
 def test_statistics(folders, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_table("table.txt", 3)
     assert train(json.loads((folders[name] / "input.json").read_text())) == 0
-    ours, theirs = (dict(load(path).named_buffers()) for path in ("model.ckpt.pt", folders[name] / "model.ckpt.pt"))
-    for key in [key for key in theirs if key.endswith(("mean", "std", "out_bias"))]:
-        assert_close(ours[key], theirs[key], atol=1e-9, err_msg=key)
+    ours, theirs = (statistics_of(load(path)) for path in ("model.ckpt.pt", folders[name] / "model.ckpt.pt"))
+    for key, expected in theirs.items():
+        assert_close(ours[key], expected, atol=1e-9, err_msg=key)

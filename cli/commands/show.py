@@ -24,10 +24,12 @@ ATTRIBUTES = (
     "neighbours",
     "descriptor",
     "fitting-net",
+    "pair-terms",
     "model-branch",
     "observed-type",
     "serialization-tree",
 )
+PAIR_TERM_KEYS = "zbl", "use_srtab", "sw_rmin", "sw_rmax", "bridging_method", "weights", "models"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -81,6 +83,7 @@ def run(arguments: Namespace) -> None:
 def _show(path: Path, head: str | None, heads: list[str], attributes: list[str]) -> None:
     model, training = load_with_training(path, head)
     section, info = model.config.model_dump(mode="json"), model.info
+    terms = {key: section[key] for key in PAIR_TERM_KEYS if section.get(key)}
     facts = {
         "type-map": " ".join(info.type_map),
         "cutoff": f"{info.cutoff:g} A",
@@ -90,6 +93,7 @@ def _show(path: Path, head: str | None, heads: list[str], attributes: list[str])
         "neighbours": f"the nearest {model.sel}, as in DeePMD-kit" if model.capped else "all within the cutoff",
         "descriptor": json.dumps(section.get("descriptor")),
         "fitting-net": json.dumps(section.get("fitting_net")),
+        "pair-terms": json.dumps(terms) if terms else "none",
         "model-branch": " ".join(heads) or "none (a single model)",
     }
     if "observed-type" in attributes:

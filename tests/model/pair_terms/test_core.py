@@ -73,6 +73,8 @@ def test_by_default_it_leaves_every_training_frame_unchanged(here, capsys):
     assert quietly(train, document) == 0
     assert command("dp-export", "model.ckpt.pt", "--programs", "fused", "--zbl") == 0
     assert "ZBL core below O-O 1." in capsys.readouterr().out
+    assert command("dp", "show", "model.dpaot", "pair-terms") == 0
+    assert '{"zbl": {"O-O": 1.' in capsys.readouterr().out
     with_core, plain = load("model.dpaot"), load("model.ckpt.pt")
     radius = with_core.core.radius.numpy()
     assert_close(radius[:2, :2], least_distances(frames) - 5e-5, atol=5e-5)
