@@ -182,8 +182,10 @@ def statistics_of(model):
     return found
 
 
-# A new model raises a sel that binds, and leaves excluded pairs out of the statistics of its parts too.
-OTHER_STATISTICS = "hybrid with binding caps", "srtab with exclusions", "sum with exclusions"
+# A new model raises a sel that binds, leaves excluded pairs out of the statistics of its parts too, and takes the
+# offsets of lone atoms from atom_ener.
+OTHER_STATISTICS = ["hybrid with binding caps", "srtab with exclusions", "sum with exclusions"]
+OTHER_STATISTICS += [name for name, (_, changes) in MODELS.items() if "fitting_net.atom_ener" in changes]
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in OTHER_STATISTICS])

@@ -55,11 +55,14 @@ def _radii(text: str) -> bool | float | dict[str, float]:
     try:
         if "=" not in text:
             return float(text)
-        return {pair.strip(): float(radius) for pair, radius in (entry.split("=") for entry in _names(text))}
+        radii = {pair.strip(): float(radius) for pair, radius in (entry.split("=") for entry in _names(text))}
     except ValueError:
         raise ArgumentTypeError(
             f"'{text}' is no radius; give 1.2 or Cu-Cu=2.0,Cu-Ag=2.1, or name the model before a bare --zbl"
         ) from None
+    if len(radii) < len(_names(text)):
+        raise ArgumentTypeError(f"'{text}' names a pair twice; keep one")
+    return radii
 
 
 def _names(text: str) -> list[str]:

@@ -19,6 +19,7 @@ from .graph.graph import Graph
 from .graph.prepare import Grouping, Part, Prepare
 from .pair_terms.core import Core, Wish, check_wish, radii_among, resolved_radii
 from .pair_terms.table import PairTable, fill_tables
+from .pair_terms.zbl import ZBL
 from .schema import Section
 
 MAX_TYPES = 1000
@@ -145,7 +146,7 @@ class Potential(nn.Module):
         self.min_distance = min_distance
         self.frames: list[Frame] = []  # a few of those that it was trained on; an imported model has none
         self.pair_distances: Floats | None = None  # [T, T], the least seen in training; infinite if none was near
-        radii = config.zbl and resolved_radii(config.zbl, config.type_map, config.cutoff, None)
+        radii = config.zbl and resolved_radii(config.zbl, config.type_map, config.cutoff, None, {})
         self.core = Core(config.type_map, radii) if radii else None
         self.register_buffer("has_output", torch.ones(len(config.type_map), dtype=torch.bool), persistent=False)
 
@@ -206,6 +207,10 @@ class Potential(nn.Module):
         graph, repulsion = self.core(graph)
         rows = dict(self.forward(graph))
         return rows | {"atom_energy": rows["atom_energy"] + repulsion * self.has_output[graph.center_types, None]}
+
+    @property
+    def has_pair_terms(self) -> bool:
+        return any(isinstance(each, PairTable | ZBL) for each in self.modules())
 
     @property
     def least_distance(self) -> float:
@@ -310,10 +315,11 @@ class Potential(nn.Module):
         return model
 
     def with_core(self, wish: Wish, shortest: Floats | None = None) -> Self:
-        """With this repulsive core, or with none. `shortest` takes the place of `pair_distances`."""
+        """With this core, or with none. Pairs that it leaves open keep their radii, or else go by `shortest` [T, T]."""
         self.config.check_core(wish)
         shortest = self.pair_distances if shortest is None else shortest
-        radii = resolved_radii(wish, self.type_map, self.cutoff, shortest) if wish else None
+        kept = self.config.zbl if isinstance(self.config.zbl, dict) else {}
+        radii = resolved_radii(wish, self.type_map, self.cutoff, shortest, kept) if wish else None
         return self.rebuilt(self.config.model_copy(update={"zbl": radii}))
 
     def in_precision(self, precision: str) -> Self:

@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -53,6 +54,11 @@ def _observed_types(model: Model) -> str:
     return " ".join(names) or "unknown, as no element has an offset"
 
 
+def _of_nets(section: dict[str, Any], key: str) -> Any:
+    """For a sum, a list with that of each of its nets."""
+    return [each[key] for each in section["models"] if key in each] if "models" in section else section.get(key)
+
+
 def _tree(module: nn.Module, indent: str = "  ") -> Iterator[str]:
     for name, weight in module.named_parameters(recurse=False):
         yield f"{indent}{name} {list(weight.shape)}"
@@ -91,8 +97,8 @@ def _show(path: Path, head: str | None, heads: list[str], attributes: list[str])
         "precision": " and ".join(sorted(model.precisions)),
         "size": f"{sum(parameter.numel() for parameter in model.parameters()):,} weights",
         "neighbours": f"the nearest {model.sel}, as in DeePMD-kit" if model.capped else "all within the cutoff",
-        "descriptor": json.dumps(section.get("descriptor")),
-        "fitting-net": json.dumps(section.get("fitting_net")),
+        "descriptor": json.dumps(_of_nets(section, "descriptor")),
+        "fitting-net": json.dumps(_of_nets(section, "fitting_net")),
         "pair-terms": json.dumps(terms) if terms else "none",
         "model-branch": " ".join(heads) or "none (a single model)",
     }

@@ -27,7 +27,7 @@ def reach_of(model: Potential) -> float:
 
 def reach_for(model: Potential, shortest_distance: float) -> float:
     if model.core:  # the net then sees nothing closer
-        shortest_distance = min(shortest_distance, 0.999 * float(model.core.radius.min()))
+        shortest_distance = min(shortest_distance, max(0.999 * float(model.core.radius.min()), shortest_distance / 2))
     return max(min(0.9 * shortest_distance, model.cutoff / 2), ABOVE_TABLE * model.least_distance)
 
 

@@ -76,7 +76,20 @@ class Reference:
             source = source.in_precision(model.info.precision)
         own = _largest(self._names, self._of_source(_eager(source)), self._results)
         floor, scale = 1e-7 if "float32" in model.precisions else 1e-12, self.scale()
-        return {name: max(error, floor * scale[name]) for name, error in own.items()}
+        found = {name: max(error, floor * scale[name]) for name, error in own.items()}
+        if model.has_pair_terms:
+            found = {name: max(error, found[name]) for name, error in self._rounding_of_distances().items()}
+        return found
+
+    def _rounding_of_distances(self) -> Errors:
+        """Eager pair terms are in float64, but a program may have one precision, and they are steep."""
+        stretch = 1 + (2.0**-23 if "float32" in self._model.precisions else 2.0**-48)
+        stretched = copy.copy(self)
+        stretched.frames = [
+            replace(frame, coords=stretch * frame.coords, box=None if frame.box is None else stretch * frame.box)
+            for frame in self.frames
+        ]
+        return _largest(self._names, stretched._of_source(self._exact), self._results)
 
     def ghost_error(self, backend: TorchBackend) -> float:
         """The largest error of any output when half of the atoms are neighbours only."""

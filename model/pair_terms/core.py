@@ -72,9 +72,10 @@ def check_wish(wish: Wish | None, type_map: list[str], cutoff: float) -> None:
         raise ValueError(f"zbl has the radius {largest:g} A, beyond the cutoff of {cutoff:g}; give a smaller one")
 
 
-def resolved_radii(wish: Wish, type_map: list[str], cutoff: float, shortest: Floats | None) -> Radii:
+def resolved_radii(wish: Wish, type_map: list[str], cutoff: float, shortest: Floats | None, kept: Radii) -> Radii:
     """Of all pairs. `shortest` [T, T] has the least distances in the training data, if those are known."""
     radius = _given(wish, type_map)
+    radius = np.where(np.isnan(radius), radius_table(kept, type_map), radius)
     if np.isnan(radius).any():
         if shortest is None:
             raise ValueError(

@@ -15,7 +15,7 @@ FEWEST_ROWS = 4
 MAX_BYTES = 2**28
 MAX_ENTRIES = 2**26  # of the splines of all pairs
 UNEVEN = 0.01  # of a step: how far a distance may be from its place, as printing rounds it
-NEGLIGIBLE = 1e-10  # eV
+NEGLIGIBLE, NOTICEABLE = 1e-10, 1e-3  # eV
 
 
 class Splines(NamedTuple):
@@ -45,6 +45,11 @@ def read_splines(name: str, type_map: list[str], cutoff: float, needed_to: float
     if jump > NEGLIGIBLE:
         message = f"{name} has {jump:.2g} eV at the cutoff of {cutoff:g} A, so the energy jumps there; let it fall to 0"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+    if n_missing > 1 and (last := np.abs(rows[-1, 1:]).max()) > NOTICEABLE:
+        message = (
+            f"{name} ends at {rows[-1, 0]:g} A with {last:.2g} eV, which is drawn out to the cutoff of {cutoff:g} A"
+        )
+        warnings.warn(f"{message}; let it fall to 0", RuntimeWarning, stacklevel=2)
     column = np.zeros((len(type_map),) * 2, dtype=np.int64)
     column[np.triu_indices(len(type_map))] = range(values.shape[1])
     return Splines(start, step, spline.c.T[np.maximum(column, column.T)])
@@ -52,6 +57,8 @@ def read_splines(name: str, type_map: list[str], cutoff: float, needed_to: float
 
 def _rows(path: Path, type_map: list[str]) -> tuple[list[int], Floats]:
     """The number of each row's line, and the rows."""
+    if path.is_dir():
+        raise IsADirectoryError(f"cannot read the table {path}: it is a folder; name the file")
     if not path.is_file():
         raise FileNotFoundError(f"cannot read the table {path}: no such file; the path starts from the current folder")
     if path.stat().st_size > MAX_BYTES:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from ...runtime.host.files import PathLike
 from ..formats import save
 from ..plain_data import Keys, section_at
@@ -49,4 +51,7 @@ def _model_of(section: Keys, source: str, say: Callable[[str], None]) -> Potenti
     section = starter.complete(section | {"type_map": section.get("type_map") or first.type_map})
     model = build(parse_model(section, source), min_distance=first.min_distance)
     starter.fill(model)
+    known = [each.with_elements(model.type_map).pair_distances for each in starter.frozen_models]
+    if all(each is not None for each in known):
+        model.pair_distances = np.minimum.reduce(np.array(known))
     return model

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container
 
 import torch
 
+from ...descriptors.base import Jump
 from ...descriptors.dpa1.descriptor import DPA1Config
 from ...descriptors.se_e2_a.descriptor import SeE2AConfig
 from ...graph.graph import Graph
@@ -72,7 +73,10 @@ def _lone_atom_energies(model: Fitted) -> list[float]:
 
 def warn_of_jumps(config: FittedConfig) -> None:
     """For a new model, whose input can still be changed."""
-    for where, remedy in config.descriptor.jumps():
+    jumps = config.descriptor.jumps()
+    if config.sw_rmax and config.sw_rmax > config.cutoff:
+        jumps = [*jumps, Jump("an atom's last neighbour crosses the cutoff", "lower sw_rmax to rcut or less")]
+    for where, remedy in jumps:
         _warn(
             f"this model's output will jump, and energy will not be conserved in MD, when {where}, "
             f"as in DeePMD-kit; for a smooth model, {remedy}"

@@ -52,6 +52,7 @@ class LinearStarter(Starter):
     def __init__(self, earlier: Earlier | None, say: Callable[[str], None]) -> None:
         super().__init__(earlier, say)
         self._starters: list[Starter] = []
+        self.frozen_models: list[Potential] = []
 
     def complete(self, section: Keys) -> Keys:
         section = super().complete(section)
@@ -70,6 +71,7 @@ class LinearStarter(Starter):
             else:
                 file = origin.get("model_file")
                 model = _kept_in(source, k, file) or frozen_model(origin, type_map)
+                self.frozen_models.append(model)
                 starter, frozen[k] = _FrozenStarter(model, self.say), {"model_file": file, "capped": model.capped}
             starter.translate(entry)
             models.append(starter.complete(with_type_map(entry, type_map)))

@@ -10,6 +10,7 @@ from lammps_support import lammps, single_point
 from support import assert_close, command, model_file, new_model, quietly, random_frame
 
 from dpaot.export import export
+from dpaot.export.core import with_core
 from dpaot.model import load
 from dpaot.model.formats import save
 from dpaot.runtime import Runtime
@@ -105,6 +106,24 @@ def test_an_imported_model_takes_its_radii_from_data(here):
     )
 
 
+@pytest.mark.slow
+def test_native_in_float32_is_not_refused_for_its_rounding(tmp_path):
+    path = export(model_file("dpa3"), tmp_path / "model", programs=["native"], zbl=0.85, precision="float32")
+    found, expected = (dimer(each, "OH", [0.8, 0.7, 0.3]).forces for each in (path, load(path)))
+    assert_close(found, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_radii_that_are_not_named_stay_and_a_change_of_training_frames_is_noticed():
+    model, lines = new_model().with_core(1.0), []
+    model.pair_distances = np.array([[2.0, 0.9], [0.9, 1.5]])
+    assert with_core(model, {"O-O": 1.9}, None, None, lines.append).config.zbl == {"O-O": 1.9, "O-H": 1.0, "H-H": 1.0}
+    for wish in ({"H-H": 1.6}, {"H-O": 0.5}):
+        with pytest.warns(RuntimeWarning, match="the core now changes the model's results"):
+            with_core(model, wish, None, None, lines.append)
+    with pytest.warns(RuntimeWarning, match=r"one shortest distance.*add --data"):
+        with_core(load(model_file("tf_se_e2_a")), True, None, None, lines.append)
+
+
 @pytest.mark.parametrize(
     ("model", "zbl", "message"),
     [
@@ -117,6 +136,7 @@ def test_an_imported_model_takes_its_radii_from_data(here):
         (lambda: new_model(type_map=["Type_0", "Type_1"]), 1.0, "--type-map"),
         (lambda: new_model({}, {"type": "dipole"}), 1.0, "is for energy models"),
         (lambda: load(model_file("dpa4_zbl")), 1.0, "a repulsive core already"),
+        (lambda: load(model_file("dpa4_zbl")), False, "cannot be removed"),
     ],
 )
 def test_what_gives_no_core_is_refused(tmp_path, model, zbl, message):

@@ -34,7 +34,8 @@ def test_splines_are_those_of_deepmd(case, file, cutoff):
 
 
 def test_a_table_that_ends_early_falls_to_zero(here):
-    splines = read(LINES[:6])
+    with pytest.warns(RuntimeWarning, match="which is drawn out to the cutoff of 4 A"):
+        splines = read(LINES[:6])
     ends = splines.coefficients.sum(-1)
     assert ends[0, 0, 4] == pytest.approx(float(LINES[5].split()[1]))
     assert_close(ends[:, :, -1], np.zeros((2, 2)), atol=1e-15)
