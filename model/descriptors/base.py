@@ -148,6 +148,10 @@ class Descriptor(nn.Module):
         """Descriptors within this one."""
         return []
 
+    def part_for_srtab(self) -> int | None:
+        """The part whose edges that table gets, if it does not get the model's."""
+        return None
+
     @property
     def sel(self) -> list[int]:
         """See `Potential.sel`."""

@@ -129,7 +129,14 @@ class Hybrid(Descriptor):
 
     @property
     def sel(self) -> list[int]:
-        return max(zip(self.config.list, self.members, strict=True), key=lambda each: each[0].cutoff)[1].sel
+        return self.members[self._longest()].sel
+
+    def part_for_srtab(self) -> int | None:
+        return self._longest() if self._is_from_a_graph() else None
+
+    def _longest(self) -> int:
+        """The first part that has the model's cutoff."""
+        return [part.cutoff for part in self.config.list].index(self.config.cutoff)
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         for k, part in enumerate(self.members):

@@ -153,9 +153,10 @@ def _pair_terms(whole: Restated) -> Arrays:
         own = {"ramp": _floats(RAMP), "radius": core.radius, "strength": core.zbl.strength, "decay": core.zbl.decay}
         arrays |= _under("core", edges_of(replace(model.lists[0], cutoff=float(core.radius.max()))) | own)
     if handover := net.handover:
-        edges = net.lists[0]
+        part = net.descriptor.part_for_srtab()
+        edges = net.lists[0] if part is None else net.parts[part].lists[0]
         # The engine knows the nearest neighbour, but not the nearest one that is left.
-        may_lose_nearest = bool(edges.exclusions) or 0 in edges.cap
+        may_lose_nearest = bool(net.lists[0].exclusions) or 0 in edges.cap
         floor_from = -handover.alpha * handover.log_floor
         numbers = {name: getattr(handover, name) for name in ("inner", "outer", "alpha", "log_floor")}
         numbers["idle_up_to"] = 0 if may_lose_nearest and floor_from < edges.cutoff else floor_from

@@ -53,7 +53,9 @@ class Fitted(Potential):
         else:
             assert isinstance(self.head, EnergyHead)
             of_net = self.head.without_offsets(features, graph)
-            rows = self.handover(of_net, graph) + self.offsets[graph.center_types]
+            part = self.descriptor.part_for_srtab()
+            edges = graph if part is None else graph.part(self.parts[part].name)
+            rows = self.handover(of_net, edges) + self.offsets[graph.center_types]
         return {self.config.outputs[0].name: rows * self.has_output[graph.center_types, None]}
 
     @property
