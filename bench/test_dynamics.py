@@ -20,6 +20,7 @@ from harness import (
     example_input,
     exported,
     water_dynamics,
+    water_script,
 )
 from peer import CACHE, for_timing, forms
 from peer_graphs import graphs
@@ -60,10 +61,10 @@ class Form(NamedTuple):
 
 def fastest(candidates, rounds, note, count, dynamics):
     """The form that DeePMD-kit runs fastest in one trial of each; then its time, and dpaot's, over `count` rounds."""
-    trials = {form: dynamics(form.peer, form.file).microseconds for form in candidates}
+    trials = {form: dynamics(form.peer, form.file).microseconds for form in candidates if len(candidates) > 1}
     for form, microseconds in trials.items():
         note(f"us per atom and step in the trial, DeePMD-kit {form.file.name}", microseconds)
-    best = min(candidates, key=trials.get)
+    best = min(trials, key=trials.get, default=candidates[0])
     runs = (OURS, best.artefact), (best.peer, best.file)
     ours, theirs = rounds(count, *(lambda run=run: 1e-6 * dynamics(*run).microseconds for run in runs))
     return best, theirs, ours
@@ -125,7 +126,8 @@ def test_dpa(tmp_path, rounds, report, note, name, program, copies, steps, targe
         count = count or steps[side != OURS]
         # Both cover the same few fs: in a longer run, atoms fall into the holes of a barely trained model.
         timestep = 0.0005 * min(steps[1] / count, 1)
-        return water_dynamics(side, model, tmp_path, count, (length, copies, copies), timed, timestep)
+        script = water_script(model, (length, copies, copies), timestep)
+        return harness.dynamics(side, script, tmp_path, count, timed, warm_up=4 * timed)
 
     best, theirs, ours = fastest(forms_of_dpa(name, program, tmp_path), rounds, note, 2, dynamics)
     own = best.artefact

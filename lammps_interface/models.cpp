@@ -154,7 +154,7 @@ void Models::compute(int first, int n, const Configuration& configuration, const
     atoms.aparam = configuration.aparam;
     if (atom->tag_enable && std::is_same_v<tagint, int32_t>) atoms.ids = reinterpret_cast<const int32_t*>(atom->tag);
 
-    const dpaot_exchange exchange{
+    dpaot_exchange exchange{
         this,
         [](void* self, int32_t failed) {
             int any = failed;
@@ -165,6 +165,7 @@ void Models::compute(int first, int n, const Configuration& configuration, const
         [](void* self, double* rows, int32_t width) {
             static_cast<Models*>(self)->rows_.exchange(false, rows, width);
         }};
+    if (comm->nprocs == 1 && atoms.ids) exchange.forward = exchange.reverse = nullptr;  // all ghosts are images
     revision_ += neighbor->ago == 0 || neighbor->ncalls != builds_seen_;
     builds_seen_ = neighbor->ncalls;
     const dpaot_neighbors neighbors{list.inum,

@@ -57,7 +57,9 @@ typedef struct {
     void* context;
     /* Called before each model's exchanges. Returns whether `failed` was non-zero in any domain. */
     int32_t (*agree)(void* context, int32_t failed);
-    /* `rows` is [count, width]. Copies the row of each owner to its ghosts. */
+    /* `rows` is [count, width]. Copies the row of each owner to its ghosts.
+     * If there is only one domain, this and `reverse` may be NULL, which is faster. The first atom with each of the
+     * `ids` then owns the others, and gets their forces. */
     void (*forward)(void* context, double* rows, int32_t width);
     /* Adds the rows of ghosts to their owners. */
     void (*reverse)(void* context, double* rows, int32_t width);

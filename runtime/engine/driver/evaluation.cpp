@@ -1,5 +1,7 @@
 #include "evaluation.h"
 
+#include <unordered_map>
+
 namespace dpaot {
 namespace {
 
@@ -15,6 +17,18 @@ void check_list(const dpaot_neighbors& list, int32_t n_atoms, bool needs_exchang
         if (i < 0 || i >= n_atoms || list.counts[i] < 0 || seen[size_t(i)])
             throw Error(DPAOT_BAD_INPUT, "centre ", k, " of the list is no atom, comes twice, or has a negative count");
         seen[size_t(i)] = true;
+    }
+}
+
+// For each atom, the first one with its id.
+void find_owners(const dpaot_atoms& atoms, std::vector<int32_t>& owners) {
+    if (atoms.count && !atoms.ids) throw Error(DPAOT_BAD_INPUT, "an exchange without `forward` needs the atoms' ids");
+    std::unordered_map<int32_t, int32_t> first;
+    owners.resize(size_t(atoms.count));
+    for (int32_t i = 0; i < atoms.count; ++i) {
+        const int32_t owner = owners[size_t(i)] = first.try_emplace(atoms.ids[i], i).first->second;
+        if (atoms.types[i] != atoms.types[owner])
+            throw Error(DPAOT_BAD_INPUT, "atoms of different types have the id ", atoms.ids[i]);
     }
 }
 
@@ -103,6 +117,10 @@ System Evaluation::shared_system(const dpaot_atoms& given) {
         system.list = *given.list;
         system.list.revision = std::max<int64_t>(given.list->revision, 0);
         system.has_hidden = std::any_of(given.types, given.types + given.count, [](int32_t t) { return t < 0; });
+        if (needs_exchange && !given.list->exchange->forward) {
+            find_owners(given, first.owners);
+            system.owner = first.owners.data();
+        }
     } else {
         CellList& cells = cutoff == first.info.cutoff ? first.cells : first.committee_cells;
         system = cells.update(given, cutoff);

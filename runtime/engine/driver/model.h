@@ -16,6 +16,7 @@ struct dpaot_model {
     dpaot::CellList cells;
     dpaot::CellList committee_cells;  // for a longer cutoff than its own, so that calls in turn keep both lists
     dpaot::PrunedList pruned;
+    std::vector<int32_t> owners;  // of the atoms of a list whose ghosts are all periodic images
 
     // The same facts for C. They point into the members above.
     std::vector<const char*> type_names;

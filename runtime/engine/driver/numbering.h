@@ -48,7 +48,7 @@ public:
         const auto call = [](void* self, bool outwards, const double* from, double* to, int64_t width) {
             static_cast<Halo*>(self)->carry(outwards, from, to, size_t(width));
         };
-        return {exchange ? +call : nullptr, this};
+        return {exchange && exchange->forward ? +call : nullptr, this};
     }
 
 private:
