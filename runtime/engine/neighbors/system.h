@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "../ops/candidates.h"
 #include "input_limits.h"
 
 namespace dpaot {
@@ -25,29 +26,35 @@ struct System {
 
     // Writes the visible neighbours of i within the cutoff to `found`, which has room for the whole
     // list, and returns their number.
-    int neighbors_within(int i, double cutoff, int32_t* found) const {
-        const int32_t* candidates = list.neighbors[i];
-        const int32_t mask = ~list.flag_bits, total = list.counts[i];
-        if (cutoff == exact_for) return int(std::copy_n(candidates, total, found) - found);
+    int neighbors_within(int i, double cutoff, int32_t* found, PickWithin faster = nullptr) const {
+        if (cutoff == exact_for) return int(std::copy_n(list.neighbors[i], list.counts[i], found) - found);
         const double limit = with_rounding(cutoff) * with_rounding(cutoff);
-        const double *positions = atoms.positions, *p = positions + 3 * size_t(i);
-        const double x0 = p[0], y0 = p[1], z0 = p[2];
-        int count = 0;
-        for (int first = 0; first < total; first += 64) {
-            // With a skin, the test is a coin toss, so it must decide neither a branch nor the address of a store.
-            uint64_t inside = 0;
-            for (int k = std::min(first + 64, total); k-- > first;) {
-                const int32_t j = candidates[k] & mask;
-                if (uint32_t(j) >= uint32_t(atoms.count)) refuse_index(j);
-                const double* q = positions + 3 * size_t(j);
-                const double x = q[0] - x0, y = q[1] - y0, z = q[2] - z0;
-                inside = 2 * inside + (x * x + y * y + z * z <= limit);
-            }
-            for (; inside; inside &= inside - 1)
-                found[count++] = candidates[first + __builtin_ctzll(inside)] & mask;
-        }
+        const Candidates candidates{atoms.positions, atoms.count,     i,    list.neighbors[i],
+                                    list.counts[i],  ~list.flag_bits, limit};
+        int count = faster ? faster(candidates, found) : -1;
+        if (count < 0) count = pick_within(candidates, found);
         if (!has_hidden) return count;
         return int(std::remove_if(found, found + count, [&](int j) { return atoms.types[j] < 0; }) - found);
+    }
+
+    int pick_within(const Candidates candidates, int32_t* found) const {
+        const double* p = candidates.positions + 3 * size_t(candidates.center);
+        const double x0 = p[0], y0 = p[1], z0 = p[2];
+        int count = 0;
+        for (int first = 0; first < candidates.count; first += 64) {
+            // With a skin, the test is a coin toss, so it must decide neither a branch nor the address of a store.
+            uint64_t inside = 0;
+            for (int k = std::min(first + 64, candidates.count); k-- > first;) {
+                const int32_t j = candidates.entries[k] & candidates.mask;
+                if (uint32_t(j) >= uint32_t(candidates.n_atoms)) refuse_index(j);
+                const double* q = candidates.positions + 3 * size_t(j);
+                const double x = q[0] - x0, y = q[1] - y0, z = q[2] - z0;
+                inside = 2 * inside + (x * x + y * y + z * z <= candidates.limit);
+            }
+            for (; inside; inside &= inside - 1)
+                found[count++] = candidates.entries[first + __builtin_ctzll(inside)] & candidates.mask;
+        }
+        return count;
     }
 
     // Returns the square of the shortest distance.

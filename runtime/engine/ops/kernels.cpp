@@ -1,6 +1,7 @@
 // Compiled once per instruction set, with -DDPAOT_ISA=name and that set's flags.
 #include "edge_kernels.h"
 #include "isa.h"
+#include "list_kernels.h"
 #include "net_kernels.h"
 #include "series_kernels.h"
 
@@ -19,6 +20,6 @@ constexpr Kernels<Real> collect() {
 
 }  // namespace
 
-const KernelSet DPAOT_ISA_KERNELS = {collect<float>(), collect<double>()};
+const KernelSet DPAOT_ISA_KERNELS = {pick_within, collect<float>(), collect<double>()};
 
 }  // namespace dpaot

@@ -9,6 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "candidates.h"
+
 namespace dpaot {
 
 constexpr int table_terms = 6;   // quintic pieces
@@ -113,6 +115,7 @@ struct Kernels {
 };
 
 struct KernelSet {
+    PickWithin pick_within;  // null where a plain loop is as fast
     Kernels<float> float32;
     Kernels<double> float64;
 };

@@ -15,6 +15,7 @@ public:
         : info_(info),
           model_(model),
           kernels_(kernels),
+          pick_within_(set.pick_within),
           shared_cap_(model.shared_cap),
           fitting_(kernels),
           terms_(model.terms, info.n_types()) {
@@ -95,7 +96,7 @@ private:
     void collect(const System& system, int32_t i) {
         grow(within_, size_t(system.list.counts[i]) + 1);
         int32_t* within = within_.data();
-        int count = system.neighbors_within(i, model_.cutoff, within);
+        int count = system.neighbors_within(i, model_.cutoff, within, pick_within_);
         if (shared_cap_.is_exceeded(count, {})) count = shared_cap_.apply(system, i, within, count);
 
         typename Surroundings<Real>::Distances distances;
@@ -159,6 +160,7 @@ private:
     const ModelInfo& info_;
     const FusedModel<Real>& model_;
     const Kernels<Real>& kernels_;
+    const PickWithin pick_within_;
     NeighborCap shared_cap_;
     std::deque<Surroundings<Real>> parts_;
     Fitting<Real> fitting_;
