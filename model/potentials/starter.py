@@ -19,6 +19,7 @@ Mode = Literal["new", "restart", "init", "finetune"]
 
 # They steer training, and do not change the function that given weights compute.
 FREE_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "zbl", "use_compile", "enable_tf32")
+Load = Callable[[str], Potential]  # opens a model file that an input names
 
 
 class Crowds(NamedTuple):
@@ -76,9 +77,10 @@ class Starter:
 
     has_known_offsets = False  # in a part of a new model, so that its own are fitted to what that leaves
 
-    def __init__(self, earlier: Earlier | None, say: Callable[[str], None]) -> None:
+    def __init__(self, earlier: Earlier | None, say: Callable[[str], None], load: Load) -> None:
         self.earlier = earlier
         self.say = say
+        self.load = load
 
     def translate(self, section: Keys) -> None:
         """Rewrites, in place, what the plain `model` section says in an older way."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...runtime.host.files import PathLike
-from ..formats import save
+from ..formats import load, save
 from ..plain_data import Keys, section_at
 from ..potential import Potential
 from ..potentials import build, parse_model
@@ -44,10 +44,10 @@ def _model_of(section: Keys, source: str, say: Callable[[str], None]) -> Potenti
     if section.get("zbl") is not None:
         raise ValueError(f"{source}: model.zbl needs training data; add the core with dp-export --zbl")
     entries = section.get("models", [section])
-    first = frozen_model(next(each for each in entries if each["type"] == "frozen"), section.get("type_map"))
+    first = frozen_model(next(each for each in entries if each["type"] == "frozen"), section.get("type_map"), load)
     if section["type"] == "frozen":
         return first.with_elements(section["type_map"]) if section.get("type_map") else first
-    starter = LinearStarter(None, say)
+    starter = LinearStarter(None, say, load)
     section = starter.complete(section | {"type_map": section.get("type_map") or first.type_map})
     model = build(parse_model(section, source), min_distance=first.min_distance)
     starter.fill(model)

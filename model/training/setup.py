@@ -16,6 +16,7 @@ from ..data.frame_choice import Choice, choose_frames
 from ..data.graphs import GraphBuilder
 from ..data.sources import check_numbering
 from ..data.survey import most_neighbors
+from ..formats import load
 from ..graph.indexing import NeighborCounts
 from ..plain_data import Keys, section_at
 from ..potential import Potential, PotentialConfig
@@ -113,12 +114,12 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
 
 def _starter_for(section: Keys, earlier: Earlier | None, say: Say) -> Starter:
     if earlier is None:
-        return starter_of(section.get("type"))(None, say)
+        return starter_of(section.get("type"))(None, say, load)
     stored = earlier.model.config.type
     asked = section.get("type", stored if earlier.describes_model else "standard")
     if starter_of(asked) is not starter_of(stored):
         earlier.refuse([f"model.type is {asked}, not {stored}"])
-    return starter_of(stored)(earlier, say)
+    return starter_of(stored)(earlier, say, load)
 
 
 def _complete_model(given: Keys, starter: Starter, source: str) -> None:

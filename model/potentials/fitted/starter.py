@@ -17,7 +17,7 @@ from ...pair_terms.table_file import read_splines
 from ...plain_data import Keys, section_at
 from ...potential import Potential, PotentialConfig
 from ...schema import Section
-from ..starter import FREE_KEYS, Crowds, Earlier, Starter, refuse_another_table
+from ..starter import FREE_KEYS, Crowds, Earlier, Load, Starter, refuse_another_table
 from .comparison import FREE_NET_KEYS, differences
 from .config import PARTS, FittedConfig
 from .intent import warn_of_jumps, warn_of_lone_atoms, with_lone_atoms_pinned
@@ -27,8 +27,8 @@ from .tensorflow_keys import fold_type_embedding, preset_atom_energies, refuse_i
 
 
 class FittedStarter(Starter):
-    def __init__(self, earlier: Earlier | None, say: Callable[[str], None]) -> None:
-        super().__init__(earlier, say)
+    def __init__(self, earlier: Earlier | None, say: Callable[[str], None], load: Load) -> None:
+        super().__init__(earlier, say, load)
         self._asked: Keys = {}  # the descriptor's section, as the input has it
 
     def translate(self, section: Keys) -> None:

@@ -9,7 +9,7 @@ from ...pair_terms.table_file import read_splines
 from ...plain_data import Keys, section_at
 from ...potential import Potential, PotentialConfig
 from ..fitted.starter import FittedStarter
-from ..starter import FREE_KEYS, Crowds, Earlier, Starter, differences_between, refuse_another_table
+from ..starter import FREE_KEYS, Crowds, Earlier, Load, Starter, differences_between, refuse_another_table
 from .config import LinearConfig, with_type_map
 from .pairtab import PairTab
 from .potential import Linear
@@ -31,8 +31,8 @@ class _TableStarter(Starter):
 
 
 class _FrozenStarter(Starter):
-    def __init__(self, model: Potential, say: Callable[[str], None]) -> None:
-        super().__init__(None, say)
+    def __init__(self, model: Potential, of_sum: Starter) -> None:
+        super().__init__(None, of_sum.say, of_sum.load)
         self._model = model
 
     def complete(self, section: Keys) -> Keys:
@@ -49,8 +49,8 @@ class _FrozenStarter(Starter):
 
 
 class LinearStarter(Starter):
-    def __init__(self, earlier: Earlier | None, say: Callable[[str], None]) -> None:
-        super().__init__(earlier, say)
+    def __init__(self, earlier: Earlier | None, say: Callable[[str], None], load: Load) -> None:
+        super().__init__(earlier, say, load)
         self._starters: list[Starter] = []
         self.frozen_models: list[Potential] = []
 
@@ -70,9 +70,9 @@ class LinearStarter(Starter):
                 starter = self._starter_of(entry, source.models[k] if source else None)
             else:
                 file = origin.get("model_file")
-                model = _kept_in(source, k, file) or frozen_model(origin, type_map)
+                model = _kept_in(source, k, file) or frozen_model(origin, type_map, self.load)
                 self.frozen_models.append(model)
-                starter, frozen[k] = _FrozenStarter(model, self.say), {"model_file": file, "capped": model.capped}
+                starter, frozen[k] = _FrozenStarter(model, self), {"model_file": file, "capped": model.capped}
             starter.translate(entry)
             models.append(starter.complete(with_type_map(entry, type_map)))
             self._starters.append(starter)
@@ -82,10 +82,10 @@ class LinearStarter(Starter):
     def _starter_of(self, entry: Keys, stored: Potential | None) -> Starter:
         kind = _TableStarter if entry.get("type") == "pairtab" else FittedStarter
         if self.earlier is None or stored is None:
-            return kind(None, self.say)
+            return kind(None, self.say, self.load)
         if isinstance(stored, PairTab) != (kind is _TableStarter):
             self.earlier.refuse([f"a model of the sum is {entry.get('type', 'standard')}, not {stored.config.type}"])
-        return kind(replace(self.earlier, model=stored), self.say)
+        return kind(replace(self.earlier, model=stored), self.say, self.load)
 
     def _with_starters(self, models: Any) -> list[tuple[Starter, Any]]:
         return list(zip(self._starters, models, strict=True))
@@ -129,10 +129,8 @@ class LinearStarter(Starter):
             starter.finish(each)
 
 
-def frozen_model(entry: Keys, type_map: list[str] | None) -> Potential:
+def frozen_model(entry: Keys, type_map: list[str] | None, load: Load) -> Potential:
     """A file that names no elements gets these."""
-    from ...formats import load  # the readers need all potentials
-
     if not isinstance(entry.get("model_file"), str):
         raise ValueError("a frozen model needs a model_file")
     model = load(entry["model_file"])

@@ -7,9 +7,8 @@ from ....runtime.info import is_unnamed, placeholder_names
 from ...data.deepmd_system import agreed_names, count_types
 from ...data.sources import elements_of_file, find_sources
 from ...data.stores import OpenFiles, Store
-from ...descriptors import DESCRIPTORS
-from ...descriptors.parts.typed_slots import TypedSlots
-from ...plain_data import Keys, section_at
+from ...plain_data import Keys
+from ...potentials.keys_by_type import key_by_type, length_of_sel
 
 
 def type_map_from_data(model: Keys, paths: Sequence[str], say: Callable[[str], None]) -> list[str]:
@@ -19,11 +18,11 @@ def type_map_from_data(model: Keys, paths: Sequence[str], say: Callable[[str], N
     files = [source for source in sources if isinstance(source, Path)]
     stores = [source for source in sources if not isinstance(source, Path)]
 
-    names = _numbered_types(stores, _length_of_sel(model))
+    names = _numbered_types(stores, length_of_sel(model))
     origin = "from type_map.raw"
     if files and is_unnamed(names) and stores:
         raise ValueError(f"{stores[0]} numbers its types, while {files[0]} names them; give model.type_map")
-    if files and (key := _key_by_type(model)):
+    if files and (key := key_by_type(model)):
         if not stores:
             raise ValueError(f"{key} goes by type, but {files[0]} puts its elements in no order; give model.type_map")
     elif files:
@@ -37,61 +36,21 @@ def type_map_from_data(model: Keys, paths: Sequence[str], say: Callable[[str], N
     return names
 
 
-def _numbered_types(stores: Sequence[Store], length_of_sel: int | None) -> list[str]:
+def _numbered_types(stores: Sequence[Store], n_sel: int | None) -> list[str]:
     """The names in type_map.raw, and placeholders for the types beyond them."""
     if not stores:
         return []
     named = {str(store): store.words("type_map.raw") for store in stores if "type_map.raw" in store.entries()}
     names = agreed_names(named, "give model.type_map")
-    if length_of_sel is None:
+    if n_sel is None:
         n_types = max([len(names)] + [count_types(store) for store in stores if str(store) not in named])
-    elif length_of_sel < len(names):
+    elif n_sel < len(names):
         raise ValueError(
-            f"descriptor.sel has {length_of_sel} number(s), but the data have the types {' '.join(names)}; "
-            "give one for each"
+            f"descriptor.sel has {n_sel} number(s), but the data have the types {' '.join(names)}; give one for each"
         )
     else:
-        n_types = length_of_sel
+        n_types = n_sel
     return names + placeholder_names(n_types)[len(names) :]
-
-
-def _length_of_sel(model: Keys) -> int | None:
-    """Only some descriptors have a number for each type; the others add a list up."""
-    for descriptor in _descriptors_in(model):
-        sel, kind = descriptor.get("sel"), DESCRIPTORS.get(str(descriptor.get("type")))
-        if kind and issubclass(kind, TypedSlots) and isinstance(sel, list) and sel:
-            return len(sel)
-    return None
-
-
-def _sections(entries: object) -> list[Keys]:
-    return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
-
-
-def _descriptors_in(model: Keys) -> list[Keys]:
-    """With the parts of a hybrid, and those of the models of a sum."""
-    descriptor = section_at(model, "descriptor")
-    of_models = [each for part in _sections(model.get("models")) for each in _descriptors_in(part)]
-    return [descriptor, *_sections(descriptor.get("list")), *of_models]
-
-
-def _key_by_type(model: Keys) -> str | None:
-    """A key of the input whose meaning depends on the order of the types."""
-    if _length_of_sel(model):
-        return "descriptor.sel"
-    if any(descriptor.get("exclude_types") for descriptor in _descriptors_in(model)):
-        return "descriptor.exclude_types"
-    for key in ("use_srtab", "models", "pair_exclude_types", "atom_exclude_types", "preset_out_bias"):
-        if model.get(key):
-            return f"model.{key}"
-    fitting = section_at(model, "fitting_net")
-    for key in ("atom_ener", "scale"):
-        if isinstance(fitting.get(key), list) and fitting[key]:
-            return f"fitting_net.{key}"
-    for key in ("sel_type", "pol_type", "dipole_type"):
-        if fitting.get(key) is not None:
-            return f"fitting_net.{key}"
-    return None
 
 
 def _elements(files: Sequence[Path], known: Sequence[str]) -> set[str]:
