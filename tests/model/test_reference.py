@@ -1,5 +1,6 @@
 """Every backend gives DeePMD-kit's numbers."""
 
+import re
 import warnings
 
 import numpy as np
@@ -42,10 +43,14 @@ def test_binding_cap_warns_once_with_the_sel_needed(artefact, case, backend):
     with warnings.catch_warnings(record=True, action="always") as caught:
         for frame in FRAMES:
             runtime.evaluate(**reference_frame(case.name, frame)[0])
-    (message,) = [str(warning.message) for warning in caught if "sel" in str(warning.message)]
-    assert {"se_e2_a_overflow": "[10, 12] holds; keeping them all needs sel [19, 21]", "dpa3_overflow": "needs"}[
-        case.name
-    ] in message
+    said = "\n".join(str(warning.message) for warning in caught)
+    assert (
+        re.findall(r"than (.*) holds; keeping them all needs (.*) or more", said)
+        == {
+            "se_e2_a_overflow": [("sel [10, 12]", "sel [19, 21]")],
+            "dpa3_overflow": [("sel [31]", "sel [44]"), ("a_sel [7]", "a_sel [18]")],
+        }[case.name]
+    )
 
 
 @pytest.mark.slow

@@ -160,7 +160,7 @@ def test_runs_in_lammps(here):
 
 
 def test_what_it_cannot_do_is_refused(here):
-    with pytest.raises(ValueError, match="no fused program: it serves a descriptor with a fitting net only"):
+    with pytest.raises(ValueError, match="no fused program: it serves one descriptor with one fitting net"):
         export(teacher(), "toy.dpaot", programs=["fused"])
     with pytest.raises(ValueError, match="toy cannot be changed to float32"):
         export(teacher(), "toy.dpaot", precision="float32")
