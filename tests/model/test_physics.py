@@ -116,7 +116,9 @@ def third_atom_at(evaluate, distance, last):
 @all_rows
 def test_continuity_at_the_cutoff(evaluate, case):
     """A pair at the cutoff counts. So a model that jumps there does so just beyond it, and any other not at all."""
-    gaps = (-1e-10, -1e-14, 1e-14) if case.jumps_at_cutoff else (-1e-7, 1e-7)
+    gaps = (-1e-10 if case.kinks_at_cutoff else -1e-7, 1e-7)
+    if case.jumps_at_cutoff:
+        gaps = (-1e-10, -1e-14, 1e-14)
     for last in range(evaluate.n_types):
         at = third_atom_at(evaluate, evaluate.runtime.cutoff, last)
         first = third_atom_at(evaluate, evaluate.runtime.cutoff + gaps[0], last)

@@ -16,6 +16,7 @@ class Case:
     native_in_ci: bool = False  # it has operations that those lack
     smooth: bool = True  # False where the cap binds
     jumps_at_cutoff: bool = False
+    kinks_at_cutoff: bool = False  # the force of a table falls to zero there along a straight line
     parameters: bool = False
     message_passing: bool = False
     tensor: bool = False
@@ -61,7 +62,7 @@ CASES = (
     Case("se_e3_tebd", EXACT, native_in_ci=True),
     Case("hybrid", EXACT, native_in_ci=True),
     Case("srtab", native_in_ci=True, jumps_at_cutoff=True, close_frames=True),
-    Case("linear", EXACT, native_in_ci=True, close_frames=True),
+    Case("linear", EXACT, native_in_ci=True, kinks_at_cutoff=True, close_frames=True),
     Case("dpa4_zbl", EXACT, jumps_at_cutoff=True, message_passing=True, close_frames=True),
     Case("dipole", EXACT, compiled_in_ci=True, tensor=True),
     Case("polar", EXACT, tensor=True),

@@ -101,7 +101,8 @@ void test_lists_and_threads_agree(const std::string& path) {
         CHECK(system.run(one) == DPAOT_OK);
         const std::vector<double> forces = system.forces;
         CHECK(std::abs(std::accumulate(forces.begin(), forces.end(), 0.0)) < 1e-8);
-        CHECK(count < 2 || forces[0] != 0);
+        // A few atoms may all be beyond a switch, which can end well within the cutoff.
+        CHECK(count < 15 || forces != std::vector<double>(forces.size()));
         CHECK(system.run(three) == DPAOT_OK && system.forces == forces);
         const FullList full(count);
         system.atoms.list = &full.list;
