@@ -134,6 +134,7 @@ def test_muon_treats_weights_by_their_names_in_deepmd():
     assert {"w_logit", "w_focus", "W0", "W_1"} <= {name.rpartition(".")[2] for name in moved}
 
 
+@pytest.mark.full
 @pytest.mark.compiles
 def test_compiled_training_on_crystals_and_clusters(here, capsys, monkeypatch):
     """A narrow version of the job in bench/test_training.py."""
