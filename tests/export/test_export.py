@@ -80,6 +80,7 @@ def test_kinked_embedding_is_not_tabulated(here):
     assert not list(here.iterdir())
 
 
+@pytest.mark.slow
 def test_half_precision_is_widened(here):
     model = new_model({"precision": "bfloat16"}, {"precision": "float16"})
     with pytest.warns(RuntimeWarning, match="exporting in float32"):

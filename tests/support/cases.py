@@ -94,7 +94,7 @@ def rows(keep=lambda case: True, backends=TOLERANCE):
             traced = backend not in ("eager", "fused", "native")
             in_ci = case.compiled_in_ci and (backend != "onnx" or not case.message_passing)
             marks = [pytest.mark.compiles] * traced + [pytest.mark.full] * (traced and not in_ci)
-            marks += [pytest.mark.slow] * (case.is_foreign and backend == "fused")
+            marks += [pytest.mark.slow] * (backend == "fused" and case.name != "se_e2_a")
             if backend == "native" and case.name != "dpa3":
                 marks.append(pytest.mark.slow if case.compiled_in_ci or case.native_in_ci else pytest.mark.full)
             if backend in backends:

@@ -109,6 +109,7 @@ def test_statistics_of_more_neighbours_than_slots():
 
 @pytest.mark.parametrize("mode", ["init", "finetune"])
 @pytest.mark.parametrize(("descriptor", "sel"), TOO_FEW.values(), ids=TOO_FEW)
+@pytest.mark.slow
 def test_a_larger_sel_lifts_a_cap(descriptor, sel, mode):
     capped = saved_with_cap(descriptor, sel)
     kept, told = prepared(input_for(with_changes(descriptor, sel)), mode, "capped.pt")
