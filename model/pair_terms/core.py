@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from ...runtime.frames import Floats
 from ..descriptors.parts.environment import length
 from ..graph.graph import Graph
+from .names import pair_names
 from .zbl import ZBL, nuclear_charges
 
 RAMP = 0.2  # of the radius. ZBL switches in over this length
@@ -56,7 +56,8 @@ def radius_table(radii: Mapping[str, float], type_map: list[str]) -> Floats:
     for pair, radius in radii.items():
         names = pair.split("-")
         if len(names) != 2 or not set(names) <= set(type_map):
-            raise ValueError(f"zbl names the pair '{pair}'; join two names of type_map, as in '{_pairs(type_map)[0]}'")
+            example = pair_names(type_map)[0]
+            raise ValueError(f"zbl names the pair '{pair}'; join two names of type_map, as in '{example}'")
         t, u = map(type_map.index, names)
         if not np.isnan(table[t, u]):
             raise ValueError(f"zbl names the pair '{pair}' both ways round; keep one")
@@ -86,15 +87,11 @@ def resolved_radii(wish: Wish, type_map: list[str], cutoff: float, shortest: Flo
         unseen = np.minimum(UNSEEN * (covalent[:, None] + covalent), FARTHEST)
         default = np.minimum(np.where(shortest < FARTHEST, shortest, unseen), cutoff)
         radius = np.where(np.isnan(radius), np.floor(1e4 * default) / 1e4, radius)
-    return dict(zip(_pairs(type_map), radius[np.triu_indices(len(type_map))].tolist(), strict=True))
+    return dict(zip(pair_names(type_map), radius[np.triu_indices(len(type_map))].tolist(), strict=True))
 
 
 def radii_among(radii: Mapping[str, float], names: list[str]) -> Radii:
     return {pair: radius for pair, radius in radii.items() if set(pair.split("-")) <= set(names)}
-
-
-def _pairs(type_map: list[str]) -> list[str]:
-    return [f"{a}-{b}" for a, b in combinations_with_replacement(type_map, 2)]
 
 
 def _given(wish: Wish, type_map: list[str]) -> Floats:

@@ -10,6 +10,7 @@ from scipy.interpolate import CubicSpline
 
 from ...runtime.frames import Floats
 from ...runtime.host.files import read_text
+from .names import pair_names
 
 FEWEST_ROWS = 4
 MAX_BYTES = 2**28
@@ -63,7 +64,7 @@ def _rows(path: Path, type_map: list[str]) -> tuple[list[int], Floats]:
         raise FileNotFoundError(f"cannot read the table {path}: no such file; the path starts from the current folder")
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"the table {path} is larger than {MAX_BYTES // 2**20} MB; use a longer step")
-    pairs = [f"{a}-{b}" for k, a in enumerate(type_map) for b in type_map[k:]]
+    pairs = pair_names(type_map)
     lines, rows = [], []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
