@@ -42,6 +42,10 @@ class PotentialConfig(Section):
         description="A repulsive core. true: below the shortest training distance of each pair of elements. "
         "Or a radius in Angstrom, or some as in {'Cu-Ag': 2.0}",
     )
+    model_branch_alias: list[str] = Field([], description="Other names of a head of a multi-task model")
+    info: dict[str, Any] = Field(
+        {}, description="Free text, but for `observed_type`, in which training lists the elements of its data"
+    )
     use_compile: bool = Field(False, description="Compile the training step")
     enable_tf32: bool = Field(False, description="Let float32 products use TF32 while training on a GPU")
 
@@ -62,6 +66,11 @@ class PotentialConfig(Section):
     @property
     def kind(self) -> str:
         return kind_of(self.outputs)
+
+    @property
+    def observed_elements(self) -> list[str] | None:
+        """Those that it was trained on, if that is known."""
+        return self.info.get("observed_type") or None
 
     @property
     def unlabelled_types(self) -> set[int]:
@@ -94,6 +103,14 @@ class PotentialConfig(Section):
         if len(names) > MAX_TYPES:
             raise ValueError(f"it has {len(names)} types, above the limit of {MAX_TYPES}; list only those in use")
         return names
+
+    @field_validator("info")
+    @classmethod
+    def _observes_names(cls, info: dict[str, Any]) -> dict[str, Any]:
+        names = info.get("observed_type") or []
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError("observed_type must be a list of element names")
+        return info
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -329,7 +346,11 @@ class Potential(nn.Module):
         """The same function, with its types called otherwise."""
         if len(names) != len(self.type_map) or len(set(names)) != len(names):
             raise ValueError(f"the model has {len(self.type_map)} type(s); name each once, not {', '.join(names)}")
-        return self.rebuilt(self.config.model_copy(update={"type_map": list(names)}))
+        changes: dict[str, Any] = {"type_map": list(names)}
+        if observed := self.config.observed_elements:
+            renamed = [new for old, new in zip(self.type_map, names, strict=True) if old in observed]
+            changes["info"] = self.config.info | {"observed_type": renamed}
+        return self.rebuilt(self.config.model_copy(update=changes))
 
     def with_elements(self, names: Sequence[str]) -> Self:
         """The same function for systems of these elements alone, whose types then follow this order."""

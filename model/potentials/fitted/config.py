@@ -57,9 +57,7 @@ class FittedConfig(PotentialConfig):
         "srtab_add_bias",
         "bridging_r_inner",
         "bridging_r_outer",
-        "info",
         "finetune_head",
-        "model_branch_alias",
     )
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         **dict.fromkeys(("spin", "modifier", "model_dict", "shared_dict"), (None,)),
