@@ -137,6 +137,14 @@ class Sampler:
         self._taken = [0] * len(dataset.systems)  # batches of each system so far
         self._orders: dict[int, tuple[int, NDArray[np.int64]]] = {}
 
+    def batches_per_epoch(self, n_ranks: int) -> int:
+        """The steps of an epoch, in which the system that takes longest is seen once on average."""
+        data = self.dataset
+        drawn = data.probabilities > 0
+        of_one_rank = np.ceil(data.n_batches[drawn] / n_ranks)
+        steps = (of_one_rank / data.probabilities[drawn]).max() / data.draws_per_batch
+        return math.ceil(steps - 1e-9)
+
     def draw(self) -> Draw:
         return [entry for _ in range(self.dataset.draws_per_batch) for entry in self._next_batch()]
 
