@@ -42,6 +42,7 @@ def to_frames(
     for declared in info.inputs:
         values = _input_values(declared, inputs.get(declared.name), n, resident)
         columns[declared.name] = _per_frame(values, declared.name, count, declared.shape(n))
+        declared.check(values)
 
     frames = []
     for k in range(count):
@@ -60,10 +61,16 @@ def _refuse_undeclared(info: ModelInfo, inputs: Mapping[str, Any]) -> None:
     for name, value in inputs.items():
         if name in declared:
             continue
-        if name not in USUAL_INPUTS:
+        if name not in (*USUAL_INPUTS, "charge_spin"):
             raise TypeError(f"unexpected keyword argument '{name}'; the model's inputs are {declared}")
         if value is not None and _finite(value, name).size:
-            raise ValueError(f"{name} was given, but the model takes none")
+            raise ValueError(f"{name} was given, but the model takes none{_as_fparam(info, name)}")
+
+
+def _as_fparam(info: ModelInfo, name: str) -> str:
+    """Some published models take the charge and the multiplicity in that way."""
+    may_be = name == "charge_spin" and info.width_of("fparam") == 2
+    return "; if its two fparam are the charge and the multiplicity, give them as fparam" * may_be
 
 
 def _input_values(declared: Input, given: Any, n_atoms: int, resident: bool) -> Floats:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+import numpy as np
+from numpy.typing import NDArray
+
 Form = Literal["edges", "slots", "pairs"]
 # What programs and results have besides the outputs.
 TAKEN_NAMES = ("center", "neighbor", "vec", "gradient", "virial_terms", "needs_checks", "stress", "deviation")
@@ -17,9 +20,36 @@ class Input:
     width: int
     per_atom: bool = False
     default: Sequence[float] | None = None  # of an input per frame
+    # Of an input per frame that picks rows of tables: the least and the greatest whole number in each column.
+    ranges: Sequence[tuple[int, int]] = ()
 
     def shape(self, n_atoms: int) -> tuple[int, ...]:
         return (n_atoms, self.width) if self.per_atom else (self.width,)
+
+    def nearest_allowed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """values: [..., width]"""
+        return np.round(values).clip(*np.transpose(self.ranges)) if self.ranges else values
+
+    def check(self, values: NDArray[np.float64], name: str | None = None) -> None:
+        """Raises if a row of `values` [..., width] is not allowed. `name` is what the message calls them."""
+        if not self.ranges:
+            return
+        rows = values.reshape(-1, self.width)
+        wrong = rows[(rows != self.nearest_allowed(rows)).any(1)]
+        if len(wrong):
+            given = ", ".join(f"{value:.10g}" for value in wrong[0])
+            allowed = " and ".join(f"from {least} to {greatest}" for least, greatest in self.ranges)
+            raise ValueError(f"{name or self.name} is [{given}]; it must be whole numbers, {allowed}")
+
+
+CHARGES = range(-100, 100)
+MULTIPLICITIES = range(100)
+
+
+def charge_spin_input(default: Sequence[float] | None = None) -> Input:
+    """The total charge of a frame, and its multiplicity 2S + 1."""
+    ranges = tuple((each[0], each[-1]) for each in (CHARGES, MULTIPLICITIES))
+    return Input("charge_spin", 2, default=default, ranges=ranges)
 
 
 @dataclass(frozen=True)

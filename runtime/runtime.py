@@ -150,7 +150,7 @@ class Runtime:
         pbc:    one boolean or three; by default periodic whenever there is a box.
         atomic: also return per-atom energies and virials.
         fparam, aparam: [P] and [N, P], or one per frame, for models that take them.
-        inputs: any other input that the model declares, in the same way.
+        inputs: any other input that the model declares, in the same way, such as charge_spin=(charge, multiplicity).
         """
         inputs |= {"fparam": fparam, "aparam": aparam}
         frames, has_axis = to_frames(self._info, coords, types, box, pbc, inputs, self.device != "cpu")

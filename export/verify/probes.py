@@ -123,7 +123,7 @@ def with_parameters(model: Potential, frame: Frame, random: np.random.Generator)
     inputs = {}
     for declared in model.config.inputs:
         columns = values[:, model.columns_of(declared.name)]
-        inputs[declared.name] = columns[1:] if declared.per_atom else columns[0]
+        inputs[declared.name] = columns[1:] if declared.per_atom else declared.nearest_allowed(columns[0])
     return replace(frame, inputs=inputs)
 
 

@@ -10,7 +10,7 @@ import torch
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from ...runtime.declarations import NeighborList
+from ...runtime.declarations import Input, NeighborList
 from ..graph.graph import Graph
 from ..graph.indexing import NeighborCounts
 from ..graph.prepare import Grouping, Part
@@ -87,6 +87,11 @@ class DescriptorConfig(Section):
     @property
     def cutoff(self) -> float:
         raise NotImplementedError
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        """What it reads from the last columns of `Graph.parameters`."""
+        return ()
 
     @property
     def precisions(self) -> set[str]:

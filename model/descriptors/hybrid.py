@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 from torch import Tensor, nn
 
-from ...runtime.declarations import NeighborList
+from ...runtime.declarations import Input, NeighborList
 from ..graph.graph import Graph, Views
 from ..graph.prepare import Part
 from ..schema import each_by_type
@@ -35,7 +35,13 @@ class HybridConfig(DescriptorConfig):
         for key, field in DescriptorConfig.model_fields.items():
             if key != "type" and getattr(self, key) != field.default:
                 raise ValueError(f"a hybrid has no '{key}' of its own; set it in the entries of its list")
+        if len(self.inputs) > 1:
+            raise ValueError("the parts of a hybrid differ in their default_chg_spin; give them the same")
         return self
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return tuple(dict.fromkeys(declared for part in self.list for declared in part.inputs))
 
     @property
     def cutoff(self) -> float:

@@ -51,7 +51,7 @@ _NEUTRAL_NAMES = (
     (r"^fitting(_net)?\.nets\.", "fitting_net.filter_layers."),
     (r"^fitting\.", "fitting_net."),
     (r"\.embeddings(_strip)?\.", r".filter_layers\1."),
-    (r"\.type_embedding\.embedding(_net)?\.layers\.", ".type_embedding.embedding.embedding_net.layers."),
+    (r"\.(type|chg|spin)_embedding\.embedding(_net)?\.layers\.", r".\1_embedding.embedding.embedding_net.layers."),
     (r"\.(repformer|repflow)_layers\.", ".layers."),
 )
 

@@ -61,9 +61,13 @@ class Residual(nn.Module):
         for k in range(n_terms if style == "res_residual" else 0):
             self.register_parameter(str(k), normal((width,), mean, std, *make))
 
+    def scale(self, k: int) -> Tensor:
+        """Of term k, in the style res_residual."""
+        return getattr(self, str(k))
+
     def forward(self, x: Tensor, terms: Sequence[Tensor]) -> Tensor:
         if self.style == "res_residual":
-            return sum((getattr(self, str(k)) * term for k, term in enumerate(terms)), x)
+            return sum((self.scale(k) * term for k, term in enumerate(terms)), x)
         if self.style == "res_incr":
             return x + sum(terms) / math.sqrt(len(terms))
         return sum(terms, x) / math.sqrt(len(terms) + 1)

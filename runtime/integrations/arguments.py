@@ -34,7 +34,14 @@ def check_atomic(atomic: Any) -> None:
 
 
 def frames_of(
-    info: ModelInfo, coords: Any, cells: Any, types: Any, fparam: Any, aparam: Any, mixed_type: bool
+    info: ModelInfo,
+    coords: Any,
+    cells: Any,
+    types: Any,
+    fparam: Any,
+    aparam: Any,
+    mixed_type: bool,
+    charge_spin: Any = None,
 ) -> list[Frame]:
     """DeePMD-kit goes by the size of an array, whatever its shape."""
     types = np.atleast_2d(types) if mixed_type else np.ravel(types)
@@ -46,7 +53,9 @@ def frames_of(
         aparam = np.ravel(aparam)  # the same for all atoms
     else:
         aparam = _by_frame("aparam", aparam, n_atoms, info.width_of("aparam"))
-    frames, _ = to_frames(info, coords, types, cells, None, {"fparam": fparam, "aparam": aparam})
+    charge_spin = _by_frame("charge_spin", charge_spin, info.width_of("charge_spin"))
+    inputs = {"fparam": fparam, "aparam": aparam, "charge_spin": charge_spin}
+    frames, _ = to_frames(info, coords, types, cells, None, inputs)
     return frames
 
 

@@ -24,6 +24,7 @@ class DPDriver(Driver):
             None if data.get("nopbc") else data["cells"],
             self._types(data),
             fparam=data.get("fparam") if self.dp.get_dim_fparam() else None,
+            charge_spin=data.get("charge_spin"),
             aparam=data.get("aparam") if self.dp.get_dim_aparam() else None,
         )
         return {**data, "energies": energies[:, 0], "forces": forces, "virials": virials.reshape(-1, 3, 3)}

@@ -98,10 +98,10 @@ class DeepEval:
         return self._info.default_of("fparam") is not None
 
     def has_chg_spin_ebd(self) -> bool:
-        return False
+        return self._info.width_of("charge_spin") > 0
 
     def has_default_chg_spin(self) -> bool:
-        return False
+        return self._info.default_of("charge_spin") is not None
 
     def get_model_def_script(self) -> dict[str, Any]:
         """The `model` section of an input, with the defaults filled in."""
@@ -146,12 +146,13 @@ class DeepPot(DeepEval):
         fparam: Any = None,
         aparam: Any = None,
         mixed_type: bool = False,
+        charge_spin: Any = None,
         **kwargs: Any,
     ) -> tuple[Floats, ...]:
         """Energy [F, 1], forces [F, N, 3] and virial [F, 9]; with `atomic` also [F, N, 1] and [F, N, 9]."""
         refuse_unknown(kwargs)
         check_atomic(atomic)
-        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type)
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin)
         results = self._runtime._compute(frames, bool(atomic))
         n = np.shape(atom_types)[-1] if mixed_type else np.size(atom_types)
         energy = _stacked(results, "energy", 1)
@@ -178,11 +179,12 @@ class DeepTensor(DeepEval):
         fparam: Any = None,
         aparam: Any = None,
         mixed_type: bool = False,
+        charge_spin: Any = None,
         **kwargs: Any,
     ) -> Floats:
         """[F, N, D], with zeros for the types that have no output; without `atomic` their sum, [F, D]."""
         refuse_unknown(kwargs)
-        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type)
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin)
         results = self._runtime._compute(frames, False)
         return np.array([result.atom_tensor if atomic else result.tensor for result in results])
 
@@ -195,6 +197,7 @@ class DeepTensor(DeepEval):
         fparam: Any = None,
         aparam: Any = None,
         mixed_type: bool = False,
+        charge_spin: Any = None,
         **kwargs: Any,
     ) -> tuple[Floats, ...]:
         """The tensor [F, D], and the forces [F, D, N, 3] and virial [F, D, 9] of each component, as of an energy.
@@ -202,7 +205,7 @@ class DeepTensor(DeepEval):
         With `atomic`, also the tensors [F, N, D] and virials [F, D, N, 9] of the atoms.
         """
         refuse_unknown(kwargs)
-        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type)
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin)
         atom_tensor, forces, atom_virial = fork_safe(self._with_derivatives)(frames)
         totals = atom_tensor.sum(1), forces, atom_virial.sum(2)
         return (*totals, atom_tensor, atom_virial) if atomic else totals

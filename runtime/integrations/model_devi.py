@@ -30,6 +30,7 @@ def calc_model_devi(
     relative_v: float | None = None,
     *,
     nopbc: bool = False,
+    charge_spin: Any = None,
 ) -> Floats:
     """[F, 8], or [F, 8 + N] with `atomic`: the rows of `dp model-devi`, which are also appended to `fname`.
 
@@ -38,7 +39,8 @@ def calc_model_devi(
     """
     potentials = [model if isinstance(model, DeepPot) else DeepPot(model) for model in models]
     committee = _committee(potentials)
-    frames = frames_of(potentials[0]._info, coord, None if nopbc else box, atype, fparam, aparam, mixed_type)
+    cells = None if nopbc else box
+    frames = frames_of(potentials[0]._info, coord, cells, atype, fparam, aparam, mixed_type, charge_spin)
     results = committee._compute(frames, False, relative, relative_v, _labels(real_data or {}, frames))
     table = deviation_table([result.deviation for result in results], frequency, atomic)
     if fname:

@@ -63,13 +63,13 @@ def model_file(case):
 
 
 def parameters_for(runtime, types):
-    """fparam and aparam for `evaluate`, where the model needs them. aparam goes by type, so it follows its atom."""
+    """The inputs for `evaluate`, where the model needs them. aparam goes by type, so it follows its atom."""
     given = {}
     for declared in runtime._info.inputs:
         if declared.per_atom:
             given[declared.name] = np.sin(np.asarray(types)[..., None] + np.arange(declared.width))
         elif declared.default is None:
-            given[declared.name] = np.cos(np.arange(declared.width))
+            given[declared.name] = declared.nearest_allowed(np.cos(np.arange(declared.width)))
     return given
 
 

@@ -1,25 +1,25 @@
 """The DPA-3 descriptor (Zhang et al., 2025)."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Collection, Iterable
+from typing import ClassVar, Self
 
 from torch import Tensor, nn
 
-from ....runtime.declarations import NeighborList
+from ....runtime.declarations import CHARGES, MULTIPLICITIES, NeighborList
 from ...graph.graph import Graph
 from ...graph.layout import take
 from ...nn.activations import Activation, ActivationName
-from ...nn.layers import Linear
+from ...nn.layers import Linear, Maker
 from ..base import Jump, NeighborCounts, resolved
+from ..parts.charge_spin import ChargeSpin, ChargeSpinKeys
 from ..parts.environment import Environment, exponential_switch, length, switch
-from ..parts.type_embedding import TypedConfig, TypedDescriptor
+from ..parts.type_embedding import TypedConfig, TypedDescriptor, TypeEmbedding
 from .repflow import Geometry, Repflow, RepflowConfig
 
 
-class DPA3Config(TypedConfig):
+class DPA3Config(TypedConfig, ChargeSpinKeys):
     IGNORED: ClassVar[Collection[str]] = ("use_loc_mapping",)
-    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"add_chg_spin_ebd": (False,), "default_chg_spin": (None,)}
 
     repflow: RepflowConfig
     activation_function: ActivationName = "silu"
@@ -53,6 +53,16 @@ class DPA3Config(TypedConfig):
         return found
 
 
+class OneHotChargeSpin(ChargeSpin):
+    def __init__(self, width: int, act: Activation, make: Maker) -> None:
+        super().__init__(width, act, make)
+        self.charge = TypeEmbedding(list(map(str, CHARGES)), width, False, False, make)
+        self.multiplicity = TypeEmbedding(list(map(str, MULTIPLICITIES)), width, False, False, make)
+
+    def tables(self) -> tuple[Tensor, Tensor]:
+        return self.charge(), self.multiplicity()
+
+
 class DPA3(TypedDescriptor):
     Config = DPA3Config
     NAME = "dpa3"
@@ -60,7 +70,8 @@ class DPA3(TypedDescriptor):
     def __init__(self, config: DPA3Config, type_map: list[str]) -> None:
         flow, make = config.repflow, config.maker()
         super().__init__(config, type_map, flow.n_dim, flow.n_dim, make)
-        self.n_axes, self.halo_width = flow.e_dim, flow.n_dim if flow.nlayers > 1 else 0
+        self.n_axes = flow.e_dim
+        self.halo_width = flow.n_dim if flow.nlayers > 1 or config.add_chg_spin_ebd else 0
         self.act = Activation(config.activation_function)
         self.switch = exponential_switch if flow.use_exp_switch else switch
         radii = flow.e_rcut_smth, flow.e_rcut
@@ -68,13 +79,20 @@ class DPA3(TypedDescriptor):
         self.to_edge = Linear(1, flow.e_dim, make)
         self.to_angle = Linear(1, flow.a_dim, make, bias=False)
         self.layers = nn.ModuleList(Repflow(flow, self.act, make) for _ in range(flow.nlayers))
+        self.charge_spin = OneHotChargeSpin(flow.n_dim, self.act, make) if config.add_chg_spin_ebd else None
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         flow, Y = self.config.repflow, self.type_embedding()
         vec = graph.vec.to(Y.dtype)
         X, r = self.environment(vec, graph.types[graph.center]), length(vec)
         geometry = Geometry(graph, self.environment.weight(vec), X[:, 1:], flow)
-        n, n_all = take(self.act(Y), graph.center_types), take(self.act(Y), graph.types)
+        own = take(Y, graph.center_types)
+        if self.charge_spin is None:
+            n, n_all = take(self.act(Y), graph.center_types), take(self.act(Y), graph.types)
+        else:
+            own = own + self.charge_spin(graph)
+            n = self.act(own)
+            n_all = graph.halo(n)
         g = self.to_edge(r) if flow.edge_init_use_dist else self.act(self.to_edge(X[:, :1]))
         a = r
         if flow.update_angle:
@@ -88,13 +106,16 @@ class DPA3(TypedDescriptor):
         for k, layer in enumerate(self.layers):
             assert isinstance(layer, Repflow)
             n_all = graph.halo(n) if k else n_all
+            if flow.sequential_update:
+                n, g, a = layer.in_sequence(n, n_all, g, a, geometry)
+                continue
             n, g, a = (
                 layer.nodes(n, n_all, g, geometry),
                 layer.edges(n, n_all, g, a, geometry) if k < edge_layers else g,
                 layer.angles(n, g, a, geometry) if k + 1 < edge_layers and flow.update_angle else a,
             )
         axes = geometry.first_moment(geometry.slots.spread(g)).mT if self.needs_axes else n[:, :0, None]
-        return self.with_own_type(n, take(Y, graph.center_types)), axes
+        return self.with_own_type(n, own), axes
 
     def lists(self) -> list[NeighborList]:
         flow = self.config.repflow

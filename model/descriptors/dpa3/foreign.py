@@ -1,7 +1,7 @@
 """DPA-3 in DeePMD-kit's files."""
 
 from ...foreign import Family
-from .descriptor import DPA3
+from .descriptor import DPA3, OneHotChargeSpin
 from .repflow import Repflow
 
 FAMILY = Family(
@@ -11,7 +11,9 @@ FAMILY = Family(
             "layers": "repflows.layers",
             "to_edge": "repflows.edge_embd",
             "to_angle": "repflows.angle_embd",
+            "charge_spin": "",
         },
+        OneHotChargeSpin: {"charge": "chg_embedding", "multiplicity": "spin_embedding", "mix": "mix_cs_mlp"},
         Repflow: {
             "node_self": "node_self_mlp",
             "node_sym": "node_sym_linear",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import ClassVar, Literal, Self, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -20,7 +20,6 @@ from ..base import TotalSel, check_radii
 class RepflowConfig(Section):
     ALIASES: ClassVar[Mapping[str, str]] = {"edge_use_dist": "edge_init_use_dist", "use_env_envelope": "use_exp_switch"}
     IGNORED: ClassVar[Collection[str]] = ("optim_update",)
-    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"sequential_update": (False,)}
 
     e_rcut: PositiveFloat = Field(description="The model's cutoff, in Angstrom")
     e_rcut_smth: float
@@ -48,6 +47,7 @@ class RepflowConfig(Section):
     update_style: UpdateStyle = "res_residual"
     update_residual: NonNegativeFloat = 0.1
     update_residual_init: Literal["norm", "const"] = "const"
+    sequential_update: bool = Field(False, description="Each stage of a layer reads the result of the one before")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -60,6 +60,8 @@ class RepflowConfig(Section):
             raise ValueError("axis_neuron must not exceed n_dim or e_dim")
         if self.use_dynamic_sel and not self.smooth_edge_update:
             raise ValueError("use_dynamic_sel needs smooth_edge_update")
+        if self.sequential_update and not (self.update_angle and self.update_style == "res_residual"):
+            raise ValueError("sequential_update needs update_angle, and the update_style res_residual")
         if self.use_exp_switch and min(self.e_rcut_smth, self.a_rcut_smth) <= 0:
             raise ValueError("use_exp_switch needs both rcut_smth above 0")
         if self.a_compress_rate and self.a_dim % (2 * self.a_compress_rate):
@@ -94,7 +96,7 @@ class Geometry:
 
 
 class Repflow(nn.Module):
-    """Updates the states of nodes n [N, D], edges g [E, G] and angles a [P, A]. All terms read the old states."""
+    """Updates the states of nodes n [N, D], edges g [E, G] and angles a [P, A]."""
 
     def __init__(self, config: RepflowConfig, act: Activation, make: Maker) -> None:
         super().__init__()
@@ -142,24 +144,30 @@ class Repflow(nn.Module):
         terms = self.act(self.node_self(n)), self.act(self.node_sym(invariants)), *messages.split(n.shape[1], dim=1)
         return self.node_update(n, terms)
 
+    def from_angles(self, n: Tensor, g: Tensor, a: Tensor, geometry: Geometry) -> Tensor:
+        """[E, G]: the second term of the edges."""
+        graph, u = geometry.graph, geometry.u
+        messages = take(u, graph["angular.second"]) * self.on_angles(self.edge_angle, n, g, a, graph)
+        z = u * sum_into(messages, graph["angular.first"], u.shape[0]) / math.sqrt(self.config.slots(self.config.a_sel))
+        # Other edges have z = 0, and so share one value of the term; or without smoothing, z = g.
+        others = self.act(self.edge_from_angles(z.new_zeros(1, g.shape[1]) if self.config.smooth_edge_update else g))
+        own = self.act(self.edge_from_angles(z))
+        return sum_into(own, graph["angular.edge"], g.shape[0]) + ~graph["angular.has"][:, None] * others
+
     def edges(self, n: Tensor, n_all: Tensor, g: Tensor, a: Tensor, geometry: Geometry) -> Tensor:
-        graph = geometry.graph
-        terms = [self.on_edges(self.edge_self, n, n_all, g, graph)]
+        terms = [self.on_edges(self.edge_self, n, n_all, g, geometry.graph)]
         if self.config.update_angle:
-            u, angular = geometry.u, graph["angular.edge"]
-            messages = take(u, graph["angular.second"]) * self.on_angles(self.edge_angle, n, g, a, graph)
-            z = (
-                u
-                * sum_into(messages, graph["angular.first"], u.shape[0])
-                / math.sqrt(self.config.slots(self.config.a_sel))
-            )
-            # Other edges have z = 0, and so share one value of the term; or without smoothing, z = g.
-            others = self.act(
-                self.edge_from_angles(z.new_zeros(1, g.shape[1]) if self.config.smooth_edge_update else g)
-            )
-            own = self.act(self.edge_from_angles(z))
-            terms.append(sum_into(own, angular, g.shape[0]) + ~graph["angular.has"][:, None] * others)
+            terms.append(self.from_angles(n, g, a, geometry))
         return self.edge_update(g, terms)
 
     def angles(self, n: Tensor, g: Tensor, a: Tensor, geometry: Geometry) -> Tensor:
         return self.angle_update(a, [self.on_angles(self.angle_self, n, g, a, geometry.graph)])
+
+    def in_sequence(
+        self, n: Tensor, n_all: Tensor, g: Tensor, a: Tensor, geometry: Geometry
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The whole layer with `sequential_update`: each stage reads the result of the one before."""
+        g = g + self.edge_update.scale(0) * self.on_edges(self.edge_self, n, n_all, g, geometry.graph)
+        a = self.angles(n, g, a, geometry)
+        g = g + self.edge_update.scale(1) * self.from_angles(n, g, a, geometry)
+        return self.nodes(n, n_all, g, geometry), g, a

@@ -6,7 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ...schema import FullPrecision
-from ..base import DescriptorConfig, NeighborCounts, TotalSel
+from ..base import NeighborCounts, TotalSel
+from ..parts.charge_spin import ChargeSpinKeys
 
 NAMES = ("dpa4", "DPA4", "SeZM", "sezm")
 DEFAULT_SEL = 256
@@ -20,12 +21,12 @@ def default_width(channels: int) -> int:
     return 32 * -(-channels // 12)
 
 
-class DPA4Config(DescriptorConfig):
+class DPA4Config(ChargeSpinKeys):
     DIVIDES_BY_SEL: ClassVar[bool] = False
     ALIASES: ClassVar[Mapping[str, str]] = {"so2_layers": "mixing_layers"}
     IGNORED: ClassVar[Collection[str]] = ("random_gamma",)
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
-        **dict.fromkeys(("mlp_bias", "layer_scale", "so2_norm", "edge_cartesian", "add_chg_spin_ebd"), (False,)),
+        **dict.fromkeys(("mlp_bias", "layer_scale", "so2_norm", "edge_cartesian"), (False,)),
         **dict.fromkeys(("node_wise_s2", "node_wise_so3", "message_node_s2"), (False,)),
         **dict.fromkeys(("atten_f_mix", "atten_v_proj", "atten_o_proj"), (False,)),
         **dict.fromkeys(("node_cartesian", "so2_attn_res", "full_attn_res", "block_attn_res"), ("none",)),
@@ -37,7 +38,6 @@ class DPA4Config(DescriptorConfig):
         "sandwich_norm": ([False, True, True, False],),
         "s2_activation": ([False, True],),
         "lebedev_quadrature": (True, [True, True]),
-        "default_chg_spin": (None,),
         "exclude_types": ([],),
     }
 

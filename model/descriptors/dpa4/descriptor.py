@@ -2,12 +2,14 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import silu
 
-from ....runtime.declarations import NeighborList
+from ....runtime.declarations import CHARGES, MULTIPLICITIES, NeighborList
 from ...graph.graph import Graph
 from ...nn.layers import Maker
 from ...nn.mlp import random_source
 from ..base import Descriptor, DescriptorConfig
+from ..parts.charge_spin import ChargeSpin
 from .config import DEFAULT_SEL, DPA4Config
 from .convolution import Convolution
 from .edges import EdgeFeatures, Edges
@@ -37,6 +39,16 @@ class Block(nn.Module):
         return x
 
 
+class TabledChargeSpin(ChargeSpin):
+    def __init__(self, width: int, init: Init) -> None:
+        super().__init__(width, silu, init.make)
+        self.charge = init.normal(len(CHARGES), width)
+        self.multiplicity = init.normal(len(MULTIPLICITIES), width)
+
+    def tables(self) -> tuple[Tensor, Tensor]:
+        return self.charge, self.multiplicity
+
+
 class DPA4(Descriptor):
     Config = DPA4Config
     NAME = "dpa4"
@@ -58,11 +70,12 @@ class DPA4(Descriptor):
             if config.so3_readout == "none"
             else FeedForward(L, min(config.kmax, L), *widths, 0, config.so3_readout == "mlp", init)
         )
+        self.charge_spin = TabledChargeSpin(config.channels, init) if config.add_chg_spin_ebd else None
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         exact = torch.autocast(graph.vec.device.type, enabled=False)  # only the blocks may run in bfloat16
         with exact:
-            edges = self.edges(graph)
+            edges = self.edges(graph, self.charge_spin(graph) if self.charge_spin else None)
             x = self.seed(edges)
         for block in self.blocks:
             x = block(x, edges, only_scalar=block is self.blocks[-1] and self.config.so3_readout == "none")

@@ -37,6 +37,7 @@ class Edges:
     hidden: Tensor  # [E, width]
     W_last: Tensor  # [width, L + 1, C]
     embedding: Tensor  # [T + 1, C]
+    c: Tensor | None  # [N, C], what charge and spin add to the embedding of a centre and its neighbours
     log_voice: Tensor | None  # [E, 1]; see `Bridge`
     selected: dict[tuple[tuple[int, ...], int], Tensor] = field(default_factory=dict)
 
@@ -44,16 +45,19 @@ class Edges:
         """[E, d], weighted by the voice of each neighbour."""
         return terms if self.log_voice is None else terms * self.log_voice.exp()
 
-    def of_types(self, for_center: Tensor, for_neighbor: Tensor) -> Tensor:
-        """[E, d]: the sum of a row of each table [T, d]."""
+    def of_types(self, for_center: Tensor, for_neighbor: Tensor, of_frame: Tensor | None = None) -> Tensor:
+        """[E, d]: the sum of a row of each table [T, d], and of the centre's row in `of_frame` [N, d]."""
         graph = self.graph
         own, other = take(for_center, graph.center_types), take(for_neighbor, graph.types)
+        own = own if of_frame is None else own + of_frame
         return take(own, graph.center) + take(other, graph.neighbor)
 
     def radial(self, W: Tensor) -> Tensor:
-        """[E, d]: the map W [degrees, C, d] of rho[l] + Emb[type_i] + Emb[type_j]."""
+        """[E, d]: the map W [degrees, C, d] of rho[l] + Emb[type_i] + Emb[type_j] + 2 c."""
         by_type = self.embedding @ W.sum(0)
-        return self.hidden @ (self.W_last[:, : len(W)].flatten(1) @ W.flatten(0, 1)) + self.of_types(by_type, by_type)
+        of_frame = None if self.c is None else self.c @ (2 * W.sum(0))
+        of_distance = self.hidden @ (self.W_last[:, : len(W)].flatten(1) @ W.flatten(0, 1))
+        return of_distance + self.of_types(by_type, by_type, of_frame)
 
     def rows(self, orders: tuple[int, ...], n_columns: int) -> Tensor:
         """[E, len(orders), n_columns] of D. As a product, the selection has a far cheaper gradient."""
@@ -81,7 +85,7 @@ class EdgeFeatures(nn.Module):
         self.wigner = Wigner(L, max(config.orders), init.dtype)
         self.bridge: Bridge | None = None
 
-    def forward(self, graph: Graph) -> Edges:
+    def forward(self, graph: Graph, c: Tensor | None = None) -> Edges:
         config, vec = self.config, graph.vec.to(self.omega.dtype)
         squared = vec.square().sum(1, keepdim=True)
         r = (squared + config.eps**2).sqrt()
@@ -97,4 +101,4 @@ class EdgeFeatures(nn.Module):
         D = self.wigner(edge_frames(direction.T.contiguous()))
         assert isinstance(last, Linear)
         W_last = last.matrix.unflatten(1, (-1, config.channels))
-        return Edges(graph, vec, r, f, rbf, D, f * hidden, W_last, self.embedding, log_voice)
+        return Edges(graph, vec, r, f, rbf, D, f * hidden, W_last, self.embedding, c, log_voice)

@@ -3,7 +3,7 @@
 from ...foreign import Family, ForeignState
 from ...plain_data import Keys
 from .convolution import Attention, Convolution
-from .descriptor import DPA4, Block
+from .descriptor import DPA4, Block, TabledChargeSpin
 from .edges import EdgeFeatures
 from .grid import FeedForward, GridNet, MessageProduct, ScalarFeedForward
 from .head import GatedNet
@@ -42,7 +42,7 @@ def _completed(section: Keys, state: ForeignState) -> Keys:
 
 FAMILY = Family(
     names={
-        DPA4: {"edges": "", "seed": "", "read_out": "output_ffn"},
+        DPA4: {"edges": "", "seed": "", "read_out": "output_ffn", "charge_spin": "charge_spin_embedding"},
         Attention: {
             "norm": "attn_qk_norm",
             "Wq": "attn_q_proj.weight",
@@ -104,6 +104,11 @@ FAMILY = Family(
             "log_scale": "film_scale_strength_log",
             "shift_norm": "film_shift_norm",
             "log_shift": "film_shift_strength_log",
+        },
+        TabledChargeSpin: {
+            "charge": "charge_embedding.adam_type_embedding",
+            "multiplicity": "spin_embedding.adam_type_embedding",
+            "mix": "mix_layer",
         },
     },
     neutral_names=[(r"(\.hidden_layers\.\d+)\.(matrix|bias)$", r"\1.linear.\2")],

@@ -46,6 +46,7 @@ class Seed(nn.Module):
         J = (B[..., None] * B[:, :, None, : self.n_axes]).sum(1)
         scale, shift = (J.flatten(1) @ self.We).chunk(2, dim=1)
         scalars = take(edges.embedding, edges.graph.center_types)
+        scalars = scalars if edges.c is None else scalars + edges.c
         scalars = scalars * (1 + self.log_scale.exp() * self.scale_norm(scale).tanh())
         scalars = scalars + self.log_shift.exp() * self.shift_norm(shift).tanh()
         if not len(self.degree):

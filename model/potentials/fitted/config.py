@@ -85,7 +85,7 @@ class FittedConfig(PotentialConfig):
         head = self.fitting_net
         fparam = Input("fparam", head.numb_fparam, default=head.default_fparam)
         aparam = Input("aparam", head.numb_aparam, per_atom=True)
-        return tuple(each for each in (fparam, aparam) if each.width)
+        return tuple(each for each in (fparam, aparam, *self.descriptor.inputs) if each.width)
 
     @property
     def outputs(self) -> tuple[Output, ...]:

@@ -83,6 +83,8 @@ class Fitted(Potential):
         n_used = self.config.fitting_net.n_inputs
         mean[:n_used] = self.head.parameter_mean
         deviation[:n_used] = 1 / self.head.parameter_inverse_std
+        if self.config.descriptor.inputs:
+            mean[self.columns_of("charge_spin")] = torch.tensor(self.info.default_of("charge_spin") or [0, 1])
         return mean, deviation
 
     def select_types(self, kept: list[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
