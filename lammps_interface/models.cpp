@@ -5,6 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "../runtime/engine/api/private.h"
 #include "atom.h"
 #include "comm.h"
 #include "error.h"
@@ -45,6 +46,12 @@ std::string kind_of(const std::string& message) {
     return letters;
 }
 
+bool takes_charge_spin(const dpaot_model* model) {
+    for (int32_t k = 0; const dpaot_quantity* input = dpaot_model_input(model, k); ++k)
+        if (std::strcmp(input->name, "charge_spin") == 0) return true;
+    return false;
+}
+
 }  // namespace
 
 Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& files, GhostRows& rows,
@@ -68,12 +75,21 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
         const auto names = [](const dpaot_info& of) {
             return std::vector<std::string>(of.type_names, of.type_names + of.n_types);
         };
-        if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam)
+        if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam ||
+            takes_charge_spin(opened) != takes_charge_spin(handles_[0]))
             fail(file + " and " + files[0] + " differ in their elements or their parameters; see dp show");
         if (comm->me == 0)
             utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {:.7g} A\n",
                            file, own.backend, own.precision, own.target, own.device, options.threads, own.cutoff);
     }
+}
+
+void Models::set_charge_spin(const std::vector<double>& values) {
+    const char* hint =
+        info().n_fparam == 2 ? "; if its two fparam are the charge and the multiplicity, give them as fparam" : "";
+    if (!values.empty() && !takes_charge_spin(handles_[0]))
+        fail(std::string("charge_spin was given, but the model takes none") + hint);
+    charge_spin_ = values;
 }
 
 int Models::halo_width() const {
@@ -180,7 +196,8 @@ void Models::compute(int first, int n, const Configuration& configuration, const
 }
 
 void Models::compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results) {
-    settle(dpaot_compute_committee(&handles_[size_t(first)], n, &atoms, results));
+    const dpaot_input inputs[] = {{charge_spin_.empty() ? nullptr : "charge_spin", charge_spin_.data()}, {}};
+    settle(dpaot_private_compute_committee(&handles_[size_t(first)], n, &atoms, inputs, results));
 }
 
 bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {

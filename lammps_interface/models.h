@@ -92,6 +92,9 @@ public:
     int halo_width() const;
     double cutoff() const;  // the longest, in LAMMPS's units
 
+    // The charge and the multiplicity of the system, for all later calls.
+    void set_charge_spin(const std::vector<double>& values);
+
     // `n` models, from number `first` on: for the atoms of `list`, or for atoms as the engine takes them.
     void compute(int first, int n, const Configuration& configuration, const NeighList& list, dpaot_results* results);
     void compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results);
@@ -119,7 +122,7 @@ private:
     std::set<std::string> warned_;
     int64_t revision_ = 0, builds_seen_ = -1;  // of the neighbour list
     std::vector<int32_t> atom_types_;
-    std::vector<double> positions_;
+    std::vector<double> positions_, charge_spin_;
 };
 
 }  // namespace dpaot_lammps

@@ -53,6 +53,7 @@ void PairDeepmd::settings(int narg, char** arg) {
             models->fail(given.files[size_t(k)] +
                          " is a tensor model, for compute deeptensor/atom; forces need an energy model");
     if (given.atomic && !atom->tag_enable) models->fail("atomic orders its columns by atom ID; use atom_modify id yes");
+    models->set_charge_spin(given.charge_spin);
     auto parameters = std::make_unique<Parameters>(lmp, given, *models);
     if (models->count() > 1 && given.out_freq > 0)
         deviations_ = std::make_shared<Deviations>(lmp, given, *models, rows, restarted.count(lmp));

@@ -23,7 +23,7 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
                                                                         {"fparam_from_compute", {1, 1}},
                                                                         {"fparam_from_fix", {1, 2}},
                                                                         {"aparam_from_compute", {1, 1}},
-                                                                        {"charge_spin", {-1, -1}},
+                                                                        {"charge_spin", {2, 2}},
                                                                         {"virtual_len", {-1, -1}},
                                                                         {"spin_norm", {-1, -1}},
                                                                         {"device", {1, 1}}};
@@ -48,9 +48,8 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
         const std::string keyword = *word++;
         end = next_keyword(word);
         const auto [least, most] = keywords.at(keyword);
-        if (least < 0)
-            fail("the keyword " + keyword + " is not implemented in dpaot, which has no spin or charge models");
-        if (end - word < least) fail(keyword + " needs a value");
+        if (least < 0) fail("the keyword " + keyword + " is not implemented in dpaot, which has no spin models");
+        if (end - word < least) fail(keyword + (least > 1 ? " needs two values" : " needs a value"));
         if (end - word > most)
             fail(fmt::format("'{}' after {} is no keyword; model files come first", word[most], keyword));
 
@@ -66,6 +65,7 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
         if (keyword == "atomic") atomic = true;
         if (keyword == "relative") relative = number(*word);
         if (keyword == "relative_v") relative_v = number(*word);
+        if (keyword == "charge_spin") charge_spin = {number(word[0]), number(word[1])};
         if (keyword == "ttm") ttm = *word;
         if (keyword == "fparam_from_compute") source(fparam, Source::compute, *word);
         if (keyword == "aparam_from_compute") source(aparam, Source::compute, *word);

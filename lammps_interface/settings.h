@@ -26,6 +26,7 @@ struct Settings {
     bool atomic = false;
     std::optional<double> relative, relative_v;
     Source fparam, aparam;
+    std::vector<double> charge_spin;
 };
 
 }  // namespace dpaot_lammps

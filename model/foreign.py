@@ -67,6 +67,13 @@ class ForeignState:
     def load(self, target: Tensor, name: str) -> None:
         target.detach().copy_(self.take(name, target.shape))
 
+    def names(self) -> list[str]:
+        return [name.removeprefix(self.prefix) for name in self._entries if name.startswith(self.prefix)]
+
+    def replace(self, name: str, value: Tensor | None) -> None:
+        """None removes it."""
+        self._entries[self.prefix + name] = value
+
     def leftovers(self) -> list[str]:
         return [
             name

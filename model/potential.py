@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 from torch import Tensor, nn
 
-from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of
+from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of, returned_names
 from ..runtime.frames import Floats, Frame
 from ..runtime.info import ModelInfo
 from ..runtime.library import limits
@@ -23,6 +23,7 @@ from .pair_terms.zbl import ZBL
 from .schema import Section
 
 MAX_TYPES = 1000
+NO_OFFSET = 1e-12  # eV: what rounding leaves in a fit, for an element that no frame has
 
 
 class PotentialConfig(Section):
@@ -236,6 +237,22 @@ class Potential(nn.Module):
         return 0.0 if self.core and self.core.closest >= start else start
 
     @property
+    def observed_elements(self) -> list[str] | None:
+        """Those that it was trained on, if that is known. Where it is not recorded, the others have no offset."""
+        if self.config.observed_elements or self.offsets is None or self.config.kind != "energy":
+            return self.config.observed_elements
+        has_offset = (self.offsets[:, 0].abs() > NO_OFFSET).tolist()
+        if not any(has_offset):
+            return None
+        presets = (self.config.preset_out_bias or {}).get("energy") or [None] * len(has_offset)
+        return [name for t, name in enumerate(self.type_map) if has_offset[t] or presets[t] is not None]
+
+    @property
+    def unseen_types(self) -> tuple[int, ...]:
+        observed = self.observed_elements or self.type_map
+        return tuple(t for t, name in enumerate(self.type_map) if name not in observed and self.has_output[t])
+
+    @property
     def type_map(self) -> list[str]:
         return list(self.config.type_map)
 
@@ -260,6 +277,7 @@ class Potential(nn.Module):
             halo_width=self.halo_width,
             center_share=self.center_share,
             least_distance=self.least_distance,
+            unseen_types=self.unseen_types,
         )
 
     def program(
@@ -271,7 +289,8 @@ class Potential(nn.Module):
         else:
             with torch.set_grad_enabled(for_training):
                 found = self._checked_rows(graph(inputs, self.halo_width))
-        return tuple(found[name] if for_training else found[name].detach() for name in self.info.returned)
+        names = returned_names(self.config.outputs)
+        return tuple(found[name] if for_training else found[name].detach() for name in names)
 
     def _checked_rows(self, graph: Graph) -> dict[str, Tensor]:
         """Drivers read arrays by the declared widths, so another shape would give wrong numbers."""
@@ -361,6 +380,8 @@ class Potential(nn.Module):
         kept = [self.type_map.index(name) for name in names]
         changes, weights = self.select_types(kept)
         changes["type_map"] = list(names)
+        if self.unseen_types:  # the offsets that are left may no longer tell
+            changes["info"] = self.config.info | {"observed_type": self.observed_elements}
         if presets := self.config.preset_out_bias:
             changes["preset_out_bias"] = {key: [row[t] for t in kept] for key, row in presets.items()}
         if isinstance(self.config.zbl, dict):

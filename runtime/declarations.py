@@ -136,6 +136,12 @@ def kind_of(outputs: Sequence[Output]) -> str:
     return total_of(outputs, outputs[0]).name
 
 
+def returned_names(outputs: Sequence[Output]) -> list[str]:
+    """What each program returns, in order. `gradient` is dU/dvec."""
+    names = [output.name for output in outputs if output.is_returned]
+    return [*names, "gradient"] if kind_of(outputs) == "energy" else names
+
+
 def total_of(outputs: Sequence[Output], rows: Output) -> Output:
     """The sum of `rows` over the atoms; or `rows` itself, if no sum is declared."""
     return next((each for each in outputs if each.sum_of == rows.name), rows)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from .declarations import USUAL_OUTPUTS, Input, NeighborList, Output, kind_of
+from .declarations import USUAL_OUTPUTS, Input, NeighborList, Output, kind_of, returned_names
 
 HOW_TO_NAME = "name the model's types with dp-export --type-map"
 USUAL_INPUTS = ("fparam", "aparam")
@@ -34,6 +34,7 @@ class ModelInfo:
     halo_width: int = 0  # of the features that a message-passing model sends between atoms
     center_share: float = 0.0  # of an edge's term in the per-atom virials; the rest goes to the neighbour
     least_distance: float = 0.0  # Angstrom. Closer atoms are refused, as a pair table starts there
+    unseen_types: tuple[int, ...] = ()  # its training data lacked them, so drivers warn
 
     @cached_property
     def kind(self) -> str:
@@ -41,9 +42,7 @@ class ModelInfo:
 
     @property
     def returned(self) -> list[str]:
-        """What each program returns, in order. `gradient` is dU/dvec."""
-        names = [output.name for output in self.outputs if output.is_returned]
-        return [*names, "gradient"] if self.kind == "energy" else names
+        return returned_names(self.outputs)
 
     def width_of(self, name: str) -> int:
         """Of an input or an output; 0 if the model has none of that name."""

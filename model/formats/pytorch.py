@@ -83,7 +83,7 @@ def found_in(section: dict[str, Any], root: ForeignState, without_slots: bool = 
 
 def _completed(section: Keys, state: ForeignState, without_slots: bool = False) -> tuple[Keys, bool]:
     """The section as the file's backend understood it, and whether `sel` is a cap."""
-    section = _fresh(section)
+    section = _fresh(section, "lora")  # its corrections go into the weights
     kind = section.get("type", "standard")
     if kind == "pairtab":
         return section, True

@@ -6,6 +6,7 @@ from pydantic import SerializeAsAny, field_validator
 
 from ..descriptors.dpa4.config import NAMES as DPA4_NAMES
 from ..descriptors.dpa4.potential import DPA4Potential, without_inner_potential
+from ..descriptors.dpa4.starter import DPA4Starter
 from ..potential import POTENTIALS, Potential, PotentialConfig
 from ..schema import Section, by_type, parse
 from .fitted.potential import Fitted
@@ -16,7 +17,11 @@ from .starter import Starter
 
 POTENTIALS.update({"standard": Fitted, **dict.fromkeys(DPA4_NAMES, DPA4Potential), "linear_ener": Linear})
 # For those that need more than the plain one.
-STARTERS: dict[type[Potential], type[Starter]] = {Fitted: FittedStarter, Linear: LinearStarter}
+STARTERS: dict[type[Potential], type[Starter]] = {
+    DPA4Potential: DPA4Starter,
+    Fitted: FittedStarter,
+    Linear: LinearStarter,
+}
 
 
 def in_one_spelling(section: Any) -> Any:

@@ -34,6 +34,7 @@ class ResidentBackend(TorchBackend):
                 with naming_frame(k, frames):
                     real, edges = backends[0]._edges(frame)
                     for own, backend in zip(results, backends, strict=True):
+                        backend._warn_of_unseen(edges[0])
                         own.append(backend._result(backend._rows(edges, atomic), frame, real, atomic))
         return results
 
@@ -93,6 +94,11 @@ class ResidentBackend(TorchBackend):
             values = values.reshape(output.shape(n_atoms))
             outputs[output.name] = values if is_tensor(frame.coords) else values.cpu().numpy()[()]
         return result_of(outputs)
+
+    def _warn_of_unseen(self, types: Tensor) -> None:
+        if self._info.unseen_types:
+            for t in sorted(set(self._info.unseen_types) & set(types.unique().tolist())):
+                self._warn(library.ask("unseen", element=self._info.type_map[t]))
 
     def _warn(self, lines: str) -> None:
         if lines:

@@ -3,7 +3,15 @@
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from ...schema import FullPrecision
 from ..base import NeighborCounts, TotalSel
@@ -73,6 +81,13 @@ class DPA4Config(ChargeSpinKeys):
     eps: PositiveFloat = 1e-7
     precision: FullPrecision = "float32"
     use_amp: bool = Field(True, description="Train the blocks of a float32 model in bfloat16 on a GPU")
+
+    @field_validator("edge_norm", mode="before")
+    @classmethod
+    def _one_switch(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            raise ValueError("a list, as DeePMD-kit has after 3.2, is not implemented in dpaot; give true or false")
+        return value
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,5 +1,7 @@
 """DPA-4 in DeePMD-kit's files."""
 
+import re
+
 from ...foreign import Family, ForeignState
 from ...plain_data import Keys
 from .convolution import Attention, Convolution
@@ -8,6 +10,7 @@ from .edges import EdgeFeatures
 from .grid import FeedForward, GridNet, MessageProduct, ScalarFeedForward
 from .head import GatedNet
 from .layers import EquivariantNorm, RMSNorm
+from .lora import correction
 from .seed import Seed
 from .so2 import Messages, SO2Linear
 
@@ -37,7 +40,24 @@ def _completed(section: Keys, state: ForeignState) -> Keys:
     if version is None or float(version) < 1.1 - 1e-6:
         raise ValueError("its DPA-4 is older than version 1.1, whose equations dpaot implements; train it again")
     state.discard_containing(*_DERIVED)
+    _add_corrections(state)
     return section
+
+
+def _add_corrections(state: ForeignState) -> None:
+    """Those of a run with LoRA, which leaves a plain model."""
+    for name in state.names():
+        match = re.fullmatch(r"(.*)\.A(_by_l|_m0|_m\.\d+)", name)
+        if match is None or state.get(name) is None:
+            continue
+        module, ending = state.within(match[1]), match[2]
+        weight_name = "weight" + ending.removeprefix("_by_l")
+        weight, down = module.take(weight_name), module.take(f"A{ending}")
+        if weight.dim() < 2 or down.shape[:-2] + down.shape[-1:] != weight.shape[:-1] or down.dim() < 2:
+            raise ValueError(f"{module.prefix}A{ending} does not fit the shape of {weight_name}")
+        up = module.take(f"B{ending}", (*weight.shape[:-2], weight.shape[-1], down.shape[-2]))
+        module.replace(weight_name, weight + correction(down, up, float(module.take("lora_scaling", ()))))
+        module.replace(f"A{ending}", None)  # so that it is never added twice
 
 
 FAMILY = Family(

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 from torch import Tensor
+from torch.func import functional_call
 
 from ...graph.graph import Graph
 from ...pair_terms.core import Wish
@@ -18,6 +19,7 @@ from .bridging import Bridge
 from .config import NAMES, NEEDS_DESCRIPTOR, DPA4Config
 from .descriptor import DPA4
 from .head import GatedConfig
+from .lora import Lora, LoraConfig
 
 BRIDGING_KEYS = {"mode": "bridging_method", "r_inner": "bridging_r_inner", "r_outer": "bridging_r_outer"}
 _in_capitals = BeforeValidator(lambda name: None if str(name).upper() == "NONE" else str(name).upper())
@@ -28,10 +30,11 @@ class DPA4PotentialConfig(FittedConfig):
 
     IGNORED: ClassVar[Collection[str]] = [key for key in FittedConfig.IGNORED if not key.startswith("bridging")]
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
-        key: off for key, off in FittedConfig.UNSUPPORTED.items() if key != "bridging_method"
+        key: off for key, off in FittedConfig.UNSUPPORTED.items() if key not in ("bridging_method", "lora")
     }
 
     enable_tf32: bool = True
+    lora: LoraConfig | None = Field(None, description="Fine-tune by low-rank corrections to the large matrices")
     bridging_method: Annotated[Literal["ZBL"] | None, _in_capitals] = Field(None, description="`ZBL` adds that term")
     bridging_r_inner: PositiveFloat = Field(0.5, description="Below it, the descriptor sees this distance")
     bridging_r_outer: PositiveFloat = Field(0.8, description="From here on, it sees the true one")
@@ -78,9 +81,10 @@ class DPA4Potential(Fitted):
 
     def __init__(self, config: DPA4PotentialConfig, capped: bool = False, min_distance: float | None = None) -> None:
         super().__init__(config, capped, min_distance)
+        assert isinstance(self.descriptor, DPA4)
+        self.lora = Lora(config.lora, self.descriptor) if config.lora else None
         self.repulsion = ZBL(config.type_map) if config.bridging_method else None
         if self.repulsion:
-            assert isinstance(self.descriptor, DPA4)
             self.descriptor.edges.bridge = Bridge(config.bridging_r_inner, config.bridging_r_outer)
 
     def forward(self, graph: Graph) -> dict[str, Tensor]:
@@ -88,6 +92,32 @@ class DPA4Potential(Fitted):
         if self.repulsion is None:
             return rows
         return {"atom_energy": rows["atom_energy"] + self.repulsion(length(graph.vec), graph)}
+
+    def describe(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        if self.lora is None:
+            return super().describe(graph)
+        return functional_call(self.descriptor, self.lora(self.descriptor), (graph,))
+
+    def select_types(self, kept: list[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        changes, weights = super().select_types(kept)
+        return changes, weights | (self.lora.state_dict(prefix="lora.") if self.lora else {})
+
+    def merged(self) -> Self:
+        """The same function, with the low-rank corrections added to the weights."""
+        if self.lora is None:
+            return self
+        weights = {name: value for name, value in self.state_dict().items() if not name.startswith("lora.")}
+        weights |= {f"descriptor.{name}": value.detach() for name, value in self.lora(self.descriptor).items()}
+        return self.rebuilt(self.config.model_copy(update={"lora": None}), weights)
+
+    def with_lora(self, lora: LoraConfig | None) -> Self:
+        """The same function, with new corrections, which start at zero."""
+        plain = self.merged()
+        if lora is None:
+            return plain
+        assert isinstance(plain.descriptor, DPA4)
+        weights = plain.state_dict() | Lora(lora, plain.descriptor).state_dict(prefix="lora.")
+        return plain.rebuilt(plain.config.model_copy(update={"lora": lora}), weights)
 
 
 def without_inner_potential(section: Keys) -> Keys:

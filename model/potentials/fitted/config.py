@@ -61,7 +61,7 @@ class FittedConfig(PotentialConfig):
     )
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         **dict.fromkeys(("spin", "modifier", "model_dict", "shared_dict"), (None,)),
-        "lora": (None,),
+        **dict.fromkeys(("lora", "preset"), (None,)),
         "bridging_method": (None, "None", "none", "NONE"),
         "hessian_mode": (None, False),
     }

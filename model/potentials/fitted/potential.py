@@ -47,7 +47,7 @@ class Fitted(Potential):
         self.declare_lists([edges, *further], groupings, self.descriptor.parts(self.capped))
 
     def forward(self, graph: Graph) -> dict[str, Tensor]:
-        features, axes = self.descriptor(graph)
+        features, axes = self.describe(graph)
         if self.handover is None:
             rows = self.head(features, axes, graph)
         else:
@@ -57,6 +57,9 @@ class Fitted(Potential):
             edges = graph if part is None else graph.part(self.parts[part].name)
             rows = self.handover(of_net, edges) + self.offsets[graph.center_types]
         return {self.config.outputs[0].name: rows * self.has_output[graph.center_types, None]}
+
+    def describe(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        return self.descriptor(graph)
 
     @property
     def family(self) -> str:

@@ -79,6 +79,14 @@ class Linear(Potential):
         return [round(sum(first.sel) * (self.cutoff / first.cutoff) ** 3)]
 
     @property
+    def observed_elements(self) -> list[str] | None:
+        """Those that the training of the sum has seen, or else that of every net."""
+        known = [set(each.observed_elements) for each in self.nets if each.observed_elements]
+        if self.config.observed_elements or not known:
+            return self.config.observed_elements
+        return [name for name in self.type_map if all(name in each for each in known)]
+
+    @property
     def offsets(self) -> Tensor:
         return self.out_bias
 

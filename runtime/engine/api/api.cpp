@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "../driver/evaluation.h"
+#include "private.h"
 #include "status.h"
 
 using namespace dpaot;
@@ -51,13 +52,6 @@ struct Arrays {
     std::vector<double*> outputs;
 };
 
-std::vector<const double*> inputs_in(const dpaot_atoms& atoms, const ModelInfo& info) {
-    std::vector<const double*> arrays;
-    for (const Quantity& input : info.inputs)
-        arrays.push_back(input.name == "fparam" ? atoms.fparam : input.name == "aparam" ? atoms.aparam : nullptr);
-    return arrays;
-}
-
 // Appends the arrays of `results`. Those that are no output of this model are set to zero.
 void append_outputs(dpaot_results& results, const ModelInfo& info, size_t n_atoms, std::vector<double*>& arrays) {
     if (n_atoms && info.output("energy") && !results.forces)
@@ -95,6 +89,15 @@ size_t position_of(const char* name, const std::vector<Quantity>& quantities, co
         names += (k ? ", " : "") + quantities[k].name;
     }
     throw Error(DPAOT_BAD_INPUT, "the model has no ", role, " '", name, "'; it has ", names.empty() ? "none" : names);
+}
+
+std::vector<const double*> inputs_in(const dpaot_atoms& atoms, const dpaot_input* named, const ModelInfo& info) {
+    std::vector<const double*> arrays;
+    for (const Quantity& input : info.inputs)
+        arrays.push_back(input.name == "fparam" ? atoms.fparam : input.name == "aparam" ? atoms.aparam : nullptr);
+    for (const dpaot_input* input = named; input && input->name; ++input)
+        arrays[position_of(input->name, info.inputs, "input")] = input->values;
+    return arrays;
 }
 
 // `find_arrays` returns the caller's Arrays.
@@ -156,9 +159,14 @@ dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, dpaot_r
 
 dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
                                      dpaot_results* results) {
+    return dpaot_private_compute_committee(models, count, atoms, nullptr, results);
+}
+
+dpaot_status dpaot_private_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
+                                             const dpaot_input* inputs, dpaot_results* results) {
     return compute(models, count, atoms, [&] {
         require_pointers(results);
-        Arrays arrays{inputs_in(*atoms, models[0]->info), {}};
+        Arrays arrays{inputs_in(*atoms, inputs, models[0]->info), {}};
         for (int32_t k = 0; k < count; ++k)
             append_outputs(results[k], models[k]->info, size_t(atoms->count), arrays.outputs);
         return arrays;
@@ -170,9 +178,7 @@ dpaot_status dpaot_compute_named(dpaot_model* model, const dpaot_atoms* atoms, c
     return compute(&model, 1, atoms, [&] {
         require_pointers(outputs);
         const ModelInfo& info = model->info;
-        Arrays arrays{inputs_in(*atoms, info), std::vector<double*>(info.outputs.size())};
-        for (const dpaot_input* input = inputs; input && input->name; ++input)
-            arrays.inputs[position_of(input->name, info.inputs, "input")] = input->values;
+        Arrays arrays{inputs_in(*atoms, inputs, info), std::vector<double*>(info.outputs.size())};
         for (const dpaot_output* output = outputs; output->name; ++output) {
             double*& array = arrays.outputs[position_of(output->name, info.outputs, "output")];
             if (array) throw Error(DPAOT_BAD_INPUT, "the output '", output->name, "' is asked for twice");

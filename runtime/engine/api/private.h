@@ -26,6 +26,11 @@ DPAOT_API dpaot_status dpaot_private_compute(dpaot_model* const* models, int32_t
                                              int32_t n_frames, int64_t first_frame, const double* const* inputs,
                                              double* const* outputs);
 
+// As dpaot_compute_committee, with the further inputs of dpaot_compute_named.
+DPAOT_API dpaot_status dpaot_private_compute_committee(dpaot_model* const* models, int32_t count,
+                                                       const dpaot_atoms* atoms, const dpaot_input* inputs,
+                                                       dpaot_results* results);
+
 // Adds each line to the warnings of the model, unless it has had one of that kind.
 DPAOT_API dpaot_status dpaot_private_warn(dpaot_model* model, const char* lines);
 

@@ -2,6 +2,7 @@
 
 #include "../driver/edge_driver.h"
 #include "../driver/selection.h"
+#include "../driver/unseen.h"
 #include "../host/conversion.h"
 #include "../host/machine.h"
 #include "../host/memory.h"
@@ -97,6 +98,7 @@ const std::map<std::string, Answer> answers = {
     {"units", units_warning},
     {"coincident", [](const Json& q) { return Json(coincident(integer(q["first"]), integer(q["second"])).what()); }},
     {"crowded", [](const Json& q) { return Json(crowded(integer(q["atom"])).what()); }},
+    {"unseen", [](const Json& q) { return Json(unseen_warning(q["element"].string())); }},
     {"not finite", [](const Json&) { return Json(not_finite().what()); }},
     {"block size",
      [](const Json& q) { return Json(double(edges_at_once(q["on_gpu"].boolean(), integer(q["threads"])))); }},

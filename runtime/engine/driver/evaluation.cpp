@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "unseen.h"
+
 namespace dpaot {
 namespace {
 
@@ -86,6 +88,7 @@ void Evaluation::add(const Request& request) {
         for (size_t k = 0; k < models_.size(); ++k) {
             dpaot_model& model = *models_[k];
             const Task& task = tasks_[k].emplace_back(model.info, request.atoms, system, request.inputs, outputs);
+            warn_of_unseen(model.info, request.atoms, model.warnings);
             model.evaluator->add(task, model.warnings);
             outputs += model.info.outputs.size();
         }

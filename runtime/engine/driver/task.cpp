@@ -1,5 +1,7 @@
 #include "task.h"
 
+#include <iomanip>
+
 namespace dpaot {
 namespace {
 
@@ -7,8 +9,20 @@ bool all_finite(const double* values, size_t count) {
     return std::all_of(values, values + count, [](double value) { return std::isfinite(value); });
 }
 
+void check_ranges(const Quantity& input, const double* values) {
+    std::string given, allowed;
+    bool is_allowed = true;
+    for (size_t k = 0; k < input.ranges.size(); ++k) {
+        const auto [least, greatest] = input.ranges[k];
+        is_allowed &= values[k] == std::round(values[k]) && values[k] >= least && values[k] <= greatest;
+        given += text(k ? ", " : "", std::setprecision(10), values[k]);
+        allowed += text(k ? " and " : "", "from ", least, " to ", greatest);
+    }
+    if (!is_allowed) throw Error(DPAOT_BAD_INPUT, input.name, " is [", given, "]; it must be whole numbers, ", allowed);
+}
+
 const double* checked_input(const Quantity& input, const double* values, const System& system, int32_t n_atoms) {
-    if (!values && input.default_value) return input.default_value->data();
+    if (!values && input.default_value) values = input.default_value->data();
     if (!values && !input.per_atom)
         throw Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width,
                     " per frame) and has no default");
@@ -17,6 +31,7 @@ const double* checked_input(const Quantity& input, const double* values, const S
 
     const size_t width = size_t(input.width);
     if (!input.per_atom && !all_finite(values, width)) throw Error(DPAOT_BAD_INPUT, input.name, " is not finite");
+    check_ranges(input, values);
     for (int32_t k = 0; input.per_atom && k < system.list.n_centers; ++k) {
         const int32_t i = system.list.centers[k];
         if (!all_finite(values + size_t(i) * width, width))

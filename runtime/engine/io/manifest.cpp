@@ -55,6 +55,16 @@ std::string string_or_empty(const Json& entry, const std::string& key) {
     return is_given(entry, key) ? entry[key].string() : "";
 }
 
+void read_ranges(const Json& ranges, Quantity& input) {
+    for (const Json& range : ranges.items()) {
+        const std::vector<Json>& ends = range.items();
+        if (ends.size() != 2) throw Malformed("a range of ", input.name, " needs two numbers");
+        input.ranges.emplace_back(ends[0].integer(-max_width, max_width), ends[1].integer(-max_width, max_width));
+    }
+    if (!input.ranges.empty() && (input.per_atom || int(input.ranges.size()) != input.width))
+        throw Malformed("the ranges of ", input.name, " have the wrong length");
+}
+
 Quantity read_quantity(const Json& entry) {
     Quantity quantity;
     quantity.name = entry["name"].string();
@@ -72,6 +82,7 @@ Quantity read_quantity(const Json& entry) {
         if (quantity.per_atom || int(values.size()) != quantity.width)
             throw Malformed("the default of ", quantity.name, " has the wrong length");
     }
+    if (is_given(entry, "ranges")) read_ranges(entry["ranges"], quantity);
     return quantity;
 }
 
@@ -185,6 +196,9 @@ ModelInfo read_info(const Json& model) {
         throw Malformed("its elements or its cutoff are out of range");
     info.center_share = model["center_share"].number();
     if (model.has("least_distance")) info.least_distance = model["least_distance"].number();
+    if (model.has("unseen_types"))
+        for (const Json& type : model["unseen_types"].items())
+            info.unseen_types.push_back(size_t(type.integer(0, info.n_types() - 1)));
     info.halo_width = int(model["halo_width"].integer(0, 1 << 20));
     info.inputs = read_quantities(model["inputs"]);
     info.outputs = read_quantities(model["outputs"]);

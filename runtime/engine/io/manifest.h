@@ -16,6 +16,7 @@ struct Quantity {
     int width = 0;
     bool per_atom = false;
     std::optional<std::vector<double>> default_value;  // of an input
+    std::vector<std::pair<int, int>> ranges;           // of the whole numbers in each column of an input; or none
     std::string sum_of;
     std::string derivative_of;
     bool is_assembled = false;  // from dU/dvec: forces and virials
@@ -38,6 +39,7 @@ struct ModelInfo {
     double center_share = 0;
     double least_distance = 0;  // where its pair tables start
     int halo_width = 0;
+    std::vector<size_t> unseen_types;  // its training data lacked them
     std::vector<Quantity> inputs, outputs;
     NeighborList edges;
 
