@@ -1,4 +1,4 @@
-"""Labelled frames: DeePMD-kit's folders and HDF5 files, and structure files."""
+"""Labelled frames: DeePMD-kit's folders, HDF5 files and LMDB data sets, and structure files."""
 
 from .sources import open_systems
 from .system import Request, Sample, System

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.info import is_unnamed
 from .stores import Store, StoredArray
-from .system import Request, Sample, System
-
-MAX_UNNAMED_TYPES = 1000  # a larger integer in type.raw is a fault, not a count
+from .system import OPTIONAL_INPUTS, Request, Sample, System, spellings_of
+from .type_numbers import TypeTranslation, count_types_in
 
 
 class _Set:
@@ -59,16 +57,12 @@ class DeepmdSystem(System):
         self.name, self.request = str(store), request
         entries = store.entries()
         self._periodic = "nopbc" not in entries
-        self._translation = np.arange(len(request.type_map), dtype=np.int32)
         self._named = "type_map.raw" in entries
-        if self._named:
-            if not (elements := store.words("type_map.raw")):
-                raise ValueError(f"{store}/type_map.raw is empty; list the elements in it, or remove it")
-            # dpdata writes placeholders too, and those say which type they mean.
-            if is_unnamed(request.type_map) and not set(elements) <= set(request.type_map):
-                self.ignored_names = elements
-            else:
-                self._translation = request.type_indices(elements, f"{store}/type_map.raw")
+        elements = store.words("type_map.raw") if self._named else None
+        if elements == []:
+            raise ValueError(f"{store}/type_map.raw is empty; list the elements in it, or remove it")
+        self._translate = TypeTranslation(elements, request, f"{store}/type_map.raw")
+        self.ignored_names = self._translate.ignored_names
         self._types = self._translate(_integers(store), f"{store}/type.raw", lowest=0)
 
         n = len(self._types)
@@ -84,13 +78,8 @@ class DeepmdSystem(System):
         self._starts = [sum(counts[:k]) for k in range(len(counts))]
         self.sizes = np.full(sum(counts), n)
         self.has = {name: np.repeat([name in part.arrays for part in self._sets], counts) for name in request.labels}
-
-    def _translate(self, types: NDArray[Any], where: str, lowest: int) -> NDArray[np.int32]:
-        known = len(self._translation)
-        if len(bad := types[(types < lowest) | (types >= known) | (types != np.round(types))]):
-            owner = "type_map.raw" if self._named and not self.ignored_names else "the model's type_map"
-            raise ValueError(f"{where}: type {bad[0]:g} is outside {owner}, which has types 0 to {known - 1}")
-        return np.where(types < 0, -1, self._translation[types.astype(int)]).astype(np.int32)
+        held = {name for name in OPTIONAL_INPUTS for part in self._sets if part.offers(name)}
+        self.unused_inputs = held - request.layouts.keys()
 
     def _read_arrays(self, part: _Set) -> None:
         n = len(self._types)
@@ -106,8 +95,7 @@ class DeepmdSystem(System):
         layouts = self.request.layouts
         n_labelled = int(self._labelled().sum())
         for name, (per_atom, width) in layouts.items():
-            spellings = [name.replace("atomic_", "atom_"), name.replace("atom_", "atomic_")]
-            if (stem := next(filter(part.offers, spellings), None)) is None:
+            if (stem := next(filter(part.offers, spellings_of(name)), None)) is None:
                 continue
             rows, atomic = part.open(stem), name.startswith("atomic_") and width > 1
             # Version 1 gave atomic labels the names of global ones; the width tells.
@@ -158,10 +146,7 @@ def _integers(store: Store) -> NDArray[np.float64]:
 
 def count_types(store: Store) -> int:
     """How many types a system without type_map.raw needs."""
-    largest = _integers(store).max()
-    if not 0 <= largest < MAX_UNNAMED_TYPES:
-        raise ValueError(f"{store}/type.raw has the type {largest:g}; number the types from 0")
-    return int(largest) + 1
+    return count_types_in(_integers(store), f"{store}/type.raw")
 
 
 def agreed_names(by_system: Mapping[str, Sequence[str]], remedy: str) -> list[str]:

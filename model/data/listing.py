@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from .lmdb import Database
+from .lmdb.database import data_file_of
 from .sources import find_sources
 from .stores import Folder, OpenFiles
 
@@ -30,5 +32,7 @@ def _files_below(folder: str) -> Iterator[Path]:
         if isinstance(source, Folder):
             for pattern in ("*.raw", "nopbc", "set.*/*.npy"):
                 yield from source.path.glob(pattern)
+        elif isinstance(source, Database):
+            yield data_file_of(source.path)
         elif isinstance(source, Path):
             yield from source.rglob("*") if source.is_dir() else [source]

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .structures.label_keys import FrameLabels
+from .structures.label_keys import FrameLabels, holds
 from .structures.numbered_types import is_number, name_types
 from .structures.structure import Structure
 from .structures.structure_files import format_of, read_structures, symbols_in
 from .structures.units import Units
-from .system import Request, Sample, System
+from .system import OPTIONAL_INPUTS, Request, Sample, System
 
 
 class Spool:
@@ -45,6 +45,8 @@ class StructureSystem(System):
         self._records: list[tuple[int, int]] = []
         self._near_misses: dict[str, tuple[str, str]] = {}  # label -> doubt and place
         self._doubts: dict[str, str] = {}
+        self.unused_inputs: set[str] = set()
+        self._not_asked_for = [name for name in OPTIONAL_INPUTS if name not in request.layouts]
         sizes, labels = [], []
         for where, structure in read_structures(path):
             sample = self._sample_of(structure, where)
@@ -74,6 +76,7 @@ class StructureSystem(System):
             labels = FrameLabels(structure, units, abs(np.linalg.det(cell)), self.request)
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from None
+        self.unused_inputs.update(name for name in self._not_asked_for if holds(structure, name))
         for doubt in labels.doubts:
             self._doubts.setdefault(doubt, where)
         for label, doubt in labels.near_misses.items():

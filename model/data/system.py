@@ -21,6 +21,7 @@ class Layout(NamedTuple):
 
 
 WEIGHT_LABELS = {"atom_pref": Layout(True, 1), "atomic_weight": Layout(True, 1)}  # they are no output of any model
+OPTIONAL_INPUTS = ("fparam", "aparam", "charge_spin")  # data may hold them for a model that takes none
 NAME_THE_TYPES = (
     "the model names no elements. Name its types with `dp-export --type-map`, or for training with model.type_map"
 )
@@ -28,6 +29,11 @@ NAME_THE_TYPES = (
 
 def label_layouts(outputs: Sequence[Output]) -> dict[str, Layout]:
     return {output.label: Layout(output.per_atom, output.width) for output in outputs if output.label} | WEIGHT_LABELS
+
+
+def spellings_of(label: str) -> list[str]:
+    """DeePMD-kit's releases differ in how they begin the names of atomic labels."""
+    return [label.replace("atomic_", "atom_"), label.replace("atom_", "atomic_")]
 
 
 @dataclass(frozen=True)
@@ -45,10 +51,12 @@ class Request:
     # The names of the types 1, 2, ... in files that number them. If empty, such a file is refused;
     # if None, it gets the names of type_map, with a warning.
     type_names: Sequence[str] | None = None
+    is_for_model: bool = False  # then `inputs` are all that a model will be told of a frame
 
     @classmethod
     def of(cls, config: PotentialConfig, labels: Collection[str] = ()) -> "Request":
-        return cls(config.type_map, config.cutoff, labels, config.inputs, config.outputs, config.unlabelled_types)
+        declared = config.inputs, config.outputs, config.unlabelled_types
+        return cls(config.type_map, config.cutoff, labels, *declared, is_for_model=True)
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
@@ -73,6 +81,7 @@ class Sample:
     frame: Frame
     labels: dict[str, Floats]  # [width], or [N, width] with zeros for virtual atoms
     where: str  # file and frame, for messages
+    defaults: Collection[str] = ()  # the frame's inputs that come from the model, as the data lack them
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:
@@ -90,6 +99,7 @@ class System:
     has: dict[str, NDArray[np.bool_]]  # label -> the frames that have it
     request: Request
     ignored_names: Sequence[str] = ()  # type_map.raw, if the model names no elements to match it with
+    unused_inputs: Collection[str] = ()  # those of OPTIONAL_INPUTS that it holds, and that are not asked for
 
     @property
     def n_frames(self) -> int:
@@ -131,14 +141,8 @@ class System:
             if not np.isfinite(array).all():
                 raise ValueError(f"{where}: {name} is not finite; correct or remove the frame")
             labels[name] = array
-        inputs = {}
-        for declared in request.inputs:
-            name = declared.name
-            if name not in labels and declared.default is None:
-                raise ValueError(
-                    f"{where}: {name} is missing, and the model needs it (numb_{name} is {declared.width})"
-                )
-            inputs[name] = labels.pop(name) if name in labels else np.array(declared.default, dtype=np.float64)
+        given = {each.name: labels.pop(each.name) for each in request.inputs if each.name in labels}
+        inputs = {each.name: _input(each, given.get(each.name), where) for each in request.inputs}
 
         cell = np.array(box, dtype=np.float64).reshape(3, 3) if any(pbc) else None
         periodic = bool(pbc[0]), bool(pbc[1]), bool(pbc[2])
@@ -149,4 +153,16 @@ class System:
             frame.check(request.cutoff)
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from None
-        return Sample(frame, labels, where)
+        return Sample(frame, labels, where, tuple(inputs.keys() - given.keys()))
+
+
+def _input(declared: Input, given: Floats | None, where: str) -> Floats:
+    if given is not None:
+        declared.check(given, f"{where}: {declared.name}")
+        return given
+    if declared.default is None:
+        owner = "atom" if declared.per_atom else "frame"
+        raise ValueError(
+            f"{where}: {declared.name} is missing, and the model needs it ({declared.width} number(s) for each {owner})"
+        )
+    return np.array(declared.default, dtype=np.float64)

@@ -3,16 +3,20 @@
 import json
 import math
 import re
+import warnings
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..data import Sample, System
+from ..data.lmdb import LmdbSystem
+from .batching import Block, EqualBatches, GroupedBatches, Pass, Rule
 from .inputs.config import DataConfig
 
-MAX_COMPOSITIONS = 2000  # of one system, in the sample for statistics
+SURVEYED_LMDB_FRAMES = 20_000  # of one data set, whose records were all checked when it was opened
 
 Draw = list[tuple[int, int]]  # (system, frame)
 
@@ -22,27 +26,20 @@ class Dataset:
 
     def __init__(self, systems: Sequence[System], config: DataConfig, key: str) -> None:
         """`key` names the config section in messages."""
-        rule, _, number = config.batch_size.partition(":") if isinstance(config.batch_size, str) else ("", "", "")
-        limit = int(number or 32)
-        usable = [np.flatnonzero(system.sizes <= (limit if rule == "filter" else math.inf)) for system in systems]
+        is_one_lmdb = len(systems) == 1 and isinstance(systems[0], LmdbSystem)
+        rules = _rules(systems, config, key, is_one_lmdb)
+        usable = [rule.usable(system) for system, rule in zip(systems, rules, strict=True)]
         kept = [k for k, frames in enumerate(usable) if len(frames)]
         if not kept:
             raise ValueError(f"{key}.batch_size is {config.batch_size}, which leaves no frame; raise the limit")
         self.systems, self.frames = [systems[k] for k in kept], [usable[k] for k in kept]
-        self.draws_per_batch = limit if rule == "mixed" else 1
+        self.draws_per_batch = rules[0].number if rules[0].name == "mixed" else 1
 
-        for name in ("batch_size", "sys_probs"):
-            if isinstance(given := getattr(config, name), list) and len(given) != len(kept):
-                raise ValueError(f"{key}.{name} has {len(given)} entries for {len(kept)} systems")
-        sizes = [system.sizes[frames] for system, frames in zip(self.systems, self.frames, strict=True)]
-        if rule == "auto":
-            self.batch_sizes = [math.ceil(limit / atoms.mean()) for atoms in sizes]
-        elif rule:
-            self.batch_sizes = [1 if rule == "mixed" else max(1, limit // int(atoms.max())) for atoms in sizes]
-        else:
-            self.batch_sizes = np.broadcast_to(config.batch_size, len(kept)).tolist()
-        self.n_batches = np.ceil([len(f) / size for f, size in zip(self.frames, self.batch_sizes, strict=True)])
-        self.probabilities = _probabilities(self.n_batches, config, key)
+        blocks = _blocks_within(systems[0], config, key) if is_one_lmdb else []
+        self.batches = [_batches(systems[k], usable[k], rules[k], blocks, key) for k in kept]
+        self.batch_sizes = [each.size for each in self.batches]
+        self.n_batches = np.array([each.count for each in self.batches], dtype=np.float64)
+        self.probabilities = np.ones(1) if is_one_lmdb else _probabilities(self.n_batches, config, key)
 
     @property
     def n_frames(self) -> int:
@@ -57,7 +54,19 @@ class Dataset:
         return [self.systems[s].sample(k) for s, k in draw]
 
     def every_sample(self) -> Iterator[Sample]:
-        return (system.sample(int(k)) for system, frames in zip(self.systems, self.frames, strict=True) for k in frames)
+        return self._samples_of(self.frames)
+
+    @cached_property
+    def surveyed_frames(self) -> list[NDArray[np.int64]]:
+        """Of each system, for a look at distances and neighbours: all, but of a large LMDB a sample."""
+        systems = zip(self.systems, self.frames, strict=True)
+        return [_surveyed(system, frames) if isinstance(system, LmdbSystem) else frames for system, frames in systems]
+
+    def surveyed_samples(self) -> Iterator[Sample]:
+        return self._samples_of(self.surveyed_frames)
+
+    def _samples_of(self, frames: Sequence[NDArray[np.int64]]) -> Iterator[Sample]:
+        return (system.sample(int(k)) for system, own in zip(self.systems, frames, strict=True) for k in own)
 
     def labelled(self, labels: Sequence[str]) -> list[tuple[int, NDArray[np.int64]]]:
         """The systems that can be drawn and have frames with all these labels, and those frames."""
@@ -71,34 +80,83 @@ class Dataset:
         return found
 
     def for_statistics(self, n_batches: int, seed: int, labels: Sequence[str] = ()) -> list[Draw]:
-        """Up to `n_batches` of every system. In one that mixes compositions, each counts as a system.
+        """Up to `n_batches` of every system, and more of one that mixes compositions.
 
         Frames that have any of `labels` are taken first.
         """
         draws = []
-        for s, system in enumerate(self.systems):
-            random = np.random.default_rng([seed, s])
-            usable, preferred = np.zeros((2, system.n_frames), dtype=bool)
-            usable[self.frames[s]] = True
-            for label in labels:
-                preferred |= system.has[label]
-            groups = system.compositions()
-            seen: set[int] = set()
-            for rank, g in enumerate(random.permutation(len(groups))):
-                frames = random.permutation(groups[g][usable[groups[g]]])
-                elements = set(system.types(int(frames[0])).tolist()) if len(frames) else set()
-                if len(frames) and (rank < MAX_COMPOSITIONS or elements - seen):
-                    seen |= elements
-                    frames = frames[np.argsort(~preferred[frames], kind="stable")]
-                    size = self.batch_sizes[s]
-                    starts = range(0, min(len(frames), n_batches * size), size)
-                    draws += [[(s, int(k)) for k in frames[start : start + size]] for start in starts]
+        for s, batches in enumerate(self.batches):
+            chosen = batches.for_statistics(n_batches, np.random.default_rng([seed, s]), labels)
+            draws += [[(s, k) for k in frames.tolist()] for frames in chosen]
         return draws
+
+
+def _rules(systems: Sequence[System], config: DataConfig, key: str, is_one_lmdb: bool) -> list[Rule]:
+    """One for each system."""
+    given = config.batch_size
+    if isinstance(given, list):
+        if is_one_lmdb:
+            raise ValueError(f"{key}.batch_size is a list, but an LMDB data set takes one number or a rule")
+        if len(given) != len(systems):
+            raise ValueError(f"{key}.batch_size has {len(given)} entries for {len(systems)} systems")
+        return list(map(Rule.of, given))
+    rule = Rule.of(given)
+    if rule.name == "mix" and (others := [each for each in systems if not isinstance(each, LmdbSystem)]):
+        raise ValueError(f"{key}.batch_size {given} is for LMDB, which {others[0].name} is not; use max:{rule.number}")
+    return [rule] * len(systems)
+
+
+def _batches(
+    system: System, frames: NDArray[np.int64], rule: Rule, blocks: Sequence[Block], key: str
+) -> EqualBatches | GroupedBatches:
+    if not isinstance(system, LmdbSystem):
+        return EqualBatches(system, frames, rule)
+    try:
+        return GroupedBatches(system, frames, rule, blocks)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+def _surveyed(system: LmdbSystem, frames: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Frames from all over the data set, and the first of each element."""
+    if len(frames) <= SURVEYED_LMDB_FRAMES:
+        return frames
+    spread = np.random.default_rng(0).choice(frames, SURVEYED_LMDB_FRAMES, replace=False)
+    firsts = [frames[system.has_type(t)[frames].argmax()] for t in range(len(system.request.type_map))]
+    return np.union1d(spread, firsts)
+
+
+def _blocks(auto_prob: str, key: str) -> list[Block]:
+    """Of prob_sys_size;a:b:weight;..."""
+    rule, *blocks = [part.strip() for part in auto_prob.split(";") if part.strip()] or [""]
+    spans = [re.fullmatch(r"(\d+)\s*:\s*(\d+)\s*:\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", block) for block in blocks]
+    if rule != "prob_sys_size" or not all(spans):
+        raise ValueError(f"{key}.auto_prob must be prob_uniform, prob_sys_size or prob_sys_size;a:b:weight;...")
+    return [Block(int(span[1]), int(span[2]), float(span[3])) for span in filter(None, spans)]
+
+
+def _blocks_within(system: System, config: DataConfig, key: str) -> list[Block]:
+    """Where the data are one LMDB data set, `auto_prob` weighs the systems that its frames came from."""
+    assert isinstance(system, LmdbSystem)
+    is_uniform = config.auto_prob == "prob_uniform"
+    if is_uniform or config.sys_probs is not None:
+        setting = "auto_prob prob_uniform" if is_uniform else "sys_probs"
+        _warn(f"{key}.{setting} has no effect on an LMDB data set; use auto_prob prob_sys_size;a:b:weight;...")
+    blocks = [] if is_uniform else _blocks(config.auto_prob, key)
+    if blocks and system.database.system_ids() is None:
+        _warn(f"{key}.auto_prob has no effect, as {system.name} has no frame_system_ids")
+    return blocks
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _probabilities(n_batches: NDArray[np.float64], config: DataConfig, key: str) -> NDArray[np.float64]:
     if config.sys_probs is not None:
         given = np.array(config.sys_probs)
+        if len(given) != len(n_batches):
+            raise ValueError(f"{key}.sys_probs has {len(given)} entries for {len(n_batches)} systems")
         weights, shared = given.clip(min=0), n_batches * (given < 0)
         if shared.any():
             if weights.sum() > 1 + 1e-8:
@@ -109,19 +167,13 @@ def _probabilities(n_batches: NDArray[np.float64], config: DataConfig, key: str)
     elif config.auto_prob == "prob_uniform":
         weights = np.ones(len(n_batches))
     else:
-        rule, *blocks = [part.strip() for part in config.auto_prob.split(";") if part.strip()] or [""]
-        spans = [
-            re.fullmatch(r"(\d+)\s*:\s*(\d+)\s*:\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", block) for block in blocks
-        ]
-        if rule != "prob_sys_size" or not all(spans):
-            raise ValueError(f"{key}.auto_prob must be prob_uniform, prob_sys_size or prob_sys_size;a:b:weight;...")
+        blocks = _blocks(config.auto_prob, key)
         weights = np.zeros(len(n_batches)) if blocks else n_batches
-        for span in filter(None, spans):
-            first, end = int(span[1]), int(span[2])
+        for first, end, weight in blocks:
             if not first <= end <= len(n_batches):
                 raise ValueError(f"{key}.auto_prob names systems {first}:{end}, but there are {len(n_batches)}")
             if end > first:
-                weights[first:end] = float(span[3]) * n_batches[first:end] / n_batches[first:end].sum()
+                weights[first:end] = weight * n_batches[first:end] / n_batches[first:end].sum()
     if not weights.sum() > 0:
         raise ValueError(f"{key} gives every system a probability of 0")
     return weights / weights.sum()
@@ -135,7 +187,7 @@ class Sampler:
         self._random = np.random.default_rng(self._seed)
         self._cumulative = np.cumsum(dataset.probabilities)
         self._taken = [0] * len(dataset.systems)  # batches of each system so far
-        self._orders: dict[int, tuple[int, NDArray[np.int64]]] = {}
+        self._passes: dict[int, tuple[int, Pass]] = {}  # of each system: a lap, and its batches
 
     def batches_per_epoch(self, n_ranks: int) -> int:
         """The steps of an epoch, in which the system that takes longest is seen once on average."""
@@ -152,10 +204,9 @@ class Sampler:
         s = int(np.searchsorted(self._cumulative, self._random.random() * self._cumulative[-1], side="right"))
         lap, batch = divmod(self._taken[s], int(self.dataset.n_batches[s]))
         self._taken[s] += 1
-        if s not in self._orders or self._orders[s][0] != lap:
-            self._orders[s] = lap, np.random.default_rng([*self._seed, s, lap, 1]).permutation(self.dataset.frames[s])
-        size = self.dataset.batch_sizes[s]
-        return [(s, k) for k in self._orders[s][1][batch * size : (batch + 1) * size].tolist()]
+        if s not in self._passes or self._passes[s][0] != lap:
+            self._passes[s] = lap, self.dataset.batches[s].shuffled(np.random.default_rng([*self._seed, s, lap, 1]))
+        return [(s, k) for k in self._passes[s][1].batch(batch)]
 
     def state_dict(self) -> dict[str, Any]:
         return {"random": json.dumps(self._random.bit_generator.state), "taken": list(self._taken)}

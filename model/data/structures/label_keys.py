@@ -27,6 +27,7 @@ _SHORT_NAMES = {
     "force": ("f", "frc", "f_dft"),
 }
 _NOT_FORCES = ("fx", "grad", "gradient", "gradients")  # columns that no choice of a key would read rightly
+_HALVES_OF_CHARGE_SPIN = ("charge", "total_charge", "spin", "multiplicity", "spin_multiplicity")  # in other programs
 _PREFIXES = ("", "ref_", "dft_")
 _VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]  # from xx yy zz yz xz xy
 _ROUNDING = 1e-4  # in eV, eV/Angstrom or eV/Angstrom^3: two keys that are this close say the same
@@ -39,6 +40,10 @@ Source = tuple[str, str]  # a quantity, and a key that holds it
 
 def _usual_keys(quantity: str) -> list[str]:
     return [prefix + name for name in _NAMES.get(quantity, (quantity,)) for prefix in _PREFIXES]
+
+
+def holds(structure: Structure, quantity: str) -> bool:
+    return any(key in structure.per_frame or key in structure.per_atom for key in _usual_keys(quantity))
 
 
 def _how_to_choose(*sources: Source) -> str:
@@ -59,6 +64,15 @@ class FrameLabels:
         self.near_misses: dict[str, str] = {}  # an absent label -> a doubt, should no other frame have it either
         for label, layout in request.layouts.items():
             self._read(label, layout)
+        if "charge_spin" in request.layouts and "charge_spin" not in self.values:
+            self._note_halves_of_charge_spin()
+
+    def _note_halves_of_charge_spin(self) -> None:
+        for key in filter(self._structure.per_frame.__contains__, _HALVES_OF_CHARGE_SPIN):
+            self.doubts.append(
+                f"the key '{self._structure.spelt(key)}' is not read, and the model's default is used. "
+                'Give the charge and the multiplicity together, as in charge_spin="-1 2"'
+            )
 
     def _read(self, label: str, layout: Layout) -> None:
         entries = self._structure.per_atom if layout.per_atom else self._structure.per_frame
