@@ -77,7 +77,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     data, validation = _open_data(settings, config, terms, say)
     source = earlier.for_types(config.type_map) if earlier else None
     distances = pair_distances.starting_from(source.pair_distances if source else None, len(config.type_map))
-    (shortest, frames), seen = _survey(data, config.cutoff, skip_neighbor_stat and not settings.model.zbl, distances)
+    (shortest, frames), seen = _survey(data, config.cutoff, skip_neighbor_stat, distances, bool(settings.model.zbl))
     _warn_of_units(shortest, config.cutoff)
     if earlier is None or earlier.new_head:
         _warn_of_absent([name for t, name in enumerate(config.type_map) if t not in seen])
@@ -204,12 +204,18 @@ def _open(config: DataConfig, key: str, request: Request, terms: list[Term], say
     return dataset
 
 
-def _survey(dataset: Dataset, cutoff: float, skip: bool, distances: Floats | None = None) -> tuple[Choice, set[int]]:
-    """Reads every frame, which checks it, and returns the shortest distance, a few frames, and the types seen."""
-    stride, seen = -(-dataset.n_frames // SURVEYED_FRAMES) if skip else 1, set[int]()
+def _survey(
+    dataset: Dataset, cutoff: float, skip: bool, distances: Floats | None = None, for_core: bool = False
+) -> tuple[Choice, set[int]]:
+    """Reads the frames, which checks them, and returns the shortest distance, a few frames, and the types seen.
+
+    The radii of a core need the distances in every frame.
+    """
+    n_frames = sum(map(len, dataset.surveyed_frames))
+    stride, seen = -(-n_frames // SURVEYED_FRAMES) if skip and not for_core else 1, set[int]()
 
     def surveyed() -> Iterator[Sample]:
-        for k, sample in enumerate(dataset.every_sample()):
+        for k, sample in enumerate(dataset.every_sample() if for_core else dataset.surveyed_samples()):
             seen.update(sample.frame.types.tolist())
             if k % stride == 0:
                 yield sample
@@ -218,12 +224,12 @@ def _survey(dataset: Dataset, cutoff: float, skip: bool, distances: Floats | Non
 
 
 def _counts_in(data: Dataset, n_types: int, n_frames: int | None = None) -> NeighborCounts:
-    """Reads the data when it is first called: all frames, or about `n_frames` at even intervals."""
-    stride = max(1, data.n_frames // n_frames) if n_frames else 1
+    """Reads the data when it is first called: the surveyed frames, or about `n_frames` at even intervals."""
+    stride = max(1, sum(map(len, data.surveyed_frames)) // n_frames) if n_frames else 1
 
     @cache
     def counts(cutoff: float) -> tuple[list[int], int]:
-        systems = zip(data.systems, data.frames, strict=True)
+        systems = zip(data.systems, data.surveyed_frames, strict=True)
         samples = (system.sample(int(k)) for system, frames in systems for k in frames[::stride])
         return most_neighbors(samples, cutoff, n_types)
 

@@ -48,10 +48,10 @@ class DataConfig(Section):
     }
 
     systems: Annotated[list[str], BeforeValidator(lambda paths: [paths] if isinstance(paths, str) else paths)] = Field(
-        min_length=1, description="Folders, HDF5 groups or structure files"
+        min_length=1, description="Folders, HDF5 groups, LMDB data sets or structure files"
     )
     batch_size: PositiveInt | list[PositiveInt] | str = Field(
-        "auto", description="Frames per batch: a number, one per system, auto[:K], max:K, filter:K or mixed:K"
+        "auto", description="Frames per batch: a number, one per system, auto[:K], max:K, filter:K, mixed:K or mix:K"
     )
     auto_prob: str = Field("prob_sys_size", description="prob_uniform, prob_sys_size, or prob_sys_size;a:b:w;...")
     sys_probs: list[float] | None = Field(None, description="A weight for each system; negative ones share the rest")
@@ -80,8 +80,8 @@ class DataConfig(Section):
             raise ValueError(f"'{rule[:20]}...' is too large; a batch has at most {MAX_BATCH_FRAMES} frames")
         if isinstance(rule, str) and rule.isdecimal():
             return int(rule)
-        if isinstance(rule, str) and not re.fullmatch(r"auto|(auto|max|filter|mixed):[1-9]\d*", rule):
-            raise ValueError(f"'{rule}' is not a rule; use a number, auto, auto:K, max:K, filter:K or mixed:K")
+        if isinstance(rule, str) and not re.fullmatch(r"auto|(auto|max|filter|mixed|mix):[1-9]\d*", rule):
+            raise ValueError(f"'{rule}' is not a rule; use a number, auto, auto:K, max:K, filter:K, mixed:K or mix:K")
         return rule
 
     @field_validator("batch_size")

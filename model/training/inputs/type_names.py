@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ....runtime.info import is_unnamed, placeholder_names
-from ...data.deepmd_system import agreed_names, count_types
-from ...data.sources import elements_of_file, find_sources
-from ...data.stores import OpenFiles, Store
+from ...data.deepmd_system import agreed_names
+from ...data.lmdb import Database
+from ...data.sources import Numbered, elements_of_file, find_sources, names_of_types, number_of_types
+from ...data.stores import OpenFiles
 from ...plain_data import Keys
 from ...potentials.keys_by_type import key_by_type, length_of_sel
 
@@ -19,7 +20,7 @@ def type_map_from_data(model: Keys, paths: Sequence[str], say: Callable[[str], N
     stores = [source for source in sources if not isinstance(source, Path)]
 
     names = _numbered_types(stores, length_of_sel(model))
-    origin = "from type_map.raw"
+    origin = "from type_map.raw" if any(not isinstance(each, Database) for each in stores) else "from the LMDB metadata"
     if files and is_unnamed(names) and stores:
         raise ValueError(f"{stores[0]} numbers its types, while {files[0]} names them; give model.type_map")
     if files and (key := key_by_type(model)):
@@ -36,14 +37,14 @@ def type_map_from_data(model: Keys, paths: Sequence[str], say: Callable[[str], N
     return names
 
 
-def _numbered_types(stores: Sequence[Store], n_sel: int | None) -> list[str]:
+def _numbered_types(stores: Sequence[Numbered], n_sel: int | None) -> list[str]:
     """The names in type_map.raw, and placeholders for the types beyond them."""
     if not stores:
         return []
-    named = {str(store): store.words("type_map.raw") for store in stores if "type_map.raw" in store.entries()}
+    named = {str(store): own for store in stores if (own := names_of_types(store)) is not None}
     names = agreed_names(named, "give model.type_map")
     if n_sel is None:
-        n_types = max([len(names)] + [count_types(store) for store in stores if str(store) not in named])
+        n_types = max([len(names)] + [number_of_types(store) for store in stores if str(store) not in named])
     elif n_sel < len(names):
         raise ValueError(
             f"descriptor.sel has {n_sel} number(s), but the data have the types {' '.join(names)}; give one for each"
