@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of, returned_names
 from ..runtime.frames import Floats, Frame
-from ..runtime.info import ModelInfo
+from ..runtime.info import ModelInfo, is_unnamed
 from ..runtime.library import limits
 from ..runtime.torch_private import is_traced
 from . import kept_frames, pair_distances
@@ -212,6 +212,18 @@ class Potential(nn.Module):
         """For the same function on these types alone, in this order: its own keys that change, and all weights."""
         raise ValueError(f"a model of the type {self.config.type} cannot be cut to some of its elements")
 
+    def check_new_types(self) -> None:
+        """Raises unless `select_types` may be given a type again, at the end, for a copy that can be trained."""
+        raise ValueError(f"a model of the type {self.config.type} cannot be given new elements")
+
+    def features_of(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        """[N, width] each: the descriptor, and the input of the fitting net's last layer."""
+        raise ValueError(f"a model of the type {self.config.type} has no one descriptor; take that of one of its parts")
+
+    def type_vectors(self) -> Tensor:
+        """[T, width]: its type embedding."""
+        raise ValueError(f"a model of the type {self.config.type} has no type embedding")
+
     def tabulated(self, shortest_distance: float) -> Tabulated | None:
         """A form that trains faster, for data with no closer pair."""
         return None
@@ -225,6 +237,11 @@ class Potential(nn.Module):
         graph, repulsion = self.core(graph)
         rows = dict(self.forward(graph))
         return rows | {"atom_energy": rows["atom_energy"] + repulsion * self.has_output[graph.center_types, None]}
+
+    def features(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """`features_of`, from the result of `prepare`."""
+        graph = Graph(inputs, self.halo_width)
+        return self.features_of(graph if self.core is None else self.core(graph)[0])
 
     @property
     def has_pair_terms(self) -> bool:
@@ -396,8 +413,8 @@ class Potential(nn.Module):
         inherited: list[Frame] = []
         if source is not None:
             # A source that names no elements has lent its types in their order.
-            position = {name: t for t, name in enumerate(source.type_map)}
-            kept = [position.get(name, t) for t, name in enumerate(self.type_map)]
+            names = self.type_map if is_unnamed(source.type_map) else source.type_map
+            kept = [names.index(name) if name in names else -1 for name in self.type_map]
             inherited = kept_frames.select_types(source.frames, kept)
         self.frames = kept_frames.merged(frames, inherited)
 

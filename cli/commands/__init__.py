@@ -20,6 +20,7 @@ COMMANDS = {
     "convert-from": Command("convert", "write an old TensorFlow graph as an artefact", "add_from_arguments"),
     "test": Command("test", "measure a model's errors on labelled data"),
     "model-devi": Command("model_devi", "measure how far several models disagree on data"),
+    "eval-desc": Command("eval_desc", "write the descriptor of each atom in some data"),
     "show": Command("show", "describe a model file"),
     "plot": Command("plot", "draw a learning curve, or parity plots from dp test -d"),
     "neighbor-stat": Command("neighbor_stat", "count neighbours in data"),
@@ -40,8 +41,7 @@ REFUSED = {
     "doc-train-input": "dpaot prints no reference of the input; read docs/input.md, which lists every key",
     "gui": "dpaot has no graphical editor; write input.json with the `dpgui` package, and give it to `dp train`",
     "train-nvnmd": "dpaot does not train for NVNMD hardware; use DeePMD-kit for that, or `dp train` for CPUs and GPUs",
-    "eval-desc": "dpaot does not write descriptors; run DeePMD-kit's `dp eval-desc` on a model file of its own",
-    "embed": "dpaot does not write embeddings; run DeePMD-kit's `dp embed` on a model file of its own",
+    "embed": "dpaot writes no file of embeddings; use `dp eval-desc`, or `DeepPot.eval_embedding` in Python",
     "pretrained": (
         "dpaot downloads no models; fetch the .pt file with DeePMD-kit or from its publisher, "
         "and give its path to `dp-export` or `dp train --finetune`"

@@ -165,6 +165,10 @@ class Descriptor(nn.Module):
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         """Before a new model is trained. `graphs` may be walked more than once."""
 
+    def type_vectors(self) -> Tensor | None:
+        """[T, width]: its type embedding, if it has one."""
+        return None
+
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         """The config and weights of the same function on these types alone, in this order."""
         raise ValueError(f"the descriptor {self.NAME} cannot be cut to some of its elements")

@@ -148,6 +148,10 @@ class Hybrid(Descriptor):
         for k, part in enumerate(self.members):
             part.fit_statistics(Views(graphs, partial(Graph.part, name=f"part{k}")))
 
+    def type_vectors(self) -> Tensor | None:
+        of_parts = [vectors.double() for part in self.members if (vectors := part.type_vectors()) is not None]
+        return torch.cat(of_parts, dim=1) if of_parts else None
+
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         configs = []
         weights: dict[str, Tensor] = {}

@@ -95,15 +95,22 @@ class Head(nn.Module):
         return MLP(n_nets, widths, config.activation_function, config.resnet_dt, *make, n_out, config.tensorflow)
 
     def run_net(self, features: Tensor, graph: Graph) -> Tensor:
+        x = self._net_inputs(features, graph)
+        with torch.autocast(x.device.type, enabled=False):  # bfloat16 is too coarse for an energy
+            return self.net(x, graph.groups("fitting")).double()
+
+    def last_hidden(self, features: Tensor, graph: Graph) -> Tensor:
+        """[N, width]: the input of the net's last layer."""
+        return self.net(self._net_inputs(features, graph), graph.groups("fitting"), without_last=True)
+
+    def _net_inputs(self, features: Tensor, graph: Graph) -> Tensor:
         parts = [features]
         if self.config.n_inputs:
             given = graph.parameters[:, : self.config.n_inputs]
             parts.append((given - self.parameter_mean) * self.parameter_inverse_std)
         if self.config.dim_case_embd:
             parts.append(self.case_embedding.expand(features.shape[0], -1))
-        x = torch.cat([part.to(self.dtype) for part in parts], dim=1) if parts[1:] else features.to(self.dtype)
-        with torch.autocast(x.device.type, enabled=False):  # bfloat16 is too coarse for an energy
-            return self.net(x, graph.groups("fitting")).double()
+        return torch.cat([part.to(self.dtype) for part in parts], dim=1) if parts[1:] else features.to(self.dtype)
 
     def config_for(self, kept: list[int]) -> HeadConfig:
         """The config of the same function on these types alone, in this order."""

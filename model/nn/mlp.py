@@ -122,14 +122,14 @@ class MLP(nn.Module):
         """The state of an `MLP` of these nets alone."""
         return {name: value[nets] for name, value in self.state_dict().items()}
 
-    def forward(self, x: Tensor, groups: Groups | None = None) -> Tensor:
+    def forward(self, x: Tensor, groups: Groups | None = None, without_last: bool = False) -> Tensor:
         """[n, n_in] -> [n, n_out], each row through the net of its group."""
         if groups is None:
             assert self.n_nets == 1
-            return self.through(x, None)
-        return groups.layout.collect(self.through(groups.layout.spread(x), groups.net))
+            return self.through(x, None, without_last)
+        return groups.layout.collect(self.through(groups.layout.spread(x), groups.net, without_last))
 
-    def through(self, x: Tensor, net: Tensor | None) -> Tensor:
-        for layer in self.layers:
+    def through(self, x: Tensor, net: Tensor | None, without_last: bool = False) -> Tensor:
+        for layer in self.stages()[:-1] if without_last else self.layers:
             x = layer(x, net)
         return x

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeGuard
 
 from ...runtime.host.files import PathLike
 from ...runtime.info import is_unnamed
+from ..added_elements import donors_for, with_added
 from ..graph.indexing import NeighborCounts
 from ..pair_terms.table import PairTable
 from ..pair_terms.table_file import read_splines
@@ -57,9 +58,16 @@ class Earlier:
         if self.mode == "restart":
             raise ValueError(f"model.type_map is {type_map}, but the run in {self.path} has {self.model.type_map}")
         try:
-            return self.model.with_elements(type_map)
+            donors = self.donors(type_map)
+            if donors and self.mode != "finetune":
+                raise ValueError(f"it lacks {', '.join(donors)}, and only --finetune adds elements")
+            return (with_added(self.model, donors) if donors else self.model).with_elements(type_map)
         except ValueError as error:
             raise ValueError(f"model.type_map does not fit {self.path}: {error}") from None
+
+    def donors(self, type_map: list[str]) -> dict[str, str]:
+        """The elements that are to be added, each with the one that it starts as."""
+        return {} if is_unnamed(self.model.type_map) else donors_for(self.model, type_map)
 
     def refuse(self, differences: list[str]) -> None:
         if not differences:

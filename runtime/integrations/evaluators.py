@@ -52,6 +52,7 @@ class DeepEval:
         refuse_unknown(kwargs)
         self._runtime = Runtime(artefact_for(model_file, head=head))
         self._info = self._runtime._info
+        self._eager: dict[type, Any] = {}
         if (output := self._info.kind) not in self.OUTPUTS:
             raise ValueError(
                 f"{type(self).__name__} cannot run {model_file}, whose output is the {output}; "
@@ -107,26 +108,95 @@ class DeepEval:
         """The `model` section of an input, with the defaults filled in."""
         return json.loads(self._runtime._artefact().read(CONFIG))["config"]
 
-    def eval_descriptor(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _lacking("eval_descriptor")
+    def get_observed_types(self) -> dict[str, Any]:
+        """The elements that it was trained on; or all that it lists, if that is not known."""
+        names = [name for t, name in enumerate(self._info.type_map) if t not in self._info.unseen_types]
+        return {"type_num": len(names), "observed_type": names}
 
-    def eval_embedding(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _lacking("eval_embedding")
+    def eval_embedding(
+        self,
+        coords: Any,
+        cells: Any,
+        atom_types: Any,
+        fparam: Any = None,
+        aparam: Any = None,
+        mixed_type: bool = False,
+        dtype: str = "fp32",
+        charge_spin: Any = None,
+        **kwargs: Any,
+    ) -> tuple[Floats, Floats, Floats]:
+        """The results of `eval_descriptor` and `eval_fitting_last_layer`, and the sum of the second, [F, width].
 
-    def eval_fitting_last_layer(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _lacking("eval_fitting_last_layer")
+        dtype: "fp32", "fp64", or "native" for the model's precision.
+        """
+        refuse_unknown(kwargs)
+        dtypes = {"fp32": "float32", "fp64": "float64", "native": self._info.precision}
+        if dtype not in dtypes:
+            raise ValueError(f"dtype is {dtype!r}; choose {', '.join(dtypes)}")
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin)
+        descriptors, last_layers = fork_safe(self._features().of_atoms)(frames)
+        excluded = self.get_model_def_script()["atom_exclude_types"]
+        counts = ~np.isin([frame.types for frame in frames], excluded)
+        totals = (last_layers * counts[..., None]).sum(1)
+        return descriptors.astype(dtypes[dtype]), last_layers.astype(dtypes[dtype]), totals.astype(dtypes[dtype])
 
-    def eval_typeebd(self) -> NoReturn:
-        raise _lacking("eval_typeebd")
+    def eval_descriptor(
+        self,
+        coords: Any,
+        cells: Any,
+        atom_types: Any,
+        fparam: Any = None,
+        aparam: Any = None,
+        mixed_type: bool = False,
+        dtype: str = "native",
+        charge_spin: Any = None,
+        **kwargs: Any,
+    ) -> Floats:
+        """[F, N, width]"""
+        arguments = coords, cells, atom_types, fparam, aparam, mixed_type, dtype, charge_spin
+        return self.eval_embedding(*arguments, **kwargs)[0]
+
+    def eval_fitting_last_layer(
+        self,
+        coords: Any,
+        cells: Any,
+        atom_types: Any,
+        fparam: Any = None,
+        aparam: Any = None,
+        mixed_type: bool = False,
+        dtype: str = "native",
+        charge_spin: Any = None,
+        **kwargs: Any,
+    ) -> Floats:
+        """[F, N, width]: the input of the fitting net's last layer."""
+        arguments = coords, cells, atom_types, fparam, aparam, mixed_type, dtype, charge_spin
+        return self.eval_embedding(*arguments, **kwargs)[1]
+
+    def eval_typeebd(self) -> Floats:
+        """[T + 1, width]: the type embedding, and a row of zeros."""
+        vectors = fork_safe(self._features().of_types)()
+        return np.pad(vectors, ((0, 1), (0, 0))).astype(self._info.precision)
+
+    def _features(self) -> Any:
+        from .features import Features  # torch takes seconds to import
+
+        return self._on_weights(Features)
+
+    def _on_weights(self, kind: type) -> Any:
+        """An object of this class, which computes with the eager model. It is made on first use."""
+        if kind not in self._eager:
+            load = metadata.entry_points(group="dpaot.loaders")["checkpoint"].load()
+            self._eager[kind] = fork_safe(kind)(fork_safe(load)(self._runtime._artefact().path), self._runtime.device)
+        return self._eager[kind]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_eager": {}}
 
     def get_model(self) -> NoReturn:
         raise _lacking("get_model")
 
     def get_model_size(self) -> NoReturn:
         raise _lacking("get_model_size")
-
-    def get_observed_types(self) -> NoReturn:
-        raise _lacking("get_observed_types")
 
     def serialize(self) -> NoReturn:
         raise _lacking("serialize")
@@ -167,8 +237,6 @@ class DeepTensor(DeepEval):
     """A model whose output has D components: 3 for a dipole, and 9 for a polarizability."""
 
     OUTPUTS: ClassVar[tuple[str, ...]] = ("dipole", "polar")
-
-    _derivatives: Any = None  # made on first use
 
     def eval(
         self,
@@ -215,17 +283,11 @@ class DeepTensor(DeepEval):
         excluded = self.get_model_def_script()["atom_exclude_types"]
         return [t for t in range(self.get_ntypes()) if t not in excluded]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_derivatives": None}
-
     def _with_derivatives(self, frames: list[Frame]) -> tuple[Floats, Floats, Floats]:
         """The exported programs of a tensor model have no derivatives, so these come from its weights."""
         from .tensor_derivatives import TensorDerivatives  # torch takes seconds to import
 
-        if self._derivatives is None:
-            load = metadata.entry_points(group="dpaot.loaders")["checkpoint"].load()
-            self._derivatives = TensorDerivatives(load(self._runtime._artefact().path), self._runtime.device)
-        return self._derivatives.compute(frames)
+        return self._on_weights(TensorDerivatives).compute(frames)
 
 
 class DeepDipole(DeepTensor):

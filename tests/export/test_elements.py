@@ -60,7 +60,10 @@ def test_options_that_go_by_type(descriptor, head, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [case.name for case in CASES if "." not in case.name])
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(each.name, marks=[pytest.mark.full] * each.pretrained) for each in CASES if "." not in each.name],
+)
 def test_reference_models(case, tmp_path):
     model = load(model_file(case)).in_precision("float64")
     first, last = model.type_map[0], model.type_map[-1]

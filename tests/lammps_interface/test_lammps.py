@@ -17,6 +17,7 @@ from support import (
 
 pytestmark = pytest.mark.slow
 FRAME = random_frame(0, n=30, side=8)
+FRAME_INPUTS = ("fparam", "charge_spin")
 on_ranks = pytest.mark.parametrize("ranks", [1, 2])
 
 
@@ -41,7 +42,9 @@ def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
     for frame in FRAMES + CLOSE_FRAMES * case.close_frames:
         inputs, _ = reference_frame(case.name, frame)
         lines, rotations[frame] = setup_lines(inputs["coords"], inputs["types"], inputs.get("box"), len(elements))
-        pair = [f"pair_style deepmd {artefact(case.name, backend)}", f"pair_coeff * * {' '.join(elements)}"]
+        given = [f"{key} {' '.join(map(repr, inputs[key].tolist()))}" for key in FRAME_INPUTS if key in inputs]
+        style = f"pair_style deepmd {artefact(case.name, backend)} {' '.join(given)}"
+        pair = [style, f"pair_coeff * * {' '.join(elements)}"]
         script += ["clear", *lines, *pair, *measure_lines(frame)]
     done = lammps(tmp_path, script, ranks)
     assert done.returncode == 0, done.stdout
@@ -156,7 +159,7 @@ def test_dynamics_conserve_energy_on_any_number_of_ranks(fused, tmp_path):
         (["pair_style deepmd damaged"], "damaged is damaged"),
         (["pair_style deepmd in.lmp"], "cannot load in.lmp: it is not a model file"),
         (["pair_style deepmd {fused} fparam 1"], "takes 0 fparam values"),
-        (["pair_style deepmd {fused} charge_spin 0 1"], "charge_spin is not implemented"),
+        (["pair_style deepmd {fused} charge_spin 0 1"], "charge_spin was given, but the model takes none"),
         (["create_atoms 1 single 1 1 1", "create_atoms 2 single 1 1 1", "{pair}", "{coeff}"], "are coincident"),
         (
             ["{pair}", "{coeff}", "fix n all nve", "run 1", "variable v atom 1e300*(id==3)*1e300", "set atom 3 vx v_v"],
@@ -204,3 +207,31 @@ def test_missing_compiler(tmp_path):
     done = lammps(tmp_path, ["units metal"], program=["lmp"], **cold)
     assert done.returncode == 0
     assert "needs a C++ compiler" in done.stdout
+
+
+@pytest.mark.full
+@on_ranks
+def test_charge_spin_in_a_committee_and_its_faults(artefact, runtime, tmp_path, ranks):
+    model = artefact("dpa4_charge_spin", "native")
+    pair = [f"pair_style deepmd {model} {model} charge_spin -1 2 out_freq 1", "pair_coeff * *"]
+    found = single_point(tmp_path, FRAME, pair, ranks=ranks)
+    wanted = quietly(runtime("dpa4_charge_spin", "eager").evaluate, *FRAME, charge_spin=(-1, 2))
+    assert_close(found["forces"], wanted.forces, atol=1e-11)
+    assert_close(np.loadtxt(tmp_path / "model_devi.out"), 0, atol=1e-12)
+    faults = {
+        f"{model} charge_spin 0.5 1": "charge_spin is [0.5, 1]; it must be whole numbers, from -100 to 99 and from 0",
+        f"{model} charge_spin 0 100": "it must be whole numbers",
+        f"{model} charge_spin 0": "charge_spin needs two values",
+        f"{artefact('dpa3_charge_spin', 'native')} fparam 1 1": "needs charge_spin (2 per frame) and has no default",
+    }
+    for words, message in faults.items():
+        script = [*setup_lines(*FRAME, 2)[0], f"pair_style deepmd {words}", "pair_coeff * *", "run 0"]
+        assert message in lammps(tmp_path, script, ranks).stdout
+
+
+@pytest.mark.full
+@on_ranks
+def test_an_element_that_the_model_never_saw(artefact, tmp_path, ranks):
+    pair = [f"pair_style deepmd {artefact('published_dpa4_nano', 'native')}", "pair_coeff * * H Fe"]
+    output = single_point(tmp_path, FRAME, pair, ranks=ranks)["output"]
+    assert output.count("was not trained on") == output.count("was not trained on Fe") == 1

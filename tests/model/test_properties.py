@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from cases import rows
-from support import DEVICE, assert_close, quietly
+from support import DEVICE, assert_close, parameters_for, quietly
 
 from dpaot.model import load
 from dpaot.model.data.graphs import vesin_pairs
@@ -84,9 +84,9 @@ def is_plain(case):
 )
 def test_programs_follow_the_eager_model(runtime, case, backend):
     for seed in SEEDS:
+        inputs = awkward_frame(seed) | parameters_for(runtime(case.name, "eager"), [])
         found, expected = (
-            quietly(runtime(case.name, each).evaluate, **awkward_frame(seed), atomic=True)
-            for each in (backend, "eager")
+            quietly(runtime(case.name, each).evaluate, **inputs, atomic=True) for each in (backend, "eager")
         )
         assert_alike(found, expected, 1e-10, f"seed {seed}")
 

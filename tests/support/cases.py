@@ -23,6 +23,7 @@ class Case:
     close_frames: bool = False  # its reference has two more, with pairs from 0.35 A on
     splits_virials_otherwise: bool = False  # than DeePMD-kit, among the atoms
     single_precision: bool = False  # too coarse for the physics suite
+    pretrained: bool = False  # it stands for such a model, or has their options; only `make test-full` has its rows
 
     @property
     def is_foreign(self):
@@ -35,7 +36,11 @@ class Case:
             return 1e-4
         if self.single_precision:
             return 1e-5 * min(1.0, max(abs(expected).max(), 1e-3))
-        return TOLERANCE[backend]
+        return 1e-11 if self.pretrained else TOLERANCE[backend]  # their forces are small
+
+
+def _pretrained(name, backends=UNCOMPILED[1:], **keywords):
+    return Case(name, backends, message_passing=True, pretrained=True, **keywords)
 
 
 CASES = (
@@ -57,6 +62,18 @@ CASES = (
     Case("dpa4_default", EXACT, message_passing=True),
     Case("dpa4_focus", EXACT, message_passing=True),
     Case("dpa4_pretrained", EXACT, message_passing=True, single_precision=True),
+    _pretrained("published_dpa2_4"),
+    _pretrained("published_dpa3_1"),
+    _pretrained("published_dpa3_2"),
+    _pretrained("published_dpa3_3"),
+    _pretrained("published_dpa3_omol"),
+    _pretrained("published_dpa4_nano"),
+    _pretrained("published_dpa4_neo"),
+    _pretrained("published_dpa4_plus"),
+    _pretrained("dpa3_charge_spin", EXACT),
+    _pretrained("dpa4_charge_spin"),
+    _pretrained("dpa3_sequential"),
+    _pretrained("dpa4_lora"),
     Case("se_e2_r", jumps_at_cutoff=True),
     Case("se_e3", EXACT),
     Case("se_e3_tebd", EXACT, native_in_ci=True),
@@ -97,6 +114,7 @@ def rows(keep=lambda case: True, backends=TOLERANCE):
             marks += [pytest.mark.slow] * (backend == "fused" and case.name != "se_e2_a")
             if backend == "native" and case.name != "dpa3":
                 marks.append(pytest.mark.slow if case.compiled_in_ci or case.native_in_ci else pytest.mark.full)
+            marks += [pytest.mark.full] * case.pretrained
             if backend in backends:
                 found.append(pytest.param(case, backend, marks=marks, id=f"{case.name}-{backend}"))
     return found

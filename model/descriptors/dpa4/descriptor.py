@@ -87,6 +87,9 @@ class DPA4(Descriptor):
         sel = self.config.sel if isinstance(self.config.sel, int) else DEFAULT_SEL
         return [NeighborList("edges", self.config.rcut, "slots", cap=[sel])]
 
+    def type_vectors(self) -> Tensor:
+        return self.edges.embedding[:-1]
+
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         weights = self.state_dict()
         return self.config, weights | {key: weights[key][[*kept, -1]] for key in ("edges.embedding", "seed.embedding")}

@@ -36,8 +36,8 @@ class GatedNet(nn.Module):
         self.hidden = nn.Sequential(*(GatedLayer(n_in, n_out, make) for n_in, n_out in pairwise(widths)))
         self.last = Linear(widths[-1], 1, make, bias=False)
 
-    def forward(self, x: Tensor, groups: Groups | None = None) -> Tensor:
-        return self.last(self.hidden(x))
+    def forward(self, x: Tensor, groups: Groups | None = None, without_last: bool = False) -> Tensor:
+        return self.hidden(x) if without_last else self.last(self.hidden(x))
 
 
 class GatedConfig(EnergyConfig):

@@ -99,6 +99,7 @@ class TypeNetConfig(Section):
     trainable: bool = True
     seed: int | list[int] | None = None
     n_inputs: PositiveInt | None = Field(None, description="Set by dpaot: the first layer's, once types were cut")
+    has_shifts: bool = Field(False, description="Set by dpaot: elements were added, so each type has a free vector too")
 
 
 class TypeNet(nn.Module):
@@ -115,16 +116,23 @@ class TypeNet(nn.Module):
             self.register_buffer("inputs", _inputs(type_map, config.use_econf_tebd, dtype))
         widths = [self.inputs.shape[1], *config.neuron]
         self.net = MLP(1, widths, config.activation_function, config.resnet_dt, dtype, random_source(config.seed))
+        self.shifts = nn.Parameter(torch.zeros(n_rows, widths[-1], dtype=dtype)) if config.has_shifts else None
         self.requires_grad_(config.trainable)
 
     def forward(self) -> Tensor:
         """[U, width]"""
-        return self.net(self.inputs)
+        return self.net(self.inputs) if self.shifts is None else self.net(self.inputs) + self.shifts
 
     def select_types(self, kept: list[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """What changes in the descriptor's config, and in its weights."""
         config = self.config.model_copy(update={"n_inputs": self.inputs.shape[1]})
-        return {"type_embedding": config}, {"type_embedding.inputs": self.inputs[kept]}
+        weights = {"type_embedding.inputs": self.inputs[kept]}
+        if self.shifts is not None:
+            weights["type_embedding.shifts"] = self.shifts.detach()[kept]
+        elif len(set(kept)) < len(kept):  # the net alone could never tell a copy from its original
+            config.has_shifts = True
+            weights["type_embedding.shifts"] = self.inputs.new_zeros(len(kept), config.neuron[-1])
+        return {"type_embedding": config}, weights
 
 
 class TypedConfig(DescriptorConfig):
@@ -161,6 +169,9 @@ class TypedDescriptor(Descriptor):
             if type_net
             else TypeEmbedding(type_map, embedding_width, config.use_tebd_bias, config.use_econf_tebd, make)
         )
+
+    def type_vectors(self) -> Tensor:
+        return self.type_embedding()
 
     def with_own_type(self, features: Tensor, own: Tensor) -> Tensor:
         return torch.cat([features, own], dim=1) if self.config.concat_output_tebd else features

@@ -120,6 +120,9 @@ class SeE2A(TypedSlots):
     def groupings(self) -> list[Grouping]:
         return [Grouping("embedding", self.net_of)]
 
+    def type_vectors(self) -> Tensor | None:
+        return self.type_embedding()[: self.n_types] if self.type_embedding else None
+
     def nets_for(self, kept: list[int]) -> list[int]:
         if self.type_embedding:
             return [0]
@@ -131,4 +134,9 @@ class SeE2A(TypedSlots):
         if not self.type_embedding:
             return config, weights
         changes, own_weights = self.type_embedding.select_types(self.slot_order(kept))
+        # Copies of types get no slots, as every slot counts in the results of the other types.
+        n_distinct = len(set(kept))
+        changes["sel"] = [self.slots[u] if k < n_distinct else 0 for k, u in enumerate(kept)]
+        if "has_slots" in weights:
+            weights["has_slots"][n_distinct:] = weights["has_slots"][:, n_distinct : len(kept)] = True
         return config.model_copy(update=changes), weights | own_weights

@@ -9,7 +9,7 @@ from ..starter import FREE_KEYS, differences_between
 from .config import FittedConfig
 
 # They steer training, or how numbers are stored, and do not change the function that given weights compute.
-FREE_NET_KEYS = ("seed", "trainable", "trainable_ln", "precision", "use_amp")
+FREE_NET_KEYS = ("seed", "trainable", "trainable_ln", "precision", "use_amp", "default_chg_spin")
 UNCOMPARED = (
     *FREE_KEYS,
     *FREE_NET_KEYS,
@@ -17,6 +17,7 @@ UNCOMPARED = (
     "absent_sel",
     "pins_lone_atoms",
     "n_inputs",
+    "has_shifts",
     "empty_slots",
     "sel_type",
     "set_davg_zero",

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from ....runtime.torch_private import shallow_copy
 from ...descriptors import DESCRIPTORS
-from ...descriptors.base import renumber_pairs, without_caps
+from ...descriptors.base import Descriptor, renumber_pairs, without_caps
 from ...descriptors.se_e2_a.tabulation import tabulated
 from ...graph.graph import Graph
 from ...graph.prepare import Grouping
 from ...heads import HEADS
 from ...heads.energy import EnergyHead
+from ...nn.lookup import Lookup
 from ...pair_terms.handover import Handover
 from ...potential import Potential, PotentialConfig, Tabulated
 from .config import FittedConfig
@@ -60,6 +61,25 @@ class Fitted(Potential):
 
     def describe(self, graph: Graph) -> tuple[Tensor, Tensor]:
         return self.descriptor(graph)
+
+    def features_of(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        features, _ = self.describe(graph)
+        return features, self.head.last_hidden(features, graph)
+
+    def type_vectors(self) -> Tensor:
+        vectors = self.descriptor.type_vectors()
+        if vectors is None:
+            raise ValueError(f"the descriptor {self.family} has no type embedding")
+        return vectors
+
+    def check_new_types(self) -> None:
+        for part in self.descriptor.modules():
+            if isinstance(part, Descriptor) and part.type_vectors() is None:
+                raise ValueError(f"{part.NAME} has no type embedding, which new elements need; train a new model")
+            if isinstance(part, Lookup):
+                raise ValueError("a compressed model cannot learn new elements; start from the uncompressed one")
+        if self.handover:
+            raise ValueError("the model's pair table has no columns for new elements; train a new model")
 
     @property
     def family(self) -> str:

@@ -259,8 +259,9 @@ def test_electron_configurations():
         ("dpa2", {"repformer.direct_dist": True}, "'direct_dist' changes the result"),
         ("dpa2", {"repinit.set_davg_zero": False}, "order of the atoms"),
         ("dpa2", {"repinit.three_body_rcut": 5}, "three_body_rcut above rcut"),
-        ("dpa3", {"repflow.sequential_update": True}, "'sequential_update' changes the result"),
-        ("dpa3", {"add_chg_spin_ebd": True}, "'add_chg_spin_ebd' changes the result"),
+        ("dpa3", {"repflow.sequential_update": True, "repflow.update_angle": False}, "needs update_angle"),
+        ("dpa3", {"default_chg_spin": [0, 1]}, "no effect without add_chg_spin_ebd"),
+        ("dpa3", {"add_chg_spin_ebd": True, "default_chg_spin": [0, 1.5]}, "default_chg_spin is .* whole numbers"),
         ("dpa3", {"repflow.a_compress_rate": 3}, "a_dim must be a multiple"),
     ],
 )

@@ -73,8 +73,8 @@ def test_what_is_lacking_says_so(committee):
     model = DeepPot(committee[0])
     with pytest.raises(ValueError, match="efield is not implemented"):
         model.eval(coords, box, types, efield=np.zeros(3))
-    with pytest.raises(NotImplementedError, match=r"dpaot stands in .* no eval_descriptor"):
-        model.eval_descriptor(coords, box, types)
+    with pytest.raises(NotImplementedError, match=r"dpaot stands in .* no serialize"):
+        model.serialize()
     with pytest.raises(ValueError, match="use DeepPot"):
         DeepDipole(committee[0])
     with pytest.raises(ValueError, match="head"):

@@ -1,0 +1,49 @@
+"""Gives a trained model further elements, for fine-tuning. Its results for the old ones stay exactly as they are."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from ase.data import atomic_numbers, covalent_radii
+
+from .pair_terms.core import resolved_radii
+from .potential import Potential
+
+
+def donors_for(model: Potential, names: Sequence[str]) -> dict[str, str]:
+    """For each name that the model lacks, the element nearest in size among those that it was trained on."""
+    usable = [name for t, name in enumerate(model.type_map) if model.has_output[t] and t not in model.unseen_types]
+    donors = {}
+    for name in names:
+        if name not in model.type_map:
+            gaps = [abs(_radius(name) - _radius(each)) for each in usable]
+            donors[name] = usable[int(np.argmin(gaps))] if usable else model.type_map[0]
+    return donors
+
+
+def _radius(name: str) -> float:
+    return covalent_radii[atomic_numbers.get(name, 0)]
+
+
+def with_added(model: Potential, donors: Mapping[str, str]) -> Potential:
+    """The new types come last. Each starts as a copy of its donor, which is a far better guess than random weights."""
+    model.check_new_types()
+    n_old, names = len(model.type_map), [*model.type_map, *donors]
+    sources = [*range(n_old), *map(model.type_map.index, donors.values())]
+    changes, weights = model.select_types(sources)
+    changes["type_map"] = names
+    changes["info"] = model.config.info | {"observed_type": model.observed_elements or model.type_map}
+    if presets := model.config.preset_out_bias:
+        changes["preset_out_bias"] = {key: [*row, *[None] * len(donors)] for key, row in presets.items()}
+
+    distances = np.full((len(names), len(names)), math.inf)
+    if model.pair_distances is not None:
+        distances[:n_old, :n_old] = model.pair_distances
+    if isinstance(model.config.zbl, dict):
+        changes["zbl"] = resolved_radii(True, names, model.cutoff, distances, model.config.zbl)
+    larger = model.rebuilt(model.config.model_copy(update=changes), weights)
+    if 0 in larger.sel[n_old:]:  # se_e2_a has no slots for them, so a cap would hide them
+        larger.capped = False
+        larger = larger.rebuilt(larger.config)
+    larger.pair_distances = None if model.pair_distances is None else distances
+    return larger
