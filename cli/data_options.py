@@ -5,9 +5,14 @@ from argparse import ArgumentParser, Namespace
 QUANTITIES = ("energy", "force", "virial", "stress")
 
 
+def add_type_map_option(parser: ArgumentParser) -> None:
+    meaning = "the elements of the types 1, 2, ... in structure files that number them"
+    parser.add_argument("--type-map", nargs="+", metavar="NAME", help=meaning)
+
+
 def add_data_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("structure files").add_argument
-    add("--type-map", nargs="+", metavar="NAME", help="the elements of the types 1, 2, ... in files that number them")
+    add_type_map_option(parser)
+    add = parser.add_argument_group("labels in structure files").add_argument
     add("--energy-key", metavar="KEY", help="the key that holds the energy, such as REF_energy")
     add("--force-key", "--forces-key", metavar="KEY", help="the same for the forces")
     add("--virial-key", "--virials-key", metavar="KEY", help="the same for the virial")

@@ -1,5 +1,6 @@
 """`dp plot`: learning curves, and parity plots from the files of `dp test -d`."""
 
+import re
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -10,7 +11,9 @@ from matplotlib.figure import Figure
 
 from ...model.training.run.curve import read_curve
 from ...runtime.host.files import atomic_path
+from ..files.details import PADDING, elements_file_of, elements_of_rows
 from ..files.overwrites import Files
+from ..parity import Points, draw_parity
 
 FORMATS = ("png", "pdf", "svg")
 CURVE_TITLES = {"e": "energy (eV/atom)", "f": "force (eV/Å)", "v": "virial (eV/atom)", "ae": "atomic energy (eV)"}
@@ -22,7 +25,9 @@ DETAIL_TITLES = {
     ".out": "tensor",
 }
 OTHER_DETAILS = {".e.out": "energy (eV)", ".v.out": "virial (eV)", ".s.out": "stress (eV/Å³)"}
-MAX_POINTS = 200_000  # drawn; the error is that of all
+PANEL_WIDTH = 4.2  # inches
+PANEL_HEIGHT = 4.0
+LEGEND_WIDTH = 1.6
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,57 +37,73 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(run=run, files=_files)
 
 
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(4.2 * count, 4), layout="constrained")
-    return figure, [figure.add_subplot(1, count, k + 1) for k in range(count)]
-
-
 def learning_curve(path: Path) -> Figure:
+    """A row of panels for each head."""
     columns = read_curve(path)
-    names = [name[:-4] for name in columns if name.endswith("_trn") and np.isfinite(columns[name]).any()]
-    figure, panels = _panels(len(names) + 1)
-    for name, axes in zip(names, panels, strict=False):
-        for ending, label in (("_trn", "training"), ("_val", "validation")):
-            if np.isfinite(values := columns.get(name + ending, np.array([np.nan]))).any():
-                known = np.isfinite(values)
-                axes.plot(columns["step"][known], values[known], ".-" if known.sum() < 30 else "-", lw=1, label=label)
-        measure, _, quantity = name.partition("_")
-        title = f"{measure.upper()} of {CURVE_TITLES.get(quantity, quantity.replace('_', ' '))}"
-        axes.set(title=title if quantity else "square root of the loss", xlabel="step", yscale="log")
-        axes.legend()
-    panels[-1].plot(columns["step"], columns.get("lr", np.nan * columns["step"]), lw=1)
-    panels[-1].set(title="learning rate", xlabel="step", yscale="log")
+    heads: dict[str, list[str]] = {}  # the ending of a head's columns -> its figures
+    for column, values in columns.items():
+        parts = re.fullmatch(r"(?P<name>.+?)_(?P<side>trn|val)(?P<head>_.+)?", column)
+        if parts and parts["side"] == "trn" and np.isfinite(values).any():
+            heads.setdefault(parts["head"] or "", []).append(parts["name"])
+    n_rows = max(len(heads), 1)
+    n_columns = max(map(len, heads.values()), default=0) + 1
+    figure = Figure(figsize=(PANEL_WIDTH * n_columns, PANEL_HEIGHT * n_rows), layout="constrained")
+    grid = figure.add_gridspec(n_rows, n_columns)
+    for row, (head, names) in enumerate(heads.items()):
+        for k, name in enumerate(names):
+            _draw_curves(figure.add_subplot(grid[row, k]), columns, name, head)
+    rate = figure.add_subplot(grid[0, -1])
+    rate.plot(columns["step"], columns.get("lr", np.nan * columns["step"]), lw=1)
+    rate.set(title="learning rate", xlabel="step", yscale="log")
     return figure
 
 
-def _pairs(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _draw_curves(axes: Axes, columns: dict[str, np.ndarray], name: str, head: str) -> None:
+    """`head` ends the names of the columns: empty, or an underscore and the head's name."""
+    for side, label in (("_trn", "training"), ("_val", "validation")):
+        if np.isfinite(values := columns.get(name + side + head, np.array([np.nan]))).any():
+            known = np.isfinite(values)
+            axes.plot(columns["step"][known], values[known], ".-" if known.sum() < 30 else "-", lw=1, label=label)
+    measure, _, quantity = name.partition("_")
+    title = f"{measure.upper()} of {CURVE_TITLES.get(quantity, quantity.replace('_', ' '))}"
+    title = title if quantity else "square root of the loss"
+    axes.set_title(f"{head[1:]}: {title}" if head else title, parse_math=False)
+    axes.set(xlabel="step", yscale="log")
+    axes.legend()
+
+
+def _points(path: Path) -> Points:
+    """Those that have a label."""
     try:
         with warnings.catch_warnings(action="ignore"):
             label, prediction = np.hsplit(np.loadtxt(path, ndmin=2), 2)
     except ValueError:
         raise ValueError(f"{path} is neither a learning curve nor a detail file of dp test") from None
-    return label[np.isfinite(label)], prediction[np.isfinite(label)]
+    known = np.isfinite(label)
+    elements = elements_of_rows(path)
+    if elements is None or len(elements) != len(label):
+        return Points(label[known], prediction[known])
+    names = tuple(name for name in dict.fromkeys(elements) if name != PADDING)
+    numbers = {name: t for t, name in enumerate(names)} | {PADDING: -1}
+    of_rows = np.array([numbers[name] for name in elements])
+    return Points(label[known], prediction[known], of_rows[known.nonzero()[0]], names)
 
 
 def parity(files: dict[Path, str]) -> Figure:
-    labelled = [(title, *pair) for path, title in files.items() if len((pair := _pairs(path))[0])]
+    labelled = [(title, points) for path, title in files.items() if len((points := _points(path)).label)]
     if not labelled:
         raise ValueError(f"{next(iter(files))} holds no labels to compare with")
-    figure, panels = _panels(len(labelled))
-    for (title, label, prediction), axes in zip(labelled, panels, strict=True):
-        stride = len(label) // MAX_POINTS + 1
-        axes.plot(label[::stride], prediction[::stride], ".", markersize=3, alpha=0.5, rasterized=True)
-        axes.axline((label[0], label[0]), slope=1, color="black", lw=0.7)
-        error = np.sqrt(np.mean((prediction - label) ** 2))
-        axes.set(title=f"{title}, RMSE {error:.3g}", xlabel="label", ylabel="prediction")
-        axes.set_aspect("equal", adjustable="datalim")
-        axes.locator_params(nbins=4)
-        axes.ticklabel_format(useOffset=False)
+    n_legends = sum(points.element is not None for _, points in labelled)
+    width = PANEL_WIDTH * len(labelled) + LEGEND_WIDTH * n_legends
+    figure = Figure(figsize=(width, PANEL_HEIGHT), layout="constrained")
+    for k, (title, points) in enumerate(labelled):
+        draw_parity(figure.add_subplot(1, len(labelled), k + 1), title, points)
     return figure
 
 
 def _files(arguments: Namespace) -> Files:
-    return Files([arguments.file, *_detail_files(Path(arguments.file))], outputs=[_target(arguments)])
+    paths = [Path(arguments.file), *_detail_files(Path(arguments.file))]
+    return Files([*paths, *map(elements_file_of, paths)], outputs=[_target(arguments)])
 
 
 def _detail_files(prefix: Path) -> dict[Path, str]:

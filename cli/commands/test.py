@@ -6,7 +6,6 @@ from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TextIO
 
 import numpy as np
 
@@ -17,9 +16,9 @@ from ...model.schema import parse
 from ...model.training.inputs.config import DataConfig, read_input
 from ...runtime import Runtime
 from ...runtime.artefact import is_artefact
-from ...runtime.host.files import atomic_path, check_writable
 from ..data_options import add_data_options, label_keys, type_names
 from ..files.command_files import files_of_test
+from ..files.details import Details
 from ..files.inputs import data_paths, model_named
 from ..options import DATA_HELP, DATAFILE_HELP, HEAD_HELP, MODEL_HELP, NO_EFFECT, at_least
 
@@ -75,26 +74,6 @@ def _as_chosen(request: Request, arguments: Namespace) -> Request:
     return replace(request, label_keys=keys, type_names=names)
 
 
-class Details(ExitStack):
-    """The files of -d. They get their names only if the whole test succeeds."""
-
-    def __init__(self, prefix: str, tensor_key: str) -> None:
-        super().__init__()
-        check_writable(f"{prefix}.out")
-        self._names = {key: f"{prefix}.{key}.out" for key in scoring.ENERGY_LINES} | {tensor_key: f"{prefix}.out"}
-        self._files: dict[str, TextIO] = {}
-        self._systems: dict[str, str] = {}
-
-    def add(self, system: str, columns: scoring.Columns) -> None:
-        for key in columns.keys() & self._names:
-            if key not in self._files:
-                scratch = self.enter_context(atomic_path(self._names[key]))
-                self._files[key] = self.enter_context(scratch.open("w", encoding="utf-8"))
-            header = f"{system}: {scoring.detail_header(key, columns[key][0].shape[1])}"
-            np.savetxt(self._files[key], np.hstack(columns[key]), header=header * (self._systems.get(key) != system))
-            self._systems[key] = system
-
-
 def run(arguments: Namespace) -> None:
     path = model_named(arguments.model, arguments.backend)
     model = load(path, arguments.head)
@@ -111,8 +90,9 @@ def run(arguments: Namespace) -> None:
     atomic_details = arguments.atomic or found == {labels[-1]}
     random = np.random.default_rng(arguments.rand_seed)
     pooled: dict[str, scoring.Errors] = defaultdict(scoring.Errors)
+    by_element, worst = scoring.ByElement(model.type_map), scoring.WorstFrames()
     with (
-        Details(arguments.detail_file, "atomic" if atomic_details else "global")
+        Details(arguments.detail_file, "atomic" if atomic_details else "global", model.type_map)
         if arguments.detail_file
         else ExitStack() as details
     ):
@@ -122,15 +102,22 @@ def run(arguments: Namespace) -> None:
             if note := scoring.note_on_labels(system, frames):
                 warnings.warn(f"{system.name}: {note}", RuntimeWarning, stacklevel=1)
             errors: dict[str, scoring.Errors] = defaultdict(scoring.Errors)
-            for columns in scoring.compare(runtime, system, frames, arguments.atomic):
-                for key, pair in columns.items():
+            for k, comparison in zip(frames, scoring.compare(runtime, system, frames, arguments.atomic), strict=True):
+                for key, pair in comparison.columns.items():
                     errors[key].add(*pair)
                     pooled[key].add(*pair)
+                by_element.add(comparison)
+                worst.add(comparison, system.name, k)
                 if isinstance(details, Details):
-                    details.add(system.name, columns)
+                    details.add(system.name, comparison)
             print(f"# testing system : {system.name}\n# number of test data : {len(frames)}")
             print(*scoring.report_lines(errors, output), "", sep="\n")
+        if isinstance(details, Details):
+            details.finish()
     if not arguments.detail_file and not any(errors.count for errors in pooled.values()):
         raise ValueError("nothing was scored, as the frames that were tested are unlabelled")
+    # DeePMD-kit's summary stays last, where scripts look for it.
+    for line in (*by_element.lines(), *worst.lines(), *scoring.note_on_units(pooled)):
+        print(line)
     print(f"# weighted average of errors ({runtime.backend})\n# number of systems : {len(systems)}")
     print(*scoring.report_lines(pooled, output), sep="\n")

@@ -1,18 +1,19 @@
-"""`dp test`: the errors of a model on labelled data."""
+"""The errors of a model on labelled data, in the lines that DeePMD-kit prints."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..runtime import Result, Runtime
-from ..runtime.declarations import USUAL_OUTPUTS, kind_of
-from ..runtime.frames import Floats
-from .data import Request, Sample, System
-from .potential import PotentialConfig
-
-FRAMES_PER_CALL = 32
+from ...runtime import Result, Runtime
+from ...runtime.declarations import USUAL_OUTPUTS, kind_of
+from ...runtime.frames import Floats
+from ..data import Request, Sample, System
+from ..potential import PotentialConfig
+from .predictions import predictions
 
 # key -> the name and suffix of its lines, and its unit
 ENERGY_LINES = {
@@ -25,9 +26,17 @@ ENERGY_LINES = {
     "ae": ("Atomic ener", "", "eV"),
 }
 TENSOR_KEYS = ("global", "global/sqrtN", "global/N", "atomic")
+PER_ATOM_KEYS = ("f", "ae", "atomic")
 TENSOR_NAMES = {"dipole": "Dipole ", "polar": "Polarizability "}
 
 Columns = dict[str, tuple[Floats, Floats]]  # key -> label and prediction, [rows, width]; NaN where no label is
+
+
+class Comparison(NamedTuple):
+    """Of one frame."""
+
+    columns: Columns
+    types: NDArray[np.int32]  # of the rows of the columns in PER_ATOM_KEYS; -1 for padding
 
 
 def labels_to_score(config: PotentialConfig, atomic: bool) -> list[str]:
@@ -73,16 +82,14 @@ class Errors:
         return math.sqrt(self.squared / self.count)
 
 
-def compare(runtime: Runtime, system: System, frames: list[int], atomic: bool) -> Iterator[Columns]:
+def compare(runtime: Runtime, system: System, frames: list[int], atomic: bool) -> Iterator[Comparison]:
     """Labels beside predictions, for each of the frames."""
-    for first in range(0, len(frames), FRAMES_PER_CALL):
-        samples = [system.sample(k) for k in frames[first : first + FRAMES_PER_CALL]]
-        try:
-            results = runtime._compute([sample.frame for sample in samples], atomic)
-        except ValueError:
-            results = [_alone(runtime, sample, atomic) for sample in samples]  # finds the frame at fault
-        for sample, result in zip(samples, results, strict=True):
-            yield _columns(sample, result, system.request)
+    request = system.request
+    for sample, result in predictions(runtime, map(system.sample, frames), atomic):
+        types = sample.frame.types
+        if kind_of(request.outputs) in TENSOR_NAMES:
+            types = types[_selected(sample, request)]
+        yield Comparison(_columns(sample, result, request), types)
 
 
 def _columns(sample: Sample, result: Result, request: Request) -> Columns:
@@ -96,11 +103,6 @@ def _columns(sample: Sample, result: Result, request: Request) -> Columns:
         if output.label and output not in USUAL_OUTPUTS.get(kind, ()):
             columns[output.name] = _beside(sample, output.label, getattr(result, output.name).reshape(-1, output.width))
     return columns
-
-
-def _alone(runtime: Runtime, sample: Sample, atomic: bool) -> Result:
-    with sample.naming_faults():
-        return runtime._compute([sample.frame], atomic)[0]
 
 
 def _beside(sample: Sample, name: str, prediction: Floats) -> tuple[Floats, Floats]:
@@ -123,9 +125,14 @@ def _energy_columns(sample: Sample, result: Result) -> Columns:
     return columns
 
 
+def _selected(sample: Sample, request: Request) -> NDArray[np.bool_]:
+    """The atoms that have a tensor."""
+    return (sample.frame.types >= 0) & ~np.isin(sample.frame.types, list(request.unlabelled_types))
+
+
 def _tensor_columns(sample: Sample, result: Result, request: Request) -> Columns:
     rows, total = request.outputs[:2]
-    selected = (sample.frame.types >= 0) & ~np.isin(sample.frame.types, list(request.unlabelled_types))
+    selected = _selected(sample, request)
     n = max(int(selected.sum()), 1)
     label, prediction = _beside(sample, str(total.label), result.atom_tensor[selected].sum(0, keepdims=True))
     atomic = _beside(sample, str(rows.label), result.atom_tensor)
@@ -157,6 +164,12 @@ def report_lines(errors: dict[str, Errors], output: str) -> list[str]:
     for key in sorted(present.keys() - {*ENERGY_LINES, *TENSOR_KEYS}):  # the model's own outputs
         figures += [(f"{key} MAE", present[key].mae, ""), (f"{key} RMSE", present[key].rmse, "")]
     return [f"{label:<19}: {value:e} {unit}".rstrip() for label, value, unit in figures]
+
+
+def note_on_units(errors: dict[str, Errors]) -> list[str]:
+    """A line, if there are figures whose unit only the data's maker knows."""
+    has_unknown = any(value.count for key, value in errors.items() if key not in ENERGY_LINES)
+    return ["# figures without a unit are in the unit of their labels"] if has_unknown else []
 
 
 def detail_header(key: str, width: int) -> str:

@@ -1,0 +1,81 @@
+"""The detail files of `dp test -d`, and the elements of their rows.
+
+The files keep DeePMD-kit's columns, which scripts rely on. So the elements are in a file of their own.
+"""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from ...model import scoring
+from ...runtime.host.files import atomic_path, check_writable, read_text
+
+ELEMENTS_ENDING = ".elements.txt"
+PER_ATOM_ENDINGS = (".f.out", ".ae.out", ".out")
+PADDING = "-"  # in place of the element of a virtual atom
+_ELEMENTS = "elements"  # its key among the files
+
+
+class Details(ExitStack):
+    """The files get their names only if the whole test succeeds."""
+
+    def __init__(self, prefix: str, tensor_key: str, type_map: Sequence[str]) -> None:
+        super().__init__()
+        check_writable(f"{prefix}.out")
+        self._names = {key: f"{prefix}.{key}.out" for key in scoring.ENERGY_LINES}
+        self._names |= {tensor_key: f"{prefix}.out", _ELEMENTS: prefix + ELEMENTS_ENDING}
+        self._elements = [*type_map, PADDING]
+        self._files: dict[str, TextIO] = {}
+        self._systems: dict[str, str] = {}
+
+    def add(self, system: str, comparison: scoring.Comparison) -> None:
+        columns, types = comparison
+        keys = columns.keys() & self._names.keys() - {_ELEMENTS}
+        for key in keys:
+            header = f"{system}: {scoring.detail_header(key, columns[key][0].shape[1])}"
+            np.savetxt(self._file(key), np.hstack(columns[key]), header=header * (self._systems.get(key) != system))
+            self._systems[key] = system
+        if keys & set(scoring.PER_ATOM_KEYS):
+            self._file(_ELEMENTS).writelines(f"{self._elements[t]}\n" for t in types)
+
+    def finish(self) -> None:
+        """Ties the elements to these very files, as another program may later write files of the same names."""
+        for key in filter(self._files.__contains__, scoring.PER_ATOM_KEYS):
+            self._files[key].flush()
+            self._file(_ELEMENTS).write(_mark_of(Path(self._files[key].name)) + "\n")
+
+    def _file(self, key: str) -> TextIO:
+        if key not in self._files:
+            scratch = self.enter_context(atomic_path(self._names[key]))
+            self._files[key] = self.enter_context(scratch.open("w", encoding="utf-8"))
+        return self._files[key]
+
+
+def elements_file_of(path: Path) -> Path | None:
+    """Where the elements of a detail file would be."""
+    prefixes = [path.name.removesuffix(ending) for ending in PER_ATOM_ENDINGS if path.name.endswith(ending)]
+    return next((file for prefix in prefixes if (file := path.with_name(prefix + ELEMENTS_ENDING)).is_file()), None)
+
+
+def elements_of_rows(path: Path) -> list[str] | None:
+    """None if the rows of the detail file are frames, or if nothing tells."""
+    file = elements_file_of(path)
+    if file is None:
+        return None
+    lines = read_text(file).splitlines()
+    if _mark_of(path) in lines:
+        return [line for line in lines if line and not line.startswith("#")]
+    if path.name.endswith(PER_ATOM_ENDINGS[:2]):
+        message = f"{path} has changed since {file} was written, so it is drawn in one colour; run dp test -d again"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return None
+
+
+def _mark_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"# for the rows of the file with the SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
