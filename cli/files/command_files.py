@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ...model import load, scoring
 from ...model.formats import find_model
+from .details import ELEMENTS_ENDING
 from .inputs import model_named
 from .overwrites import Files, attempt, data_listed
 
@@ -19,6 +20,7 @@ def files_of_test(find_data: Callable[[Namespace], list[str]], arguments: Namesp
         may_clash = arguments.log_path or os.path.exists(f"{prefix}.out")
         if may_clash and (loaded := attempt(load, model, arguments.head) if model else None):
             details = details if loaded.info.kind == "energy" else [f"{prefix}.out"]
+        details.append(prefix + ELEMENTS_ENDING)
     return Files([model, listing], data_listed(find_data, arguments, listing), details)
 
 

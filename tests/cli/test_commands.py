@@ -96,8 +96,8 @@ def test_plots(here, capsys):
 
     force = next(axes for axes in learning_curve(Path("lcurve.out")).axes if "force" in axes.get_title())
     assert np.array_equal([line.get_ydata() for line in force.lines], np.loadtxt("lcurve.out").T[[6, 5]])
-    points = parity({Path("detail.f.out"): "force"}).axes[0].lines[0]
-    assert np.array_equal(points.get_ydata(), np.loadtxt("detail.f.out")[:, 3:].ravel())
+    points = parity({Path("detail.f.out"): "force"}).axes[0].collections[0].get_offsets()
+    assert sorted(points[:, 1]) == sorted(np.loadtxt("detail.f.out")[:, 3:].ravel())
     assert command("dp", "plot", "input.json") == 1
     assert "neither a learning curve" in capsys.readouterr().err
 
