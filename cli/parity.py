@@ -15,7 +15,7 @@ OUTLIERS = 1000  # the points with the largest errors are always drawn
 FEWEST_POINTS = 200  # and so are about so many of each colour
 COLOURS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9")  # Matplotlib's, but for its grey
 GREY = "0.72"
-FRAME_COLOUR = "0.2"  # of points that belong to no element
+FRAME_COLOUR = "0.45"  # of points that belong to no element
 
 
 class Points(NamedTuple):

@@ -16,7 +16,7 @@ from ..data.lmdb import LmdbSystem
 from .batching import Block, EqualBatches, GroupedBatches, Pass, Rule
 from .inputs.config import DataConfig
 
-SURVEYED_LMDB_FRAMES = 20_000  # of one data set, whose records were all checked when it was opened
+SURVEYED_LMDB_FRAMES = 10_000  # of one data set, whose records were all checked when it was opened
 
 Draw = list[tuple[int, int]]  # (system, frame)
 

@@ -25,7 +25,7 @@ class Fields:
         self.unused_inputs: set[str] = set()  # in the records that were read so far
 
     def read(self, record: Record) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
-        """The types as stored, and by name the coordinates, the cell, the labels and the inputs. All are flat."""
+        """The types as stored, and by name the coordinates, the cell, the labels and the inputs."""
         types = types_in(record)
         n_atoms = len(types)
         values = {}
@@ -36,13 +36,14 @@ class Fields:
                 self.unused_inputs.add(name)
                 continue
             array = array_at(record, key)
-            rows = n_atoms if layout.per_atom else 1
+            per_atom, width = layout
+            rows = n_atoms if per_atom else 1
             # A transposed array has the right size, so the first axis must count atoms.
             is_transposed = rows > 1 and array.ndim > 1 and len(array) not in (1, rows)
-            if array.size != rows * layout.width or is_transposed:
-                needed = [rows, layout.width] if layout.per_atom else [layout.width]
+            if array.size != rows * width or is_transposed:
+                needed = [rows, width] if per_atom else [width]
                 raise ValueError(f"{text_of(key)} has shape {list(array.shape)}, not {needed}")
-            values[name] = array.ravel()
+            values[name] = array
         if "coord" not in values:
             raise ValueError("it has no coords")
         return types, values

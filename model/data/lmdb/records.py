@@ -1,6 +1,5 @@
 """The values of an LMDB data set: maps in MessagePack, and the arrays in them."""
 
-import math
 import re
 from functools import lru_cache
 from typing import Any
@@ -23,29 +22,23 @@ def unpacked(data: bytes) -> Record:
 
 
 def array_at(record: Record, key: bytes) -> NDArray[Any]:
-    """From a map of type, shape and data, or else from a plain number or list."""
+    """From a map of type, shape and data, or else from a plain number or list. It is called millions of times."""
     value = record[key]
+    if not isinstance(value, dict):
+        return _from_plain(value, key)
     try:
-        return _from_map(value) if isinstance(value, dict) else _from_plain(value)
-    except ValueError as error:
-        raise ValueError(f"{text_of(key)} {error}") from None
+        data, number_type = value[b"data"], _number_type(value[b"type"])
+        shape = value.get(b"shape")
+        array = np.frombuffer(data, number_type) if shape is None else np.ndarray(shape, number_type, data)
+        if array.nbytes == len(data):
+            return array
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise ValueError(f"{text_of(key)} {_fault_of(value)}")
 
 
 def text_of(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
-def _from_map(value: Record) -> NDArray[Any]:
-    try:
-        flat = np.frombuffer(value[b"data"], _number_type(value[b"type"]))
-        shape = value.get(b"shape")
-        if shape is None:
-            return flat
-        if math.prod(shape) == flat.size:
-            return flat.reshape(shape)
-    except (KeyError, TypeError, ValueError):
-        pass
-    raise ValueError(_fault_of(value))
 
 
 def _fault_of(value: Record) -> str:
@@ -66,11 +59,11 @@ def _number_type(name: bytes) -> np.dtype[Any]:
     raise TypeError(name)
 
 
-def _from_plain(value: Any) -> NDArray[Any]:
+def _from_plain(value: Any, key: bytes) -> NDArray[Any]:
     try:
         array = np.array(value)
     except ValueError:
-        raise ValueError("is a list with rows of different lengths") from None
+        raise ValueError(f"{text_of(key)} is a list with rows of different lengths") from None
     if array.dtype.kind not in "fiub":
-        raise ValueError("holds something that is not a number")
+        raise ValueError(f"{text_of(key)} holds something that is not a number")
     return array

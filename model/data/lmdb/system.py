@@ -83,8 +83,9 @@ class LmdbSystem(System):
             if len(given) < len(values) and declared.default is None:
                 return False
             if given:
-                declared.check(np.concatenate(given, dtype=np.float64))
-        return bool(np.isfinite(np.concatenate([array for each in values for array in each.values()])).all())
+                declared.check(np.concatenate(given, axis=None, dtype=np.float64))
+        numbers = np.concatenate([array for each in values for array in each.values()], axis=None)
+        return bool(np.isfinite(numbers).all())
 
 
 def count_lmdb_types(database: Database) -> int:
