@@ -222,7 +222,7 @@ def test_charge_spin_in_a_committee_and_its_faults(artefact, runtime, tmp_path, 
         f"{model} charge_spin 0.5 1": "charge_spin is [0.5, 1]; it must be whole numbers, from -100 to 99 and from 0",
         f"{model} charge_spin 0 100": "it must be whole numbers",
         f"{model} charge_spin 0": "charge_spin needs two values",
-        f"{artefact('dpa3_charge_spin', 'native')} fparam 1 1": "needs charge_spin (2 per frame) and has no default",
+        f"{artefact('dpa3_charge_spin', 'native')} fparam 1": "needs charge_spin (2 per frame) and has no default",
     }
     for words, message in faults.items():
         script = [*setup_lines(*FRAME, 2)[0], f"pair_style deepmd {words}", "pair_coeff * *", "run 0"]

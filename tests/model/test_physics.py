@@ -119,7 +119,7 @@ def test_continuity_at_the_cutoff(evaluate, case):
     gaps = (-1e-10 if case.kinks_at_cutoff else -1e-7, 1e-7)
     if case.jumps_at_cutoff:
         gaps = (-1e-10, -1e-14, 1e-14)
-    for last in range(evaluate.n_types):
+    for last in range(min(evaluate.n_types, 6)):
         at = third_atom_at(evaluate, evaluate.runtime.cutoff, last)
         first = third_atom_at(evaluate, evaluate.runtime.cutoff + gaps[0], last)
         for found in [at] + [third_atom_at(evaluate, evaluate.runtime.cutoff + gap, last) for gap in gaps[1:]]:

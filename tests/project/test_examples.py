@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import time
@@ -133,3 +134,10 @@ def test_dpgen_with_its_default_backend_is_told_what_to_change(dpgen):
     done = dpgen()
     assert done.returncode != 0
     assert 'Set "train_backend": "pytorch"' in done.stdout
+
+
+@pytest.mark.full
+def test_fine_tuning_with_a_new_element_beats_training_anew(here):
+    output = succeeds("python", EXAMPLES / "finetune" / "finetune.py", "run", timeout=1500)
+    tuned, scratch = np.array(re.findall(r": +(\S+) meV/atom, (\S+) meV/A", output), dtype=float)
+    assert (tuned < scratch).all(), output
