@@ -44,10 +44,10 @@ def _export_without_compiling(model: Potential, output: str, device: str) -> Non
 
 
 def main(source: str, output: str, backend: str, device: str, head: str) -> None:
-    model = load(source, head or None)
-    _say("begin")
     with warnings.catch_warnings(record=True, action="ignore") as caught:
         warnings.filterwarnings("default", category=RuntimeWarning)
+        model = load(source, head or None)  # it may tell which head it chose
+        _say("begin")
         try:
             if backend == "auto":
                 _export_without_compiling(model, output, device)
