@@ -127,6 +127,9 @@ class Descriptor(nn.Module):
     NAME: ClassVar[str]
     HAS_PLAIN_INDICES: ClassVar[bool] = False  # see `Potential.has_plain_indices`
     CAN_BE_A_PART: ClassVar[bool] = True  # of a hybrid
+    # For multi-task models, the beginnings of names in the state dict:
+    TYPE_WEIGHTS: ClassVar[tuple[str, ...]] = ()  # all that heads share at level 1; without any, there is no such level
+    UNSHARED_WEIGHTS: ClassVar[tuple[str, ...]] = ()  # what stays each head's own even at level 0
 
     n_features: int
     n_axes: int

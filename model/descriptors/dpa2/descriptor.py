@@ -96,6 +96,7 @@ class DPA2(TypedDescriptor):
 
     Config = DPA2Config
     NAME = "dpa2"
+    UNSHARED_WEIGHTS = ("type_to_node.",)
 
     def __init__(self, config: DPA2Config, type_map: list[str]) -> None:
         init, former, make = config.repinit, config.repformer, config.maker()

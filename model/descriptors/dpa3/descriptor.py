@@ -66,6 +66,7 @@ class OneHotChargeSpin(ChargeSpin):
 class DPA3(TypedDescriptor):
     Config = DPA3Config
     NAME = "dpa3"
+    UNSHARED_WEIGHTS = ("charge_spin.",)
 
     def __init__(self, config: DPA3Config, type_map: list[str]) -> None:
         flow, make = config.repflow, config.maker()

@@ -52,6 +52,7 @@ class TabledChargeSpin(ChargeSpin):
 class DPA4(Descriptor):
     Config = DPA4Config
     NAME = "dpa4"
+    TYPE_WEIGHTS = ("edges.embedding", "charge_spin.")
     CAN_BE_A_PART = False
 
     def __init__(self, config: DPA4Config, type_map: list[str]) -> None:

@@ -140,6 +140,8 @@ class TypedConfig(DescriptorConfig):
 class TypedDescriptor(Descriptor):
     """All types share its nets, and one fitting net."""
 
+    TYPE_WEIGHTS = ("type_embedding.",)
+
     excluded: Tensor  # [T, T]
 
     def __init__(
