@@ -33,19 +33,13 @@ def progress_of(state: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def heads_of(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The config of each head of a checkpoint."""
+    """The config of each head of a checkpoint, in the order of the file."""
     parameters = state["_extra_state"]["model_params"]
-    return dict(sorted((parameters.get("model_dict") or {"Default": parameters}).items()))
+    return dict(parameters.get("model_dict") or {"Default": parameters})
 
 
-def from_checkpoint(state: dict[str, Any], head: str | None) -> Found:
+def from_checkpoint(state: dict[str, Any], name: str) -> Found:
     heads = heads_of(state)
-    wanted = head or "Default"
-    aliased = [name for name, section in heads.items() if wanted in section.get("model_branch_alias", ())]
-    name = wanted if wanted in heads else next(iter(aliased), None)
-    if name is None:
-        problem = f"it has no head '{head}'" if head else "it is a multi-task model"
-        raise ValueError(f"{problem}; choose one of its heads with head= or --head: {', '.join(heads)}")
     if not _is_exportable(state):
         return found_in(heads[name], ForeignState(state, f"model.{name}."))
     if any(heads[name].get(key) for key in ("models", "use_srtab")) or _has_bridging(heads[name]):
