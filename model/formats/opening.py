@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,50 +19,95 @@ from ...runtime.host.forks import fork_safe
 from ..potential import Potential
 from . import checkpoint, portable, pytorch, strangers, tensorflow
 from .found import Found
+from .head_names import DEFAULT, find_head, listed
 from .torchscript import read_frozen
 
 START = 4096  # bytes by which a file is recognised
 
 
 class _Contents(NamedTuple):
-    found: Found | None  # None for a DeePMD-kit checkpoint, of which a head must be chosen
+    found: Found | None = None  # of a file that is known to hold one model
     training: dict[str, Any] | None = None
-    state: dict[str, Any] | None = None
+    state: dict[str, Any] | None = None  # of a DeePMD-kit checkpoint
+    heads: dict[str, Found] | None = None  # of a multi-task checkpoint of ours
+
+
+class ModelFile:
+    """A model file, read once however many of its heads are used."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = find_model(path)
+        self._found, self.training, self._state, own_heads = _read(self.path)
+        self._own_heads = own_heads or {}
+        # The `model` section of each head of a multi-task file, in the file's order. Other files have none.
+        self.heads = {name: found.section for name, found in self._own_heads.items()}
+        if self._state is not None:
+            with _blaming(self.path):
+                self.training = pytorch.progress_of(self._state)
+                heads = pytorch.heads_of(self._state)
+            self.heads = {} if list(heads) == [DEFAULT] else heads
+
+    @property
+    def has_own_heads(self) -> bool:
+        """Whether it is a multi-task checkpoint of dpaot's."""
+        return bool(self._own_heads)
+
+    def choose(self, head: str | None) -> str:
+        """The name of the head of a multi-task file that a user means."""
+        name = find_head(self.heads, head or DEFAULT)
+        if name is None:
+            problem = f"it has no head '{head}'" if head else "it is a multi-task model"
+            remedy = f"choose one of its heads with head= or --head: {listed(self.heads)}"
+            raise ValueError(f"cannot load {self.path}: {problem}; {remedy}")
+        if not head:
+            _warn(f"no head was chosen, so the default one, {name}, is used; choose with head= or --head")
+        return name
+
+    def model(self, head: str | None = None) -> Potential:
+        name = self.choose(head) if self.heads else DEFAULT
+        with _blaming(self.path):
+            if self._state is not None:
+                model = pytorch.from_checkpoint(self._state, name).model()
+            else:
+                model = (self._found or self._own_heads[name]).model()
+        if bad := [key for key, value in model.state_dict().items() if not value.isfinite().all()]:
+            raise ValueError(
+                f"cannot load {self.path}: its weights are not finite ({bad[0]}); use an earlier checkpoint"
+            )
+        if head and not self.heads:
+            self._check_needless_head(head, model.config.model_branch_alias)
+        return model
+
+    def _check_needless_head(self, head: str, aliases: list[str]) -> None:
+        """DeePMD-kit ignores it. But a model with aliases was one of several heads, and another may be meant."""
+        if head.lower() in (name.lower() for name in (DEFAULT, *aliases)):
+            return
+        if aliases:
+            raise ValueError(f"cannot load {self.path}: it holds only the head {'/'.join(aliases)}, not '{head}'")
+        _warn(f"{self.path} holds a single model, so the head '{head}' is ignored")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def load(path: PathLike, head: str | None = None) -> Potential:
     """The model in a dpaot checkpoint or artefact, or in a .pt, .pth, .pb, .pbtxt, .dp, .yaml or .pt2 of DeePMD-kit.
 
-    `head` chooses among the heads of a multi-task checkpoint.
+    `head` chooses among the heads of a multi-task checkpoint, by name or alias, and in any letter case if need be.
     """
     return fork_safe(load_with_training)(path, head)[0]
 
 
 def load_with_training(path: PathLike, head: str | None = None) -> tuple[Potential, dict[str, Any] | None]:
     """Also the state of the run, if the file is a checkpoint that has one."""
-    path = find_model(path)
-    found, training, state = _read(path)
-    with _blaming(path):
-        if found is None:
-            assert state is not None
-            found, training = pytorch.from_checkpoint(state, head), pytorch.progress_of(state)
-        elif head not in (None, "Default"):
-            raise ValueError(f"it holds a single model, not a head '{head}'; leave --head out")
-        model = found.model()
-    if bad := [name for name, value in model.state_dict().items() if not value.isfinite().all()]:
-        raise ValueError(f"cannot load {path}: its weights are not finite ({bad[0]}); use an earlier checkpoint")
-    return model, training
+    file = ModelFile(path)
+    return file.model(head), file.training
 
 
 def list_heads(path: PathLike) -> list[str]:
     """The heads of a multi-task checkpoint; empty for any other model file."""
-    path = find_model(path)
-    if not _start_of(path).startswith(b"PK\3\4") or artefact.is_artefact(path):
-        return []
-    state = _read(path).state
-    with _blaming(path):
-        heads = list(pytorch.heads_of(state)) if state else []
-    return [] if heads == ["Default"] else heads
+    return sorted(ModelFile(path).heads)
 
 
 def find_model(path: PathLike) -> Path:
@@ -128,9 +174,13 @@ def _read_checkpoint(path: Path) -> _Contents:
         raise ValueError("it holds more than weights and settings, and dpaot runs no code from a file") from None
     contents = contents if isinstance(contents, dict) else {}
     if contents.get("format") != checkpoint.FORMAT:
-        return _Contents(None, state=pytorch.state_of(contents))
-    if contents["version"] > checkpoint.VERSION:
+        return _Contents(state=pytorch.state_of(contents))
+    if contents["version"] > checkpoint.MULTI_TASK_VERSION:
         raise ValueError(f"its format version {contents['version']} is too new; upgrade dpaot")
+    if contents["version"] == checkpoint.MULTI_TASK_VERSION:
+        stored = contents["heads"]
+        heads = {name: checkpoint.from_parts(each["model"], each["weights"]) for name, each in stored.items()}
+        return _Contents(training=contents["training"], heads=heads)
     return _Contents(checkpoint.from_parts(contents["model"], contents["weights"]), contents["training"])
 
 

@@ -18,7 +18,9 @@ from ..potential import Potential, PotentialConfig
 Mode = Literal["new", "restart", "init", "finetune"]
 
 # They steer training, and do not change the function that given weights compute.
-FREE_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "zbl", "use_compile", "enable_tf32")
+TRAINING_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "zbl", "use_compile", "enable_tf32")
+NOTE_KEYS = ("info", "model_branch_alias")  # they describe one head, and no other inherits them
+FREE_KEYS = (*TRAINING_KEYS, *NOTE_KEYS)
 Load = Callable[[str], Potential]  # opens a model file that an input names
 
 
@@ -48,6 +50,7 @@ class Earlier:
     mode: Mode
     new_head: bool  # what maps features to outputs is drawn anew
     describes_model: bool  # --use-pretrain-script
+    keeps_offsets: bool = False  # in fine-tuning, as a head that goes on under its own name does
 
     def for_types(self, type_map: list[str]) -> Potential:
         if type_map == self.model.type_map:
