@@ -3,8 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...model import load
-from ...model.formats import save
+from ...model.formats import ModelFile, save
 from ...model.training.bias import offsets_of, refit_bias, set_bias
 from ...runtime.host.files import check_writable
 from ..files.inputs import data_paths, model_named
@@ -42,14 +41,19 @@ def run(arguments: Namespace) -> None:
     source = model_named(arguments.model, arguments.backend)
     target = _target(source, arguments)
     check_writable(target)
-    model = load(source, arguments.model_branch)
+    file = ModelFile(source)
+    head = file.choose(arguments.model_branch) if file.heads else arguments.model_branch
+    model = file.model(head)
     before = offsets_of(model).clone()
     if arguments.bias_value:
         set_bias(model, arguments.bias_value)
     else:
         refit_bias(model, data_paths(arguments), arguments.numb_batch, residual=arguments.mode == "change")
     with sparing_deepmd_model(target):
-        save(target, model)
+        if file.has_own_heads:
+            save(target, {name: model if name == head else file.model(name) for name in file.heads})
+        else:
+            save(target, model)
     for name, *rows in zip(model.type_map, before.tolist(), offsets_of(model).tolist(), strict=True):
         print(f"{name:<4}", " -> ".join(" ".join(f"{value:.8f}" for value in row) for row in rows))
     print(f"wrote {target}, a checkpoint of dpaot")

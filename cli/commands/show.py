@@ -3,13 +3,14 @@
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from ...model import Model
-from ...model.formats import list_heads, load_with_training
+from ...model.formats import ModelFile
+from ...model.formats.head_names import Heads, aliases_in
+from ...model.observed import elements_seen_by
 from ...runtime.artefact import Artefact, is_artefact
 from ..files.inputs import model_named
 from ..files.outputs import program_lines
@@ -46,12 +47,21 @@ def _files(arguments: Namespace) -> Files:
 
 
 def _observed_types(model: Model) -> str:
-    """An element that the training data lacked has no offset."""
-    if model.offsets is None:
-        return "unknown, as the model has no offsets"
-    has_offset = (model.offsets.abs() > 1e-6).any(dim=1).tolist()
-    names = [name for name, seen in zip(model.type_map, has_offset, strict=True) if seen]
-    return " ".join(names) or "unknown, as no element has an offset"
+    names = elements_seen_by(model)
+    return "unknown, as the model neither records them nor has offsets" if names is None else " ".join(names)
+
+
+def _head_lines(heads: Heads) -> Iterator[str]:
+    """The aliases and the notes of each head that has any."""
+    for name, section in sorted(heads.items()):
+        facts = {"aliases": aliases_in(section), **(section.get("info") or {})}
+        lines = [f"    {key}: {_as_text(value)}" for key, value in facts.items() if value not in ([], "", None)]
+        if lines:
+            yield from [f"  {name}", *lines]
+
+
+def _as_text(value: Any) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _of_nets(section: dict[str, Any], key: str) -> Any:
@@ -70,24 +80,29 @@ def _tree(module: nn.Module, indent: str = "  ") -> Iterator[str]:
 def run(arguments: Namespace) -> None:
     if unknown := [name for name in arguments.attributes if name not in ATTRIBUTES]:
         raise ValueError(f"unknown attribute {unknown[0]}; choose from {', '.join(ATTRIBUTES)}")
-    path = model_named(arguments.model, arguments.backend)
-    heads = list_heads(path)
-    if not heads or arguments.head is not None:
-        _show(path, arguments.head, heads, arguments.attributes)
+    file = ModelFile(model_named(arguments.model, arguments.backend))
+    if not file.heads or arguments.head is not None:
+        _show(file, arguments.head, arguments.attributes)
         return
 
-    print(f"model-branch: {' '.join(heads)}")
+    print(f"model-branch: {_branches(file, arguments.attributes)}")
     attributes = [name for name in arguments.attributes if name != "model-branch"]
     if not attributes:
         print("This is a multi-task model; add --head to see one of these.")
         return
-    for head in heads:
+    for head in sorted(file.heads):
         print(f"\nhead {head}")
-        _show(path, head, heads, attributes)
+        _show(file, head, attributes)
 
 
-def _show(path: Path, head: str | None, heads: list[str], attributes: list[str]) -> None:
-    model, training = load_with_training(path, head)
+def _branches(file: ModelFile, attributes: list[str]) -> str:
+    """With their aliases and notes, if the heads are asked for by name."""
+    details = _head_lines(file.heads) if "model-branch" in attributes else ()
+    return "\n".join([" ".join(sorted(file.heads)) or "none (a single model)", *details])
+
+
+def _show(file: ModelFile, head: str | None, attributes: list[str]) -> None:
+    model, training, path = file.model(head), file.training, file.path
     section, info = model.config.model_dump(mode="json"), model.info
     terms = {key: section[key] for key in PAIR_TERM_KEYS if section.get(key)}
     facts = {
@@ -100,7 +115,7 @@ def _show(path: Path, head: str | None, heads: list[str], attributes: list[str])
         "descriptor": json.dumps(_of_nets(section, "descriptor")),
         "fitting-net": json.dumps(_of_nets(section, "fitting_net")),
         "pair-terms": json.dumps(terms) if terms else "none",
-        "model-branch": " ".join(heads) or "none (a single model)",
+        "model-branch": _branches(file, attributes),
     }
     if "observed-type" in attributes:
         facts["observed-type"] = _observed_types(model)

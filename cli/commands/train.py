@@ -6,13 +6,13 @@ import os
 import sys
 import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from ...model.formats import find_model
 from ...model.training.distributed import end_with_launcher, launch
-from ...model.training.run.curve import Figures
+from ...model.training.run.curve import Scores
 from ...model.training.run.reporting import Observer
 from ...model.training.run.run_files import RunFiles, options_in
 from ...model.training.start import Start
@@ -84,17 +84,22 @@ class Terminal(Observer):
     def advance(self, done: int) -> None:
         self._bar.update(self._task, completed=done)
 
-    def row(self, step: int, training: Figures, validation: Figures, rate: float) -> None:
+    def row(self, step: int, scores: Sequence[Scores], rate: float) -> None:
         (done, then), now = self._last, time.monotonic()
         self._last, pace = (step, now), (now - then) / (step - done)
         left = datetime.timedelta(seconds=round(pace * (self._steps - step)))
-        shown = validation or training
-        errors = "  ".join(f"{name} {shown[name]:.2e}" for name in sorted(shown) if name != "rmse")
-        side = "val" if validation else "trn"
-        print(
-            f"step {step:>7}  {side}: {errors}  lr {rate:.1e}  {1000 * pace:.1f} ms/step"
-            + f"  {left} left" * (step > 1)
-        )
+        ending = f"lr {rate:.1e}  {1000 * pace:.1f} ms/step" + f"  {left} left" * (step > 1)
+        width = max(len(each.task.name) for each in scores)
+        for each in scores:
+            cells = f"step {step:>7}", each.task.name.ljust(width), _errors(each), ending if each is scores[-1] else ""
+            print("  ".join(filter(None, cells)))
+
+
+def _errors(scores: Scores) -> str:
+    shown = scores.validation or scores.training
+    units = {term.column: term.unit for term in scores.task.terms}
+    errors = [f"{name} {shown[name]:.2e} {units[name]}".strip() for name in sorted(shown) if name != "rmse"]
+    return f"{'val' if scores.validation else 'trn'}: {'  '.join(errors)}"
 
 
 def _keep_freed_memory() -> None:

@@ -74,17 +74,9 @@ class ModelFile:
             raise ValueError(
                 f"cannot load {self.path}: its weights are not finite ({bad[0]}); use an earlier checkpoint"
             )
-        if head and not self.heads:
-            self._check_needless_head(head, model.config.model_branch_alias)
+        if head and not self.heads and not find_head({DEFAULT: model.config.model_dump()}, head):
+            _warn(f"{self.path} holds a single model, so the choice of the head '{head}' has no effect")
         return model
-
-    def _check_needless_head(self, head: str, aliases: list[str]) -> None:
-        """DeePMD-kit ignores it. But a model with aliases was one of several heads, and another may be meant."""
-        if head.lower() in (name.lower() for name in (DEFAULT, *aliases)):
-            return
-        if aliases:
-            raise ValueError(f"cannot load {self.path}: it holds only the head {'/'.join(aliases)}, not '{head}'")
-        _warn(f"{self.path} holds a single model, so the head '{head}' is ignored")
 
 
 def _warn(message: str) -> None:

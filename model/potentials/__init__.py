@@ -24,6 +24,11 @@ def in_one_spelling(section: Any) -> Any:
     return without_inner_potential(section) if isinstance(section, dict) else section
 
 
+def model_by_type(section: Any) -> PotentialConfig:
+    """For a validator; `parse_model` words the errors."""
+    return by_type(in_one_spelling(section), {name: kind.Config for name, kind in POTENTIALS.items()}, "standard")
+
+
 class WithModel(Section):
     """A document that has a `model` section."""
 
@@ -32,7 +37,7 @@ class WithModel(Section):
     @field_validator("model", mode="before")
     @classmethod
     def _by_type(cls, section: Any) -> PotentialConfig:
-        return by_type(in_one_spelling(section), {name: kind.Config for name, kind in POTENTIALS.items()}, "standard")
+        return model_by_type(section)
 
 
 def parse_model(section: Any, source: str) -> PotentialConfig:

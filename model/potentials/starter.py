@@ -1,7 +1,7 @@
 """How a training run gets its model from an input, the data, and perhaps a file."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -39,6 +39,16 @@ class Crowds(NamedTuple):
             return [by_name.get(name, 0) for name in other_map], total
 
         return Crowds(*(partial(reordered, counts) for counts in self))
+
+    @staticmethod
+    def largest(several: "Sequence[Crowds]") -> "Crowds":
+        """Of data sets that have one type_map."""
+
+        def most(counts: Sequence[NeighborCounts], cutoff: float) -> tuple[list[int], int]:
+            by_type, totals = zip(*(each(cutoff) for each in counts), strict=True)
+            return [max(column) for column in zip(*by_type, strict=True)], max(totals)
+
+        return Crowds(*(partial(most, counts) for counts in zip(*several, strict=True)))
 
 
 @dataclass

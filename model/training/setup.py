@@ -2,157 +2,186 @@
 
 import secrets
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 from ...runtime.frames import Floats
 from ...runtime.host.files import PathLike
 from ...runtime.library import limits
-from .. import pair_distances
 from ..data import Request, Sample, open_systems
 from ..data.frame_choice import Choice, choose_frames
 from ..data.graphs import GraphBuilder
 from ..data.sources import check_numbering
 from ..data.survey import most_neighbors
-from ..formats import load
 from ..graph.indexing import NeighborCounts
-from ..plain_data import Keys, section_at
+from ..plain_data import Keys
 from ..potential import Potential, PotentialConfig
-from ..potentials import build, in_one_spelling, starter_of
-from ..potentials.starter import Crowds, Earlier, Starter
+from ..potentials.sharing import DESCRIPTOR, Sharing, check_room_for_cases
+from ..potentials.starter import Crowds
 from ..schema import parse
 from .distributed import World
-from .inputs.config import DataConfig, Input, read_input
-from .inputs.type_names import type_map_from_data
-from .sampler import Dataset
-from .start import Start
-from .statistics import Statistics, bias_labels
+from .draft import Draft, Survey
+from .inputs.config import DataConfig, Input, TaskSettings, read_input
+from .inputs.layout import Layout
+from .inputs.multitask import MultiInput, parse_input
+from .joining import join
+from .sampler import Dataset, Sampler
+from .start import Source, Start
+from .statistics import bias_labels
 from .step.loss import Term
+from .task import Say, State, Task, about, state_of_task, titled
 
 SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
 SAMPLED_FRAMES = 200  # for a look at the numbers of neighbours, and the first of every system
 
-Say = Callable[[str], None]
-
 
 @dataclass(frozen=True)
 class Setup:
-    input: Input
-    translated: dict[str, Any]  # the plain data that `input` was parsed from
-    model: Potential
-    model_section: dict[str, Any]  # with which this run would start again
-    terms: list[Term]
-    training_data: Dataset
-    validation_data: Dataset | None
-    graphs: GraphBuilder
+    input: Input | MultiInput
+    translated: Keys  # the input as plain data, in today's layout
+    model_section: Keys  # with which this run would start again
+    tasks: list[Task]
+    sharing: Sharing
+    steps: int
     seed: int
-    shortest_distance: float
-    resumed: dict[str, Any] | None  # the state of the run that is restarted
+    resumed: State | None  # the run that is restarted
+
+    @property
+    def models(self) -> dict[str, Potential]:
+        return {task.name: task.model for task in self.tasks}
+
+
+@dataclass(frozen=True)
+class _Data:
+    """Those of one head."""
+
+    terms: list[Term]
+    training: Dataset
+    validation: Dataset | None
+    survey: Survey
+    crowds: Crowds
 
 
 def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool, say: Say) -> Setup:
     given = read_input(path)
     try:
-        given |= {"model": in_one_spelling(given["model"])} if "model" in given else {}
+        layout = Layout(given)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    earlier, state = (None, None) if start.mode == "new" else start.load()
-    starter = _starter_for(section_at(given, "model"), earlier, say)
-    _complete_model(given, starter, str(path))
-    settings = parse(Input, given, str(path))
-    config = starter.settle(settings.model.model_copy(update={"zbl": None}))  # the core's radii need the data
-    adopted = starter.adopt(config) if earlier else None
-    resumed = state if start.mode == "restart" else None
-    if start.mode == "restart" and resumed is None:
-        raise ValueError(f"{start.path} holds a model but no run to continue; start from it with --init-model")
+    source = None if start.mode == "new" else Source(start, layout.sections)
+    resumed = source.run() if source else None
+    drafts, sections = _drafts(layout, source, str(path), say)
+    settings = parse_input(layout.for_parsing(sections), str(path))
+    options, by_task = settings.training, settings.tasks()
+    _settle(drafts, by_task, layout.sharing, str(path))
 
-    options = settings.training
-    graphs = GraphBuilder(options.neighbor_graph_method, config.cutoff, world.device)
+    method = options.neighbor_graph_method
+    graphs = {name: GraphBuilder(method, draft.config.cutoff, world.device) for name, draft in drafts.items()}
     seed = (resumed or {}).get("seed", secrets.randbits(32)) if options.seed is None else options.seed
     seed = world.from_first(seed)
 
+    data = {}
+    for name, draft in drafts.items():
+        with about(name):
+            data[name] = _read_data(by_task[name], draft, skip_neighbor_stat, _saying_of(name, say))
+    epoch_lengths = {name: Sampler(own.training, [seed]).batches_per_epoch(world.size) for name, own in data.items()}
+    weights = options.weights(epoch_lengths, {name: len(own.training.systems) for name, own in data.items()})
+
+    tasks = {}
+    for k, (name, own) in enumerate(data.items()):
+        crowds = Crowds.largest([data[user].crowds for user in layout.sharing.users(name, DESCRIPTOR)])
+        with about(name):
+            model = drafts[name].build(own.survey, crowds).to(world.device)
+        tasks[name] = Task(
+            name=name,
+            settings=by_task[name],
+            model=model,
+            terms=own.terms,
+            training_data=own.training,
+            validation_data=own.validation,
+            graphs=graphs[name],
+            seed=seed + k,
+            shortest_distance=own.survey.shortest,
+            probability=weights[name] / sum(weights.values()),
+            resumed=state_of_task(resumed, name),
+        )
+    join(tasks, drafts, layout.sharing, world)
+
+    resolved = {name: _finish(task, drafts[name], data[name].survey) for name, task in tasks.items()}
+    return Setup(
+        input=settings,
+        translated=given | {"model": layout.folded(sections)},
+        model_section=layout.folded(resolved),
+        tasks=list(tasks.values()),
+        sharing=layout.sharing,
+        steps=options.steps(epoch_lengths),
+        seed=seed,
+        resumed=resumed,
+    )
+
+
+def _saying_of(name: str, say: Say) -> Say:
+    return lambda line: say(titled(name, line))
+
+
+def _drafts(layout: Layout, source: Source | None, path: str, say: Say) -> tuple[dict[str, Draft], dict[str, Keys]]:
+    """One for each head, and its completed section."""
+    drafts, sections = {}, {}
+    for name, section in layout.sections.items():
+        own_say = _saying_of(name, say)
+        with about(name):
+            earlier = source.earlier(name, layout.finetune_heads.get(name), own_say) if source else None
+            drafts[name] = Draft(section, earlier, own_say)
+            sections[name] = drafts[name].complete(path, partial(_training_systems, layout, path))
+
+    # With --use-pretrain-script, a new head that takes the net of an old one also takes its description.
+    for taker, owner, part, _ in layout.sharing.links:
+        if part != DESCRIPTOR and drafts[taker].has_new_net and not drafts[owner].has_new_net:
+            sections[taker][part] = sections[owner][part]
+    return drafts, sections
+
+
+def _training_systems(layout: Layout, path: str) -> list[str]:
+    """Of all heads, so that those without a type_map get the same one."""
+    configs = [parse(DataConfig, section, path, key) for key, section in layout.training_data().items()]
+    return [system for config in configs for system in config.systems]
+
+
+def _settle(drafts: Mapping[str, Draft], by_task: Mapping[str, TaskSettings], sharing: Sharing, path: str) -> None:
+    configs = {name: own.model for name, own in by_task.items()}
+    try:
+        sharing.check(configs)
+        if not any(draft.earlier for draft in drafts.values()):
+            check_room_for_cases(configs)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    for name, draft in drafts.items():
+        with about(name):
+            draft.settle(configs[name])
+
+
+def _finish(task: Task, draft: Draft, survey: Survey) -> Keys:
+    with about(task.name):
+        section = draft.finish(task.model, survey)
+        if task.probability and not any(parameter.requires_grad for parameter in task.model.parameters()):
+            raise ValueError("neither the descriptor nor the fitting net is trainable; set `trainable` in one of them")
+    return section
+
+
+def _read_data(settings: TaskSettings, draft: Draft, skip_neighbor_stat: bool, say: Say) -> _Data:
+    config = draft.config
     terms = settings.loss.terms(config.outputs)
     data, validation = _open_data(settings, config, terms, say)
-    source = earlier.for_types(config.type_map) if earlier else None
-    distances = pair_distances.starting_from(source.pair_distances if source else None, len(config.type_map))
+    distances = draft.known_distances()
     (shortest, frames), seen = _survey(data, config.cutoff, skip_neighbor_stat and not settings.model.zbl, distances)
     _warn_of_units(shortest, config.cutoff)
-    if earlier is None or earlier.new_head:
-        _warn_of_absent([name for t, name in enumerate(config.type_map) if t not in seen])
     if validation:
         _survey(validation, config.cutoff, skip_neighbor_stat)
 
     n_types = len(config.type_map)
     crowds = Crowds(_counts_in(data, n_types), _counts_in(data, n_types, SAMPLED_FRAMES))
-    if adopted:
-        model = starter.suit_adopted(adopted, config, crowds)
-    else:
-        model = build(starter.suit_new(config, crowds))
-        starter.fill(model)
-    model.pair_distances = distances
-    if core := source.config.zbl if source and settings.model.zbl is None else settings.model.zbl:
-        model = model.with_core(core)
-    if shortest < model.least_distance:
-        raise ValueError(
-            f"two atoms of the data are {shortest:.3f} A apart, but the pair table starts at {model.least_distance:g}; "
-            "extend the table"
-        )
-    model.min_distance = min(shortest, model.min_distance or shortest)
-    model.keep_frames(frames, earlier.model if earlier else None)
-    model.to(world.device)
-    _fit_statistics(model, starter, data, graphs, seed)
-    model.load_state_dict(world.from_first({name: value.cpu() for name, value in model.state_dict().items()}))
-    starter.finish(model)
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise ValueError("neither the descriptor nor the fitting net is trainable; set `trainable` in one of them")
-    return Setup(
-        settings, given, model, starter.as_input(model), terms, data, validation, graphs, seed, shortest, resumed
-    )
-
-
-def _starter_for(section: Keys, earlier: Earlier | None, say: Say) -> Starter:
-    if earlier is None:
-        return starter_of(section.get("type"))(None, say, load)
-    stored = earlier.model.config.type
-    asked = section.get("type", stored if earlier.describes_model else "standard")
-    if starter_of(asked) is not starter_of(stored):
-        earlier.refuse([f"model.type is {asked}, not {stored}"])
-    return starter_of(stored)(earlier, say, load)
-
-
-def _complete_model(given: Keys, starter: Starter, source: str) -> None:
-    """Settles what the model section leaves to the data, or to the file that the run starts from."""
-    if starter.earlier and given.get("model") is None:
-        given["model"] = {}
-    section, training = given.get("model"), section_at(given, "training")
-    if not isinstance(section, dict):  # the parser says so
-        return
-    try:
-        starter.translate(section)
-    except ValueError as error:
-        raise ValueError(f"{source}: {error}") from None
-
-    if starter.earlier:
-        section["type_map"] = section.get("type_map") or starter.earlier.model.type_map
-    elif section and section.get("type_map") in (None, []) and "training_data" in training:
-        data = parse(DataConfig, training["training_data"], source, "training.training_data")
-        section["type_map"] = type_map_from_data(section, data.systems, starter.say)
-    given["model"] = starter.complete(section)
-
-
-def _fit_statistics(model: Potential, starter: Starter, data: Dataset, graphs: GraphBuilder, seed: int) -> None:
-    earlier = starter.earlier
-    if earlier and earlier.mode != "finetune":
-        return
-    statistics = Statistics(model, data, graphs, model.config.data_stat_nbatch, seed)
-    if earlier is None:
-        model.fit_statistics(statistics)
-    has_new_head = earlier is None or earlier.new_head
-    if has_new_head:
-        statistics.fit_inputs()
-    statistics.fit_bias(residual=not has_new_head or starter.has_known_offsets)
+    return _Data(terms, data, validation, Survey(shortest, distances, frames, seen), crowds)
 
 
 def _warn_of_units(shortest: float, cutoff: float) -> None:
@@ -162,23 +191,17 @@ def _warn_of_units(shortest: float, cutoff: float) -> None:
         _warn(f"two atoms of the data are {shortest:.3f} A apart; check that the data are in Angstrom")
 
 
-def _warn_of_absent(elements: list[str]) -> None:
-    if elements:
-        more = f" and {len(elements) - 8} more" if len(elements) > 8 else ""
-        _warn(
-            f"no training frame has {' '.join(elements[:8])}{more}, so the model's results for them will mean nothing"
-        )
-
-
-def _open_data(settings: Input, config: PotentialConfig, terms: list[Term], say: Say) -> tuple[Dataset, Dataset | None]:
+def _open_data(
+    settings: TaskSettings, config: PotentialConfig, terms: list[Term], say: Say
+) -> tuple[Dataset, Dataset | None]:
     """For training, and for validation."""
     labels = {label for term in terms for label in term.labels}
     labels |= {*settings.loss.weight_labels, *bias_labels(config)}
     request = Request.of(config, sorted(labels))
-    data = _open(settings.training.training_data, "training_data", request, terms, say)
+    data = _open(settings.data.training_data, "training_data", request, terms, say)
     validation = None
-    if settings.training.validation_data:
-        validation = _open(settings.training.validation_data, "validation_data", request, terms, say)
+    if settings.data.validation_data:
+        validation = _open(settings.data.validation_data, "validation_data", request, terms, say)
         check_numbering(data.systems + validation.systems)
     for doubt in settings.loss.doubts():
         _warn(doubt)

@@ -1,6 +1,6 @@
 """What is fitted once from a sample of the data, and never trained."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -57,15 +57,26 @@ class Statistics:
     def __iter__(self) -> Iterator[Graph]:
         return (Graph(self._model.prepare(*self._graphs(chunk).edges)[0]) for chunk in self._chunks())
 
-    def fit_inputs(self) -> None:
+    def fit_inputs(self, weight: float = 1.0, others: Sequence[tuple["Statistics", float]] = ()) -> None:
+        """`others` are those of the heads that share the fitting net. Each row counts with the weight of its head."""
         config = self._model.config
         if not config.inputs:
             return
-        frames = [sample.frame.without_virtual() for sample in self._samples()]
-        columns = [np.vstack([frame.inputs[each.name] for frame in frames]) for each in config.inputs]
-        mean = np.concatenate([rows.mean(0) for rows in columns])
-        deviation = np.concatenate([rows.std(0) for rows in columns]).clip(min=config.data_stat_protect)
+        pool = [(self, weight), *others]
+        spreads = [_spread([(each._rows_of(name), w) for each, w in pool]) for name in self._input_names]
+        mean, deviation = (np.concatenate(columns) for columns in zip(*spreads, strict=True))
+        deviation = deviation.clip(min=config.data_stat_protect)
         self._model.fit_inputs(torch.from_numpy(mean), torch.from_numpy(deviation))
+
+    @property
+    def _input_names(self) -> list[str]:
+        return [each.name for each in self._model.config.inputs]
+
+    def _rows_of(self, name: str) -> Floats | None:
+        """[frames or atoms, width]; None if the model has no such input."""
+        if name not in self._input_names:
+            return None
+        return np.vstack([sample.frame.without_virtual().inputs[name] for sample in self._samples()])
 
     def fit_bias(self, residual: bool) -> bool:
         """Fits the offset of each type to the labels, or with `residual` shifts it by the model's error.
@@ -89,6 +100,26 @@ class Statistics:
                 with torch.no_grad():
                     rows = self._model(Graph(self._model.prepare(*self._graphs([sample]).edges)[0]))
                 yield sample, rows[self._model.config.outputs[0].name].cpu().numpy()
+
+
+class Pooled:
+    """The graphs of several heads' samples, one after the other. They can be walked more than once."""
+
+    def __init__(self, samples: Sequence[Statistics]) -> None:
+        self._samples = samples
+
+    def __iter__(self) -> Iterator[Graph]:
+        return (graph for sample in self._samples for graph in sample)
+
+
+def _spread(weighted: Sequence[tuple[Floats | None, float]]) -> tuple[Floats, Floats]:
+    """The mean and the deviation of each column, over tables whose rows count with the table's weight."""
+    tables = [(rows, weight) for rows, weight in weighted if rows is not None]
+    values = np.vstack([rows for rows, _ in tables])
+    weights = np.concatenate([np.full(len(rows), weight) for rows, weight in tables])
+    weights = weights if weights.any() else np.ones_like(weights)  # of heads that are never drawn
+    mean = np.average(values, axis=0, weights=weights)
+    return mean, np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
 
 
 def _presets(config: PotentialConfig) -> dict[int, Floats]:

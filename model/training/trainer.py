@@ -5,7 +5,7 @@ import math
 import os
 import secrets
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -29,8 +29,8 @@ from .run.watch import Watch
 from .sampler import Sampler
 from .setup import Setup, set_up
 from .start import Start
-from .statistics import Statistics
-from .step.learner import Learner, NotFinite
+from .step.learner import Learner, NotFinite, TaskLearner
+from .task import about, state_of_run, titled
 
 TABLE_CHECK_STEPS = 200
 
@@ -64,7 +64,7 @@ def train(
         job = plan_job(path, start or Start(), output, resume, observer.note) if world.rank == 0 else None
         job = world.from_first(job)
         setup = set_up(path, job.start, world, skip_neighbor_stat, observer.note)
-        tf32 = setup.input.model.enable_tf32 or setup.input.training.enable_tf32
+        tf32 = setup.input.training.enable_tf32 or all(task.settings.model.enable_tf32 for task in setup.tasks)
         with _tf32(tf32 and world.device.type == "cuda"):
             Trainer(setup, world, observer, job).run()
 
@@ -78,7 +78,7 @@ class Trainer:
         self.observer = observer
         self.job = job or Job()
         self.options = options = setup.input.training
-        self.steps = options.steps(setup.training_data.batches_per_epoch / world.size)
+        self.steps = setup.steps
 
         state = setup.resumed or {}
         if self.job.is_resumed:
@@ -92,8 +92,8 @@ class Trainer:
         self.averaged_series = Series(prefix, options.save_dir, keep_averaged, state.get("saved_ema", []))
 
         self.learner = Learner(setup, world)
-        self.progress = Progress(setup, self.learner.objective, observer, world.rank == 0)
-        self.watch: Watch | None = None  # on rank 0, once the run has begun
+        self.progress = Progress(setup, self.learner, observer, world.rank == 0)
+        self.watches: dict[str, Watch] = {}  # for each head; on rank 0, once the run has begun
 
     @property
     def step(self) -> int:
@@ -106,7 +106,9 @@ class Trainer:
         if is_first:
             # Stages that share a folder, as in active learning, may differ in nothing but their data.
             is_stage = is_finished or any(origin["mode"] != "restart" for origin in self.origins)
-            self.watch = Watch(self.setup, self.progress.score_training, self.job.is_resumed and is_stage)
+            for name, part in self.progress.parts.items():
+                with about(name):
+                    self.watches[name] = Watch(part.task, part.score_training, self.job.is_resumed and is_stage)
         if is_finished:
             if is_first:
                 self.folder.mend_links()
@@ -118,7 +120,7 @@ class Trainer:
             self.world.wait_for_all()  # the file that the ranks start from may now be moved
             if is_first:
                 self._open_files(stack)
-            self._tune_stepper(compile_now=True)
+            self._tune_steppers(compile_now=True)
             self.world.wait_for_all()
             received = stack.enter_context(catching_signals())
             stack.enter_context(self.observer.running(self.step, self.steps))
@@ -129,14 +131,14 @@ class Trainer:
     def _advance(self, received_signal: int) -> None:
         rate = self.setup.input.learning_rate.rate(self.step, self.steps)
         try:
-            figures, signal = self.learner.advance(rate, received_signal)
+            outcome = self.learner.advance(rate, received_signal)
         except NotFinite as fault:
             raise self._diverged(str(fault)) from None
-        self.progress.after_step(self.step, figures, rate)
+        self.progress.after_step(self.step, outcome, rate)
         if self.step % TABLE_CHECK_STEPS == 0:
-            self._tune_stepper(compile_now=False)
+            self._tune_steppers(compile_now=False)
 
-        goes_on = self.step < self.steps
+        goes_on, signal = self.step < self.steps, outcome.signal
         if goes_on and (signal or self.step % self.options.save_freq == 0):
             self._save()
         self.observer.advance(self.step)
@@ -146,18 +148,13 @@ class Trainer:
             raise Stopped(f"stopped at step {self.step}; {remedy}", signal)
 
     def _announce(self) -> None:
-        model = self.setup.model
-        name = model.family
-        if model.sel:
-            name += f" with sel {model.sel} ({'a cap' if model.capped else 'no cap'})"
-        size = sum(weight.numel() for weight in self.learner.weights)
-        self.observer.note(
-            f"model: {name}, {size:,} trainable weights, {model.info.precision}; "
-            f"shortest distance {self.setup.shortest_distance:.3f} A"
-        )
+        for part in self.learner.parts.values():
+            self.observer.note(_description(part, is_alone=len(self.setup.tasks) == 1))
+        if self.setup.sharing.links:
+            self.observer.note(f"with what they share, the heads have {_count(self.learner.weights)} trainable weights")
         self.observer.note(
             f"steps {self.step + 1} to {self.steps} on {self.world.device.type}: {self.world.size} rank(s) of "
-            f"{torch.get_num_threads()} thread(s), neighbours by {self.setup.graphs.method}"
+            f"{torch.get_num_threads()} thread(s), neighbours by {self.setup.tasks[0].graphs.method}"
         )
         warmup = self.setup.input.learning_rate.warmup_steps
         if self.world.rank == 0 and warmup >= self.steps > 0:
@@ -179,19 +176,24 @@ class Trainer:
             if job.source is not None and job.output is not None:
                 write_records(self.setup, job.source, job.output, self.observer.note)
         if files.curve:
-            is_validated = self.setup.validation_data is not None
             resume_after = self.step if self.setup.resumed else None
-            self.progress.curve = CurveFile(str(files.curve), self.setup.terms, is_validated, resume_after)
+            self.progress.curve = CurveFile(str(files.curve), self.setup.tasks, resume_after)
 
-    def _tune_stepper(self, compile_now: bool) -> None:
+    def _tune_steppers(self, compile_now: bool) -> None:
+        for part in self.learner.parts.values():
+            if part.task.probability:
+                self._tune_stepper(part, compile_now)
+
+    def _tune_stepper(self, part: TaskLearner, compile_now: bool) -> None:
         """Where the tables have to go, the step that replaces them is compiled in turn."""
-        stepper, data = self.learner.stepper, self.setup.training_data
-        if self.step % TABLE_CHECK_STEPS == 0 and not stepper.check_tables():
-            self.observer.note("the embedding nets are too sharp to interpolate; from now on they run on every edge")
+        task, data = part.task, part.task.training_data
+        if self.step % TABLE_CHECK_STEPS == 0 and not part.stepper.check_tables():
+            line = "the embedding nets are too sharp to interpolate; from now on they run on every edge"
+            self.observer.note(titled(task.name, line))
             compile_now = True
-        if compile_now and (self.setup.input.model.use_compile or self.options.enable_compile):
-            self.observer.note("compiling the training step")
-            stepper.compile(data.samples(Sampler(data, [0]).draw()))
+        if compile_now and (task.settings.model.use_compile or self.options.enable_compile):
+            self.observer.note(titled(task.name, "compiling the training step"))
+            part.stepper.compile(data.samples(Sampler(data, [0]).draw()))
             self.world.wait_for_all()
 
     def _diverged(self, what: str) -> RuntimeError:
@@ -200,34 +202,53 @@ class Trainer:
 
     def _save(self) -> None:
         # A checkpoint is good only if its weights give a finite loss; the last update is yet to be tried.
-        if self.step and not all(map(math.isfinite, self.progress.score_training(self.step, 1.0, 1).values())):
-            raise self._diverged(f"the loss is not finite after step {self.step}")
+        for name, part in self.progress.parts.items():
+            if self.step and not all(map(math.isfinite, part.score_training(self.step, 1.0, 1).values())):
+                raise self._diverged(titled(name, f"the loss is not finite after step {self.step}"))
         if self.world.rank != 0:
             return
-        state = self.learner.state_dict() | {
-            "recent": self.progress.recent.totals,
+        common = self.learner.state_dict() | {
             "saved": self.series.after(self.step),
             "saved_ema": self.averaged_series.after(self.step),
             "run": self.run_id,
             "origins": self.origins,
             "input": json.dumps(resolved_input(self.setup)),
             "output": self.job.output and os.fspath(self.job.output),
-            "watch": self.watch and self.watch.state_dict(),
         }
+        by_task = {name: part.state_dict() for name, part in self.learner.parts.items()}
+        for name, state in by_task.items():
+            state["recent"] = self.progress.parts[name].recent.totals
+            state["watch"] = self.watches[name].state_dict()
         if self.learner.averaged:
             self.averaged_series.write(self.step, self.learner.averaged)
-        self.series.write(self.step, self.setup.model, state)
+        self.series.write(self.step, self.setup.models, state_of_run(common, by_task))
 
     def _finish(self) -> None:
-        setup = self.setup
         if self.options.change_bias_after_training and self.world.rank == 0:
-            for model in filter(None, (setup.model, self.learner.averaged)):
-                sample = Statistics(model, setup.training_data, setup.graphs, model.config.data_stat_nbatch, setup.seed)
-                sample.fit_bias(residual=True)
+            for part in self.learner.parts.values():
+                for model in filter(None, (part.task.model, part.averaged)):
+                    part.task.statistics(model).fit_bias(residual=True)
         self._save()
         self.observer.note(f"saved {self.series.link}")
-        if self.watch:
-            self.watch.check_end()
+        for name, watch in self.watches.items():
+            with about(name):
+                watch.check_end()
+
+
+def _description(part: TaskLearner, is_alone: bool) -> str:
+    task, model = part.task, part.task.model
+    family = model.family
+    if model.sel:
+        family += f" with sel {model.sel} ({'a cap' if model.capped else 'no cap'})"
+    line = (
+        f"model: {family}, {_count(part.weights)} trainable weights, {model.info.precision}; "
+        f"shortest distance {task.shortest_distance:.3f} A"
+    )
+    return titled(task.name, line if is_alone else f"{line}; drawn in {100 * task.probability:.3g}% of the steps")
+
+
+def _count(weights: Iterable[torch.Tensor]) -> str:
+    return f"{sum(weight.numel() for weight in weights):,}"
 
 
 @contextmanager

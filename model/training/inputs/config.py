@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import yaml
 from pydantic import (
@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from ....runtime.host.files import PathLike, read_text
+from ...potential import PotentialConfig
 from ...potentials import WithModel
 from ...schema import Section, by_type
 from ..step.loss import LOSSES, LossConfig
@@ -29,6 +30,7 @@ from ..step.optimizers import OPTIMIZERS, OptimizerConfig
 from ..step.schedules import SCHEDULES, Schedule
 from .old_inputs import translate
 
+SINGLE = ""  # the name of the one head of a single-task input
 MAX_BATCH_FRAMES = 100_000
 MAX_BATCH_ATOMS = 10_000_000
 MAX_VALIDATION_BATCHES = 100_000
@@ -98,14 +100,35 @@ class DataConfig(Section):
         return size
 
 
-class TrainingConfig(Section):
-    ALIASES: ClassVar[Mapping[str, str]] = {
-        **dict.fromkeys(("stop_batch", "num_steps", "num_step", "numb_step"), "numb_steps"),
-        **dict.fromkeys(("num_epoch", "num_epochs", "numb_epochs"), "numb_epoch"),
-    }
+class TaskData(Section):
+    """What one head is trained and validated on."""
+
+    IGNORED: ClassVar[Collection[str]] = ("stat_file", "stat_file_mode")
+
+    training_data: DataConfig
+    validation_data: DataConfig | None = None
+
+
+class TaskSettings(NamedTuple):
+    model: PotentialConfig
+    loss: LossConfig
+    data: TaskData
+
+    def check_loss(self, key: str) -> None:
+        kind = self.model.kind
+        if kind not in self.loss.KINDS:
+            suited = " or ".join(f"'{name}'" for name, loss in LOSSES.items() if kind in loss.KINDS)
+            raise ValueError(f"a model whose output is the {kind} needs {key}.type {suited or 'of its own'}")
+
+
+class RunOptions(Section):
+    """The keys of `training` that single-task and multi-task inputs have in common."""
+
+    ALIASES: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("stop_batch", "num_steps", "num_step", "numb_step"), "numb_steps"
+    )
     IGNORED: ClassVar[Collection[str]] = (
-        "stat_file",
-        "stat_file_mode",
+        *TaskData.IGNORED,
         "time_training",
         "zero_stage",
         "numb_test",
@@ -113,17 +136,9 @@ class TrainingConfig(Section):
         "profiling_file",
         "enable_profiler",
     )
-    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
-        "data_dict": (None, {}),
-        "model_prob": (None, {}),
-        "num_epoch_dict": (None, {}),
-        "acc_freq": (1,),
-    }
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"acc_freq": (1,)}
 
-    training_data: DataConfig
-    validation_data: DataConfig | None = None
     numb_steps: NonNegativeInt | None = None
-    numb_epoch: PositiveFloat | None = Field(None, description="Instead of numb_steps")
     seed: NonNegativeInt | None = Field(None, description="Of the order of the data")
     disp_file: str = "lcurve.out"
     disp_freq: PositiveInt = 1000
@@ -150,16 +165,16 @@ class TrainingConfig(Section):
     use_amp: bool = Field(False, description="The same as descriptor.use_amp")
     tabulate_embedding: bool = Field(True, description="Interpolate se_e2_a's embedding nets during training steps")
 
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
-        if (self.numb_steps is None) == (self.numb_epoch is None):
-            raise ValueError("give either numb_steps or numb_epoch")
-        return self
+    def data_by_task(self) -> dict[str, TaskData]:
+        raise NotImplementedError
 
-    def steps(self, batches_per_epoch: float) -> int:
-        if self.numb_epoch is None:
-            return self.numb_steps or 0
-        return math.ceil(self.numb_epoch * math.ceil(batches_per_epoch - 1e-9))
+    def steps(self, epoch_lengths: Mapping[str, int]) -> int:
+        """`epoch_lengths` has the steps of one epoch for each head."""
+        raise NotImplementedError
+
+    def weights(self, epoch_lengths: Mapping[str, int], n_systems: Mapping[str, int]) -> Mapping[str, float]:
+        """A step draws each head in proportion to these."""
+        return n_systems
 
     def checkpoints_kept(self, steps: int) -> tuple[int, int]:
         """Of the weights, and of their average."""
@@ -169,13 +184,49 @@ class TrainingConfig(Section):
         return kept, kept
 
 
-class Input(WithModel):
-    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"loss_dict": (None,), "nvnmd": (None,)}
+class TrainingConfig(RunOptions):
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        **RunOptions.ALIASES,
+        **dict.fromkeys(("num_epoch", "num_epochs", "numb_epochs"), "numb_epoch"),
+    }
+
+    training_data: DataConfig
+    validation_data: DataConfig | None = None
+    numb_epoch: PositiveFloat | None = Field(None, description="Instead of numb_steps")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_one_head(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        by_head = ("data_dict", "model_prob", "num_epoch_dict")
+        for key in by_head:
+            if given.get(key):
+                raise ValueError(f"'{key}' is for multi-task inputs, which have model.model_dict")
+        return {key: value for key, value in given.items() if key not in by_head}
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if (self.numb_steps is None) == (self.numb_epoch is None):
+            raise ValueError("give either numb_steps or numb_epoch")
+        return self
+
+    def data_by_task(self) -> dict[str, TaskData]:
+        return {SINGLE: TaskData(training_data=self.training_data, validation_data=self.validation_data)}
+
+    def steps(self, epoch_lengths: Mapping[str, int]) -> int:
+        if self.numb_epoch is None:
+            return self.numb_steps or 0
+        return math.ceil(self.numb_epoch * epoch_lengths[SINGLE])
+
+
+class Recipe(Section):
+    """The sections that hold for all heads."""
+
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"nvnmd": (None,)}
 
     learning_rate: SerializeAsAny[Schedule] = Field(default={}, validate_default=True)
-    loss: SerializeAsAny[LossConfig] = Field(default={}, validate_default=True)
     optimizer: SerializeAsAny[OptimizerConfig] = Field(default={}, validate_default=True)
-    training: TrainingConfig
     validating: dict[str, Any] | None = Field(None, description="Accepted, with no effect")
 
     @field_validator("learning_rate", mode="before")
@@ -183,24 +234,38 @@ class Input(WithModel):
     def _schedule(cls, section: Any) -> Schedule:
         return by_type(section, SCHEDULES, "exp")
 
-    @field_validator("loss", mode="before")
-    @classmethod
-    def _loss(cls, section: Any) -> LossConfig:
-        return by_type(section, LOSSES, "ener")
-
     @field_validator("optimizer", mode="before")
     @classmethod
     def _optimizer(cls, section: Any) -> OptimizerConfig:
         return by_type(section, OPTIMIZERS, "Adam")
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.model.kind not in self.loss.KINDS:
-            suited = " or ".join(f"'{name}'" for name, loss in LOSSES.items() if self.model.kind in loss.KINDS)
-            raise ValueError(f"a model whose output is the {self.model.kind} needs loss.type {suited or 'of its own'}")
+    def _warn_of_validating(self) -> Self:
         if self.validating:
             warnings.warn("the `validating` section has no effect; see validation_data", RuntimeWarning, stacklevel=2)
         return self
+
+
+class Input(Recipe, WithModel):
+    """A single-task input."""
+
+    UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {**Recipe.UNSUPPORTED, "loss_dict": (None,)}
+
+    loss: SerializeAsAny[LossConfig] = Field(default={}, validate_default=True)
+    training: TrainingConfig
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _loss(cls, section: Any) -> LossConfig:
+        return by_type(section, LOSSES, "ener")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.tasks()[SINGLE].check_loss("loss")
+        return self
+
+    def tasks(self) -> dict[str, TaskSettings]:
+        return {SINGLE: TaskSettings(self.model, self.loss, self.training.data_by_task()[SINGLE])}
 
 
 def read_input(path: PathLike, quietly: bool = False) -> dict[str, Any]:

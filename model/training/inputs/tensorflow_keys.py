@@ -46,6 +46,6 @@ def _refuse_other_models(document: Keys) -> None:
     for key, value in per_task.items():
         if value and "model_dict" not in model:
             raise ValueError(
-                f"{key} belongs to the multi-task form of DeePMD-kit 2.2, which is not implemented in dpaot; "
-                "train each task from an input with one fitting_net, loss and training_data"
+                f"{key} without model.model_dict is the multi-task form of DeePMD-kit 2.2, which is not implemented "
+                "in dpaot; give each task a model in model.model_dict"
             )

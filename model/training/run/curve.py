@@ -1,7 +1,10 @@
 """The learning curve: its figures, and the file lcurve.out."""
 
 import math
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +14,7 @@ from ...data.graphs import GraphBuilder
 from ..sampler import Dataset, Draw, Sampler
 from ..step.loss import Term
 from ..step.objective import Objective
+from ..task import Task
 
 Figures = dict[str, float]  # by column; a label that the batch lacks has no entry
 
@@ -67,14 +71,35 @@ class Evaluator:
         mean.add(figures, len(example.inputs["types"]))
 
 
+class Scores(NamedTuple):
+    """The figures of one head in one row."""
+
+    task: Task
+    training: Figures
+    validation: Figures
+
+
+def _columns_of(task: Task) -> list[str]:
+    return sorted(["rmse", *(term.column for term in task.terms)])
+
+
+def _header(tasks: Sequence[Task]) -> list[str]:
+    names = ""
+    for task in tasks:
+        sides = ("_val", "_trn") if task.validation_data else ("_trn",)
+        head = "".join(f"_{word}" for word in task.name.split())  # a space would split the name of a column
+        for column in _columns_of(task):
+            names += "   " + " ".join(f"{column + side + head:>11}" for side in sides)
+    units = sorted({f"{term.column} in {term.unit}" for task in tasks for term in task.terms if term.unit})
+    remark = "# A figure is nan only where the data have no such label."
+    return [f"# {'step':>5}{names}   {'lr':>8}", f"{remark} Units: {', '.join(units)}." if units else remark]
+
+
 class CurveFile:
-    def __init__(self, path: str, terms: list[Term], validated: bool, resume_after: int | None) -> None:
+    def __init__(self, path: str, tasks: Sequence[Task], resume_after: int | None) -> None:
         """On a restart it keeps the rows up to `resume_after`; later ones belong to steps that will be done again."""
-        self._path, self._validated = Path(path), validated
-        self._columns = sorted(["rmse", *(term.column for term in terms)])
-        endings = ("_val", "_trn") if validated else ("_trn",)
-        names = "".join("   " + " ".join(f"{column + ending:>11}" for ending in endings) for column in self._columns)
-        header = [f"# {'step':>5}{names}   {'lr':>8}", "# A figure is nan only where the data have no such label."]
+        self._path = Path(path)
+        header = _header(tasks)
         lines = []
         if resume_after is not None and self._path.is_file():
             whole = self._path.read_text(errors="replace").split("\n")[:-1]
@@ -83,11 +108,20 @@ class CurveFile:
         current = next((line for line in reversed(lines) if line.split()[:2] == ["#", "step"]), "")
         write_text(self._path, "\n".join([*lines, *(header if current.split() != header[0].split() else []), ""]))
 
-    def add(self, step: int, training: Figures, validation: Figures, rate: float) -> None:
-        sides = (validation, training) if self._validated else (training,)
-        cells = "".join("   " + " ".join(f"{side.get(c, math.nan):11.2e}" for side in sides) for c in self._columns)
+    def add(self, step: int, scores: Sequence[Scores], rate: float) -> None:
+        cells = ""
+        for task, training, validation in scores:
+            sides = (validation, training) if task.validation_data else (training,)
+            for column in _columns_of(task):
+                cells += "   " + " ".join(f"{side.get(column, math.nan):11.2e}" for side in sides)
         with self._path.open("a") as file:
             file.write(f"{step:7d}{cells}   {rate:8.1e}\n")
+
+
+def parts_of_column(name: str) -> tuple[str, str, str] | None:
+    """rmse_e_val_water -> (rmse_e, val, water). The head is empty in a single-task run."""
+    match = re.fullmatch(r"(.+?)_(trn|val)(?:_(.+))?", name)
+    return (match[1], match[2], match[3] or "") if match else None
 
 
 def read_curve(path: Path) -> dict[str, np.ndarray]:

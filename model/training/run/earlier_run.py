@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from ....runtime.host.files import PathLike, is_same_file, write_text
-from ...formats import load_with_training
-from ...schema import parse
-from ..inputs.config import TrainingConfig
+from ...formats import ModelFile
+from ..inputs.multitask import parse_options
 from .run_files import RunFiles
 from .saving import POINTER
 
@@ -28,7 +27,9 @@ OWN_INPUT = "input.json"
 def state_in(checkpoint: Path) -> dict[str, Any] | None:
     """The state of the run, or None for a model alone. A damaged file raises ValueError or FileNotFoundError."""
     with warnings.catch_warnings(action="ignore"):
-        return load_with_training(checkpoint)[1]
+        file = ModelFile(checkpoint)
+        file.model(next(iter(file.heads), None))  # a file may be whole, and its weights no use
+    return file.training
 
 
 class EarlierRun:
@@ -61,7 +62,7 @@ class EarlierRun:
         if "input" not in self.state:
             return None
         try:
-            options = parse(TrainingConfig, json.loads(self.state["input"])["training"], "its input")
+            options = parse_options(json.loads(self.state["input"]), "its input")
         except ValueError:  # of a later release
             return None
         own = RunFiles(options, self.state["output"])
@@ -117,8 +118,10 @@ def _input_one_folder_down(text: str) -> dict[str, Any]:
     """It finds the same data, and writes nothing outside its folder."""
     document = json.loads(text)
     training = document["training"]
-    for section in filter(None, [training["training_data"], training["validation_data"]]):
-        section["systems"] = [path if path.startswith("~") else os.path.join("..", path) for path in section["systems"]]
+    for data in training["data_dict"].values() if "data_dict" in training else [training]:
+        for section in filter(None, [data["training_data"], data["validation_data"]]):
+            paths = section["systems"]
+            section["systems"] = [path if path.startswith("~") else os.path.join("..", path) for path in paths]
     for key in ("save_ckpt", "disp_file"):
         training[key] = str(_inside(Path(training[key])))
     for key in ("save_dir", "tensorboard_log_dir"):

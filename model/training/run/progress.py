@@ -1,44 +1,70 @@
 """Scores the model as a run goes, and writes the learning curve and TensorBoard's events."""
 
 from ..setup import Setup
+from ..step.learner import Learner, Outcome
 from ..step.objective import Objective
-from .curve import CurveFile, Evaluator, Figures, Mean
+from ..task import Task
+from .curve import CurveFile, Evaluator, Figures, Mean, Scores
 from .reporting import Board, Observer
 
 
+class TaskProgress:
+    def __init__(self, task: Task, objective: Objective) -> None:
+        self.task = task
+        self.recent = Mean(task.resumed.get("recent"))  # its training figures since the last row
+        self.score_training = Evaluator(objective, task.graphs, task.training_data, task.seed)
+        self._score_validation = None
+        if task.validation_data:
+            self._score_validation = Evaluator(objective, task.graphs, task.validation_data, task.seed)
+
+    def scores(self, step: int, progress: float, latest: Figures | None, is_averaged: bool) -> Scores:
+        """`latest` are the figures of the step, if it trained this head."""
+        known = self.recent.figures()
+        if latest is not None:
+            training = self.score_training(step, progress, 0, known if is_averaged else known | latest)
+        elif is_averaged and known:
+            training = self.score_training(step, progress, 0, known)
+        else:
+            training = self.score_training(step, progress, 1)
+        validation = {}
+        if self._score_validation and (config := self.task.settings.data.validation_data):
+            validation = self._score_validation(step, progress, config.numb_btch)
+        return Scores(self.task, training, validation)
+
+
 class Progress:
-    def __init__(self, setup: Setup, objective: Objective, observer: Observer, is_first_rank: bool) -> None:
-        self._setup = setup
+    def __init__(self, setup: Setup, learner: Learner, observer: Observer, is_first_rank: bool) -> None:
+        self._start_lr = setup.input.learning_rate.start_lr
         self._options = setup.input.training
         self._observer = observer
         self._shows_rows = is_first_rank and self._options.disp_training
-        self.recent = Mean((setup.resumed or {}).get("recent"))  # training figures since the last row
+        self.parts = {name: TaskProgress(part.task, part.objective) for name, part in learner.parts.items()}
         self.curve: CurveFile | None = None
         self.board: Board | None = None
 
-        self.score_training = Evaluator(objective, setup.graphs, setup.training_data, setup.seed)
-        self._score_validation = None
-        if setup.validation_data:
-            self._score_validation = Evaluator(objective, setup.graphs, setup.validation_data, setup.seed)
-
-    def after_step(self, step: int, figures: Figures, rate: float) -> None:
-        self.recent.add(figures)
+    def after_step(self, step: int, outcome: Outcome, rate: float) -> None:
+        self.parts[outcome.name].recent.add(outcome.figures)
         if self.board and step % self._options.tensorboard_freq == 0:
-            self.board.add(step, "train", figures | {"lr": rate})
+            self.board.add(step, _group("train", outcome.name), outcome.figures)
+            self.board.add(step, "train", {"lr": rate})
         if step == 1 or step % self._options.disp_freq == 0:
             if self._shows_rows:
-                self._show_row(step, figures, rate)
-            self.recent = Mean()
+                self._show_row(step, outcome, rate)
+            for part in self.parts.values():
+                part.recent = Mean()
 
-    def _show_row(self, step: int, figures: Figures, rate: float) -> None:
-        progress = rate / self._setup.input.learning_rate.start_lr
-        known = self.recent.figures() if self._options.disp_avg else self.recent.figures() | figures
-        training = self.score_training(step, progress, 0, known)
-        validation = {}
-        if self._score_validation and self._options.validation_data:
-            validation = self._score_validation(step, progress, self._options.validation_data.numb_btch)
+    def _show_row(self, step: int, outcome: Outcome, rate: float) -> None:
+        scores = []
+        for name, part in self.parts.items():
+            latest = outcome.figures if name == outcome.name else None
+            scores.append(part.scores(step, rate / self._start_lr, latest, self._options.disp_avg))
         if self.curve:
-            self.curve.add(step, training, validation, rate)
-        self._observer.row(step, training, validation, rate)
+            self.curve.add(step, scores, rate)
+        self._observer.row(step, scores, rate)
         if self.board:
-            self.board.add(step, "validation", validation)
+            for task, _, validation in scores:
+                self.board.add(step, _group("validation", task.name), validation)
+
+
+def _group(side: str, name: str) -> str:
+    return f"{side}/{name}" if name else side

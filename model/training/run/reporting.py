@@ -1,10 +1,10 @@
 """Where the progress of a run goes, besides the learning curve."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
-from .curve import Figures
+from .curve import Figures, Scores
 
 
 class Observer:
@@ -20,7 +20,7 @@ class Observer:
     def advance(self, done: int) -> None:
         pass
 
-    def row(self, step: int, training: Figures, validation: Figures, rate: float) -> None:
+    def row(self, step: int, scores: Sequence[Scores], rate: float) -> None:
         pass
 
 

@@ -4,18 +4,18 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ....runtime.host.files import is_same_file
-from ..start import Start
+from ...formats import ModelFile
+from ..start import RANDOM, Start
+from ..task import State
 from .earlier_run import state_in
 from .saving import Series
 
-State = dict[str, Any]
-
-RECIPE = ("loss", "learning_rate", "optimizer")  # sections of an input that tell one run from another
+RECIPE = ("loss", "loss_dict", "learning_rate", "optimizer")  # sections of an input that tell one run from another
 
 
 def origin_of(start: Start) -> dict[str, Any]:
@@ -31,13 +31,16 @@ def origin_of(start: Start) -> dict[str, Any]:
 
 def _digest_of_weights(start: Start) -> str | None:
     """Not of the file, which a requeued job may have frozen again."""
+    assert start.path is not None
     try:
         with warnings.catch_warnings(action="ignore"):
-            earlier, _ = start.load()
+            file = ModelFile(start.path)
+            first = next(iter(file.heads), None)
+            model = file.model(first if start.branch in (None, RANDOM) else start.branch)
     except (ValueError, OSError):  # a resumed run no longer needs the file
         return None
     digest = hashlib.sha256()
-    for value in earlier.model.state_dict().values():
+    for value in model.state_dict().values():
         digest.update(value.double().numpy().tobytes())
     return digest.hexdigest()
 
@@ -53,9 +56,17 @@ def check_same_recipe(resolved: dict[str, Any], state: State) -> None:
     """Otherwise the first line of a requeued script would train on the model of its second."""
     before = json.loads(state.get("input", "{}"))
     for section in RECIPE:
-        for key, value in before.get(section, {}).items():
-            if (now := resolved[section].get(key, value)) != value:
-                raise another_run(f"{section}.{key} {value}, not {now}")
+        for difference in _differences(before.get(section, {}), resolved.get(section, {}), section):
+            raise another_run(difference)
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any], prefix: str) -> Iterator[str]:
+    for key, value in before.items():
+        other = now.get(key, value)
+        if isinstance(value, dict) and isinstance(other, dict):
+            yield from _differences(value, other, f"{prefix}.{key}")
+        elif other != value:
+            yield f"{prefix}.{key} {value}, not {other}"
 
 
 def resumed_start(series: Series, first_start: Start, say: Callable[[str], None]) -> Start | None:

@@ -7,27 +7,27 @@ from pathlib import Path
 
 from ....runtime.host.files import PathLike, is_same_file, refuse_overwriting
 from ...data.listing import files_of_data
-from ...schema import parse
-from ..inputs.config import TrainingConfig, read_input
+from ..inputs.config import RunOptions, read_input
+from ..inputs.multitask import parse_options
 from .saving import POINTER, Series, averaged_prefix
 
 TRANSLATED_INPUT = "input_v2_compat.json"
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 
-def options_in(path: PathLike) -> TrainingConfig | None:
+def options_in(path: PathLike) -> RunOptions | None:
     """A first look at an input. None for a faulty one, whose real reading says why, and for a pipe."""
     if not os.path.isfile(path):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            return parse(TrainingConfig, read_input(path).get("training"), str(path))
+            return parse_options(read_input(path), str(path))
     except (ValueError, OSError):
         return None
 
 
 class RunFiles:
-    def __init__(self, options: TrainingConfig, output: PathLike | None = None) -> None:
+    def __init__(self, options: RunOptions, output: PathLike | None = None) -> None:
         """`output` gets the input with its defaults filled in."""
         self.options = options
         self.series = Series(options.save_ckpt, options.save_dir, 1, [])
@@ -38,7 +38,8 @@ class RunFiles:
         self.records = [] if output is None else list(filter(None, [self.output, Path(TRANSLATED_INPUT)]))
 
     def data_paths(self) -> list[str]:
-        sections = filter(None, [self.options.training_data, self.options.validation_data])
+        by_task = self.options.data_by_task().values()
+        sections = [section for data in by_task for section in (data.training_data, data.validation_data) if section]
         return [path for section in sections for path in section.systems]
 
     def checkpoints(self) -> list[Path]:

@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ....runtime.host.files import atomic_path, check_writable, write_text
 from ...formats import save
 from ...potential import Potential
+from ..task import for_saving
 
 POINTER = Path("checkpoint")  # holds the name of the newest checkpoint
 
@@ -53,8 +55,8 @@ class Series:
         """The steps that have a file once `step` is saved."""
         return [*(old for old in self.steps if old < step), step][-self._keep :]
 
-    def write(self, step: int, model: Potential, training: dict[str, Any] | None = None) -> None:
-        save(self.file(step), model, training)
+    def write(self, step: int, models: Mapping[str, Potential], training: dict[str, Any] | None = None) -> None:
+        save(self.file(step), for_saving(models), training)
         self.point_to(step, with_pointer=training is not None)
         kept = self.after(step)
         for old in self.steps:

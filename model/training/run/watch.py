@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..sampler import Dataset
-from ..setup import Setup
+from ..task import Task
 from .curve import Evaluator, Figures
 from .resuming import another_run
 
@@ -19,15 +19,15 @@ Digests = dict[str, str]  # of the structures, and of each label
 
 
 class Watch:
-    def __init__(self, setup: Setup, score: Evaluator, needs_same_data: bool) -> None:
+    def __init__(self, task: Task, score: Evaluator, needs_same_data: bool) -> None:
         """To be made before the first step. `score` is for the training data."""
         self._score = score
-        before = (setup.resumed or {}).get("watch", {})
-        datasets = {"training_data": setup.training_data, "validation_data": setup.validation_data}
+        before = task.resumed.get("watch", {})
+        datasets = {"training_data": task.training_data, "validation_data": task.validation_data}
         self._digests = {key: _digests(dataset) for key, dataset in datasets.items() if dataset}
         changes = _changes(before.get("digests", {}), self._digests)
-        sampler = (setup.resumed or {}).get("sampler")
-        if not before and sampler and len(sampler["taken"]) != len(setup.training_data.systems):
+        sampler = task.resumed.get("sampler")
+        if not before and sampler and len(sampler["taken"]) != len(task.training_data.systems):
             changes = {"training_data": "number of systems"}  # all that a checkpoint without digests can tell
         if needs_same_data and "training_data" in changes:
             raise another_run(f"other training data ({changes['training_data']})")
@@ -37,7 +37,7 @@ class Watch:
                 "count, learning rate and curve go on; for a new run on these data, use --finetune or --init-model"
             )
 
-        self._loss = setup.input.loss.model_dump_json()
+        self._loss = task.settings.loss.model_dump_json()
         self._first = self._figures()
         if before.get("loss") == self._loss and "training_data" not in changes:
             self._first = min(self._first, before["first"], key=lambda figures: figures.get("rmse", np.inf))

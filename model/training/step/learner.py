@@ -2,16 +2,20 @@
 
 import math
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ....runtime.torch_private import norms_of, scale_all
+from ...potential import Potential
 from ..distributed import World
+from ..inputs.config import RunOptions
 from ..run.curve import Figures, figures_of
 from ..sampler import Sampler
 from ..setup import Setup
+from ..task import State, Task, titled
 from .objective import Objective
 from .stepper import Stepper
 
@@ -21,8 +25,36 @@ class NotFinite(Exception):
 
 
 class Outcome(NamedTuple):
+    name: str  # of the head that the step trained
     figures: Figures
     signal: int  # its number if any rank has received one, and else 0
+
+
+class TaskLearner:
+    """What each head has for itself."""
+
+    def __init__(self, task: Task, options: RunOptions, device: torch.device) -> None:
+        self.task = task
+        model, state = task.model, task.resumed
+        self.weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.sampler = Sampler(task.training_data, [task.seed])
+        if "sampler" in state:
+            self.sampler.load_state_dict(state["sampler"])
+        self.averaged = model.rebuilt(model.config).to(device) if options.enable_ema else None
+        if self.averaged and state.get("averaged"):
+            self.averaged.load_state_dict(state["averaged"])
+
+        amp = (options.use_amp or task.settings.model.trains_in_bfloat16) and device.type == "cuda"
+        self.objective = Objective(model, task.settings.loss, task.terms, amp)
+        tabulates = options.tabulate_embedding and state.get("tabulated", True) and not amp
+        self.stepper = Stepper(self.objective, task.graphs, task.shortest_distance if tabulates else None)
+
+    def state_dict(self) -> State:
+        return {
+            "sampler": self.sampler.state_dict(),
+            "averaged": self.averaged and self.averaged.state_dict(),
+            "tabulated": self.stepper.tables is not None,
+        }
 
 
 class Learner:
@@ -30,53 +62,61 @@ class Learner:
         self._setup = setup
         self._world = world
         self._has_warned = False
-        model, options, state = setup.model, setup.input.training, setup.resumed or {}
+        state = setup.resumed or {}
 
         self.step: int = state.get("step", 0)  # how many are done
-        self.weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimizer = setup.input.optimizer.build(model)
-        self.sampler = Sampler(setup.training_data, [setup.seed])
-        self.averaged = model.rebuilt(model.config).to(world.device) if options.enable_ema else None
+        self.parts = {task.name: TaskLearner(task, setup.input.training, world.device) for task in setup.tasks}
+        models = nn.ModuleList(setup.models.values())  # it lists a shared weight once
+        self.weights = [parameter for parameter in models.parameters() if parameter.requires_grad]
+        self.optimizer = setup.input.optimizer.build(models)
         if state:
-            self._restore(state)
+            self._restore_optimizer(state)
 
-        amp = (options.use_amp or setup.input.model.trains_in_bfloat16) and world.device.type == "cuda"
-        self.objective = Objective(model, setup.input.loss, setup.terms, amp)
-        tabulates = options.tabulate_embedding and state.get("tabulated", True) and not amp
-        self.stepper = Stepper(self.objective, setup.graphs, setup.shortest_distance if tabulates else None)
+        self.averaged: dict[str, Potential] = {name: own.averaged for name, own in self.parts.items() if own.averaged}
+        self._averages: list[tuple[Tensor, Tensor]] = []  # each with its weight
+        if self.averaged:
+            setup.sharing.tie(self.averaged)
+            averages = nn.ModuleList(self.averaged.values()).parameters()
+            self._averages = list(zip(averages, models.parameters(), strict=True))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
+        """Without that of the parts."""
         return {
             "step": self.step,
             "seed": self._setup.seed,
             "optimizer": self.optimizer.state_dict(),
             "optimizer_key": self._optimizer_key(),
-            "sampler": self.sampler.state_dict(),
-            "averaged": self.averaged and self.averaged.state_dict(),
-            "tabulated": self.stepper.tables is not None,
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore_optimizer(self, state: State) -> None:
         if state.get("optimizer_key") == self._optimizer_key():
             self.optimizer.load_state_dict(state["optimizer"])
         else:
             message = "the checkpoint has no state for this optimizer and these weights, so its moments start anew"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        if "sampler" in state:
-            self.sampler.load_state_dict(state["sampler"])
-        if self.averaged and state.get("averaged"):
-            self.averaged.load_state_dict(state["averaged"])
 
     def _optimizer_key(self) -> list[str]:
         config = self._setup.input.optimizer
-        names = [name for name, parameter in self._setup.model.named_parameters() if parameter.requires_grad]
-        return [config.type, getattr(config, "muon_mode", ""), *names]
+        names: dict[Tensor, str] = {}
+        for task in self._setup.tasks:
+            for name, weight in task.model.named_parameters():
+                names.setdefault(weight, titled(task.name, name))
+        return [config.type, getattr(config, "muon_mode", ""), *(names[weight] for weight in self.weights)]
+
+    def _drawn_part(self) -> TaskLearner:
+        """It depends on the seed and the step alone, so all ranks train the same head, and a restart does too."""
+        parts = list(self.parts.values())
+        if len(parts) == 1:
+            return parts[0]
+        random = np.random.default_rng([self._setup.seed, self.step, 4])
+        return parts[random.choice(len(parts), p=[part.task.probability for part in parts])]
 
     def advance(self, rate: float, signal: int) -> Outcome:
         """Does one step. `signal` is what this rank has received, or 0; the ranks tell each other along the way."""
-        setup, world = self._setup, self._world
-        draws = [self.sampler.draw() for _ in range(world.size)]  # all ranks keep the same sampler
-        example, differentiate = self.stepper.prepare(setup.training_data.samples(draws[world.rank]))
+        setup, world, part = self._setup, self._world, self._drawn_part()
+        task = part.task
+        draws = [part.sampler.draw() for _ in range(world.size)]  # all ranks keep the same sampler
+        example, differentiate = part.stepper.prepare(task.training_data.samples(draws[world.rank]))
         if example.warning and not self._has_warned:
             self._has_warned = True
             warnings.warn(example.warning, RuntimeWarning, stacklevel=2)
@@ -85,7 +125,7 @@ class Learner:
         signals = counts.new_tensor([signal, signal > 0])
         world.sum([counts, signals])
         progress = rate / setup.input.learning_rate.start_lr
-        prefactors = counts.new_tensor([term.prefactor(progress) for term in setup.terms])
+        prefactors = counts.new_tensor([term.prefactor(progress) for term in task.terms])
         sums, found = differentiate(example, prefactors / counts.clamp(min=1))
         gradients = [None if gradient is None else gradient.contiguous() for gradient in found]
         present = [gradient for gradient in gradients if gradient is not None]
@@ -93,27 +133,28 @@ class Learner:
 
         norm = float(torch.stack([each.double() for each in norms_of(present)]).norm())
         if not (math.isfinite(norm) and sums.isfinite().all()):
-            places = "; ".join(sample.where for draw in draws for sample in setup.training_data.samples(draw[:2]))
+            places = "; ".join(sample.where for draw in draws for sample in task.training_data.samples(draw[:2]))
             raise NotFinite(f"the loss or its gradient is not finite at step {self.step + 1} ({places})")
         limit = setup.input.training.gradient_max_norm
         if limit and norm > limit:
             scale_all(present, limit / norm)
         if counts.any():  # momentum alone must not move the weights for a batch without labels
-            self._descend(gradients, rate)
+            self._descend(part.weights, gradients, rate)
         self._update_average()
 
         self.step += 1
-        figures = figures_of(setup.terms, sums.tolist(), counts.tolist(), progress)
+        figures = figures_of(task.terms, sums.tolist(), counts.tolist(), progress)
         total, senders = signals.tolist()
-        return Outcome(figures, round(total / senders) if senders else 0)
+        return Outcome(task.name, figures, round(total / senders) if senders else 0)
 
-    def _descend(self, gradients: list[Tensor | None], rate: float) -> None:
-        for weight, gradient in zip(self.weights, gradients, strict=True):
+    def _descend(self, weights: list[nn.Parameter], gradients: list[Tensor | None], rate: float) -> None:
+        for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient
         self.optimizer.step(rate)
+        for weight in weights:
+            weight.grad = None  # so that the optimizer passes over it in the steps of other heads
 
     @torch.no_grad()
     def _update_average(self) -> None:
-        if self.averaged:
-            for average, weight in zip(self.averaged.parameters(), self._setup.model.parameters(), strict=True):
-                average.lerp_(weight, 1 - self._setup.input.training.ema_decay)
+        for average, weight in self._averages:
+            average.lerp_(weight, 1 - self._setup.input.training.ema_decay)

@@ -18,6 +18,7 @@ from ...schema import Section
 
 Tensors = Mapping[str, Tensor]
 ENERGY_TERMS = {"ae": "atom_energy", "e": "energy", "f": "forces", "pf": "forces", "v": "virial"}  # key -> its output
+ENERGY_UNITS = {"ae": "eV", "e": "eV/atom", "f": "eV/A", "pf": "eV/A", "v": "eV/atom"}  # key -> that of its figure
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Term:
     limit: float
     needs: tuple[str, ...] = ()  # labels that must come with it
     by_norm: bool = False  # one entry for each atom, not each component
+    unit: str = ""  # of its figure; none if that is relative, or in whatever unit the labels have
 
     @property
     def label(self) -> str:
@@ -138,10 +140,10 @@ class EnergyLoss(LossConfig):
         for key, name in ENERGY_TERMS.items():
             start, limit = self.prefactors(key)
             needs = ("atom_pref",) if key == "pf" else ()
+            by_norm = self.f_use_norm and key == "f"
+            unit = "" if self.relative_f and name == "forces" else ENERGY_UNITS[key]
             if start and limit:
-                terms.append(
-                    Term(f"{measure}_{key}", by_name[name], start, limit, needs, self.f_use_norm and key == "f")
-                )
+                terms.append(Term(f"{measure}_{key}", by_name[name], start, limit, needs, by_norm, unit))
         return terms
 
     def entries(self, term: Term, error: Tensor, targets: Tensors) -> tuple[Tensor, Tensor]:

@@ -81,12 +81,14 @@ class HybridMuonConfig(OptimizerConfig):
 
     def build(self, model: nn.Module) -> Optimizer:
         routes: dict[str | tuple[int, int], list[nn.Parameter]] = {"adam": [], "adamw": []}
+        seen = set()  # the heads of a multi-task model share weights
         for prefix, module in model.named_modules():
             for own, parameter in module.named_parameters(recurse=False):
                 name = f"{prefix}.{foreign_name(module, own)}"
                 # DeePMD-kit keeps each net apart, so the axis that counts them is no part of the shape.
                 shape = list(parameter.shape[1:] if isinstance(module, Layer) else parameter.shape)
-                if parameter.requires_grad:
+                if parameter.requires_grad and parameter not in seen:
+                    seen.add(parameter)
                     routes.setdefault(self.route(name, shape), []).append(parameter)
 
         factor = 1 / self.lr_adjust if self.lr_adjust > 0 else 1.0

@@ -56,7 +56,7 @@ def prepared(document, *start, **options):
     told = []
     with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
         setup = set_up("input.json", Start(*start, **options), World(), False, told.append)
-    return setup.model, "\n".join([*told, *(str(each.message) for each in caught)])
+    return setup.tasks[0].model, "\n".join([*told, *(str(each.message) for each in caught)])
 
 
 def on_frame(model, frame=FRAMES[0]):

@@ -88,7 +88,7 @@ def prepared(document):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         setup = set_up(saved(document), Start(), World(), False, notes.append)
-    return setup.model, "\n".join(notes)
+    return setup.tasks[0].model, "\n".join(notes)
 
 
 def system(folder, names=NAMES, frames=FRAMES):

@@ -190,14 +190,15 @@ def test_finetune_on_a_subset_of_elements_refits_only_the_offset(data):
 def test_finetune_a_head_of_a_multitask_file(data, capsys):
     source = FIXTURES / "containers" / "multitask.pt"
     document = with_changes(training_input(data), {"model": {"type_map": ["O", "H"]}})
-    assert train(document, "--finetune", source, "--use-pretrain-script") == 1
+    assert train(document, "--init-model", source, "--use-pretrain-script") == 1
     assert "--model-branch: aa, zz" in capsys.readouterr().err
-    for branch in ("zz", "RANDOM"):
+    for branch in ("zz", "RANDOM", ""):
         assert train(document, "--finetune", source, "--use-pretrain-script", "--model-branch", branch) == 0
         start, head = load("model.ckpt-0.pt").state_dict(), load(source, "zz").with_elements(["O", "H"]).state_dict()
         changed = {name for name in start if not torch.equal(start[name], head[name])}
         assert all(name.startswith("head.") for name in changed)
         assert (changed == {"head.out_bias"}) == (branch == "zz")
+        assert ("only its descriptor is used" in capsys.readouterr().err) == (branch == "")
 
 
 def test_finetune_to_another_kind_of_head(here):
@@ -271,7 +272,7 @@ def test_bad_data_stops_before_anything_is_written(data, capsys, where, change, 
         ),
         ({"optimizer.type": "LKF"}, "'LKF' is not implemented in dpaot; choose from Adam, AdamW, HybridMuon"),
         ({"model.use_srtab": "zbl"}, "use_srtab needs sw_rmin and sw_rmax"),
-        ({"model.model_dict": {"a": {}}}, "'model_dict' changes the result"),
+        ({"model.model_dict": {"a": {}}}, "'loss' is for single-task inputs"),
         ({"loss.start_pref_h": 1}, "'start_pref_h' changes the result"),
         ({"model.descriptor.rcut": "far"}, "model.descriptor.rcut: input should be a valid number"),
         ({"model.descriptor.rcut_smth": 9}, "must be less than rcut"),
