@@ -10,7 +10,6 @@ from torch import nn
 from ...model import Model
 from ...model.formats import ModelFile
 from ...model.formats.head_names import Heads, aliases_in
-from ...model.observed import elements_seen_by
 from ...runtime.artefact import Artefact, is_artefact
 from ..files.inputs import model_named
 from ..files.outputs import program_lines
@@ -47,8 +46,10 @@ def _files(arguments: Namespace) -> Files:
 
 
 def _observed_types(model: Model) -> str:
-    names = elements_seen_by(model)
-    return "unknown, as the model neither records them nor has offsets" if names is None else " ".join(names)
+    observed = model.observed_elements
+    if observed is None:
+        return "unknown, as the model does not record them, and its offsets do not tell"
+    return " ".join(name for name in model.type_map if name in observed)
 
 
 def _head_lines(heads: Heads) -> Iterator[str]:

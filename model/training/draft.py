@@ -8,7 +8,6 @@ from typing import Any
 from ...runtime.frames import Floats, Frame
 from .. import pair_distances
 from ..formats import load
-from ..observed import elements_seen_by
 from ..plain_data import Keys
 from ..potential import Potential, PotentialConfig
 from ..potentials import build, starter_of
@@ -106,7 +105,7 @@ class Draft:
         """To the fitting net, before this run."""
         if self._source is None or self.has_new_net:
             return []
-        seen = elements_seen_by(self._source)
+        seen = self._source.observed_elements
         return self._source.type_map if seen is None else seen
 
     def _warn_of_elements(self, in_data: set[int]) -> None:
