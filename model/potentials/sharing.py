@@ -88,14 +88,10 @@ class Sharing:
         _check_same("fitting_net.dim_case_embd", {name: _n_cases(config) for name, config in configs.items()})
         _check_same("data_stat_protect", {name: config.data_stat_protect for name, config in configs.items()})
 
-    def changed_by_tying(self, models: Models) -> list[Link]:
-        """The links whose taker does not have the owner's numbers yet."""
-        return [link for link in self.links if not all(own.equal(other) for _, own, other in _pairs(link, models))]
-
     def tie(self, models: Models) -> None:
         """Gives each taker the very tensors of the owner. Moving a model to another device would undo that."""
         for link in self.links:
-            for name, _, tensor in _pairs(link, models):
+            for name, tensor in _tensors_to_take(link, models).items():
                 path, _, attribute = name.rpartition(".")
                 setattr(models[link.taker].get_submodule(path), attribute, tensor)
 
@@ -106,6 +102,12 @@ class Sharing:
             alike = [each for each in with_both if each == name or _have_one_case(models[each], models[name])]
             if len(alike) > 1 and alike[0] == name:
                 yield alike
+
+
+def have_same_weights(link: Link, taker: Potential, owner: Potential) -> bool:
+    """In what the link shares."""
+    own, other = _shared_tensors(taker, link), _shared_tensors(owner, link)
+    return not _misfits(own, other) and all(own[name].equal(other[name]) for name in own)
 
 
 def check_room_for_cases(configs: Mapping[str, PotentialConfig]) -> None:
@@ -143,11 +145,8 @@ def _check_same(key: str, values: Mapping[str, float]) -> None:
             raise ValueError(f"{key} is {expected} in the head {first} and {value} in {name}; give all heads the same")
 
 
-def _pairs(link: Link, models: Models) -> list[tuple[str, Tensor, Tensor]]:
-    """The name of each shared tensor, with that of the taker and that of the owner."""
+def _tensors_to_take(link: Link, models: Models) -> dict[str, Tensor]:
     taker, owner = models[link.taker], models[link.owner]
-    assert isinstance(taker, Fitted)
-    assert isinstance(owner, Fitted)
     own, other = _shared_tensors(taker, link), _shared_tensors(owner, link)
     differences = _differences(link, taker, owner) or _misfits(own, other)
     if differences:
@@ -155,10 +154,10 @@ def _pairs(link: Link, models: Models) -> list[tuple[str, Tensor, Tensor]]:
             f"the head {link.taker} cannot share the {link.part} of {link.owner}: its {differences[0]}. "
             f"Make them alike, or give it a {link.part} of its own"
         )
-    return [(name, own[name], other[name]) for name in own]
+    return other
 
 
-def _differences(link: Link, taker: Fitted, owner: Fitted) -> list[str]:
+def _differences(link: Link, taker: Potential, owner: Potential) -> list[str]:
     """One entry may still give two sections, as when each is taken from a file."""
     if link.level:
         return []
@@ -174,7 +173,8 @@ def _misfits(own: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> list[str
     return [f"weight {name} is {found}, not {needed}" for name, (found, needed) in forms.items() if found != needed]
 
 
-def _shared_tensors(model: Fitted, link: Link) -> dict[str, Tensor]:
+def _shared_tensors(model: Potential, link: Link) -> dict[str, Tensor]:
+    assert isinstance(model, Fitted)
     taken: tuple[str, ...] = SHARED_IN_FITTING_NET
     spared: tuple[str, ...] = ()
     if link.part == DESCRIPTOR and link.level:

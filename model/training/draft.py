@@ -117,7 +117,7 @@ class Draft:
             known = self._elements_known()
             if new := [name for t, name in enumerate(type_map) if t in in_data and name not in known]:
                 _warn(
-                    f"it keeps its offsets, and has none for {_some(new)}, which it never saw; "
+                    f"it keeps its offsets, which were never fitted for {_some(new)}; "
                     "to refit them, set its finetune_head to its own name"
                 )
 
