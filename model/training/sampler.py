@@ -46,9 +46,10 @@ class Dataset:
         return sum(map(len, self.frames))
 
     @property
-    def batches_per_epoch(self) -> float:
-        drawn = self.probabilities > 0
-        return float((self.n_batches[drawn] / self.probabilities[drawn]).max()) / self.draws_per_batch
+    def n_systems(self) -> int:
+        """The weight of a head that has these data. DeePMD-kit counts each frame of an LMDB as a system."""
+        systems = zip(self.systems, self.frames, strict=True)
+        return sum(len(frames) if isinstance(system, LmdbSystem) else 1 for system, frames in systems)
 
     def samples(self, draw: Draw) -> list[Sample]:
         return [self.systems[s].sample(k) for s, k in draw]
@@ -82,7 +83,7 @@ class Dataset:
     def for_statistics(self, n_batches: int, seed: int, labels: Sequence[str] = ()) -> list[Draw]:
         """Up to `n_batches` of every system, and more of one that mixes compositions.
 
-        Frames that have any of `labels` are taken first.
+        Frames that have any of `labels` are preferred.
         """
         draws = []
         for s, batches in enumerate(self.batches):

@@ -1,5 +1,6 @@
 """Which keys of a structure file hold the labels."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -27,7 +28,7 @@ _SHORT_NAMES = {
     "force": ("f", "frc", "f_dft"),
 }
 _NOT_FORCES = ("fx", "grad", "gradient", "gradients")  # columns that no choice of a key would read rightly
-_HALVES_OF_CHARGE_SPIN = ("charge", "total_charge", "spin", "multiplicity", "spin_multiplicity")  # in other programs
+_LIKE_CHARGE_SPIN = re.compile("charge|chg|spin|multiplicity")  # as other programs name it, or either half
 _PREFIXES = ("", "ref_", "dft_")
 _VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]  # from xx yy zz yz xz xy
 _ROUNDING = 1e-4  # in eV, eV/Angstrom or eV/Angstrom^3: two keys that are this close say the same
@@ -65,10 +66,10 @@ class FrameLabels:
         for label, layout in request.layouts.items():
             self._read(label, layout)
         if "charge_spin" in request.layouts and "charge_spin" not in self.values:
-            self._note_halves_of_charge_spin()
+            self._note_keys_like_charge_spin()
 
-    def _note_halves_of_charge_spin(self) -> None:
-        for key in filter(self._structure.per_frame.__contains__, _HALVES_OF_CHARGE_SPIN):
+    def _note_keys_like_charge_spin(self) -> None:
+        for key in filter(_LIKE_CHARGE_SPIN.search, self._structure.per_frame):
             self.doubts.append(
                 f"the key '{self._structure.spelt(key)}' is not read, and the model's default is used. "
                 'Give the charge and the multiplicity together, as in charge_spin="-1 2"'

@@ -70,9 +70,10 @@ def test_a_model_that_takes_none_refuses_it(write, capsys):
     assert command("dp", "neighbor-stat", "-s", path, "-r", 3) == 0
 
 
-def test_keys_of_other_programs_are_pointed_out():
+@pytest.mark.parametrize("entry", ["charge={} spin={} ", 'Charge-Spin="{} {}" '])
+def test_keys_of_other_programs_are_pointed_out(entry):
     with pytest.warns(RuntimeWarning, match="is not read, and the model's default is used"):
-        assert states_in(as_xyz([[1, 2], None], "charge={} spin={} "), default=[0, 1]) == [[0, 1], [0, 1]]
+        assert states_in(as_xyz([[1, 2], None], entry), default=[0, 1]) == [[0, 1], [0, 1]]
 
 
 @pytest.mark.slow

@@ -225,12 +225,14 @@ def test_bad_sampling_rules(options, message):
 )
 def test_weights_without_effect_are_pointed_out(options):
     with pytest.warns(RuntimeWarning, match="has no effect"):
-        assert dataset(write_lmdb("a.lmdb", FRAMES), batch_size=1, **options).batches_per_epoch == len(FRAMES)
+        data = dataset(write_lmdb("a.lmdb", FRAMES), batch_size=1, **options)
+    assert Sampler(data, [0]).batches_per_epoch(1) == len(FRAMES)
 
 
 def test_beside_other_data_it_is_one_system():
     paths = write_lmdb("a.lmdb", FRAMES), write_xyz("b.xyz", FRAMES[:4])
     assert_close(dataset(*paths, batch_size=2).probabilities, [14 / 16, 2 / 16], rtol=1e-12)
+    assert dataset(*paths).n_systems == len(FRAMES) + 1  # as a head's weight, each of its frames counts
     with pytest.raises(ValueError, match=r"is for LMDB, which b\.xyz is not; use max:9"):
         dataset(*paths, batch_size="mix:9")
 
