@@ -86,7 +86,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
         with about(name):
             data[name] = _read_data(by_task[name], draft, skip_neighbor_stat, _saying_of(name, say))
     epoch_lengths = {name: Sampler(own.training, [seed]).batches_per_epoch(world.size) for name, own in data.items()}
-    weights = options.weights(epoch_lengths, {name: len(own.training.systems) for name, own in data.items()})
+    weights = options.weights(epoch_lengths, {name: own.training.n_systems for name, own in data.items()})
 
     tasks = {}
     for k, (name, own) in enumerate(data.items()):
