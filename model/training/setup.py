@@ -3,7 +3,7 @@
 import secrets
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from ...runtime.frames import Floats
@@ -213,7 +213,8 @@ def _warn(message: str) -> None:
 
 
 def _open(config: DataConfig, key: str, request: Request, terms: list[Term], say: Say) -> Dataset:
-    dataset = Dataset(open_systems(config.systems, request), config, f"training.{key}")
+    systems = open_systems(config.systems, replace(request, label_keys=config.label_keys()))
+    dataset = Dataset(systems, config, f"training.{key}")
     counts = {" with ".join(t.labels): sum(len(frames) for _, frames in dataset.labelled(t.labels)) for t in terms}
     if not any(counts.values()):
         raise ValueError(

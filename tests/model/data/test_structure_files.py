@@ -396,3 +396,14 @@ def test_batches_at_the_limit_and_far_beyond():
     for change in ({"batch_size": "auto:" + "9" * 5000}, {"numb_btch": 10**9}):
         with pytest.raises(ValueError, match="100000"):
             parse(DataConfig, {"systems": "a", **change}, "input.json")
+
+
+def test_training_takes_a_key_from_the_input(here):
+    dimer("energy=-6.1 REF_energy=-7.5")
+    assert (
+        train(training_input("a.xyz", {"training.training_data.energy_key": "REF_energy", "training.numb_steps": 0}))
+        == 0
+    )
+    (sample,), _ = read_and_warn("a.xyz", NAMES)
+    offsets = load("model.ckpt.pt").offsets.numpy()[sample.frame.types]
+    assert float(offsets.sum()) == pytest.approx(-7.5)
