@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic_core import PydanticUndefined
 
 from dpaot.model.descriptors import DESCRIPTORS
+from dpaot.model.descriptors.dpa4.lora import LoraConfig
 from dpaot.model.descriptors.dpa4.potential import DPA4PotentialConfig
 from dpaot.model.descriptors.hybrid import HybridConfig
 from dpaot.model.descriptors.parts.type_embedding import TypeNetConfig
@@ -73,6 +74,7 @@ def _table(path: str, title: str, section: type[Section], base: type[Section] = 
 def render() -> str:
     lines = [INTRODUCTION, *_table("model", "`model`", FittedConfig)]
     lines += _table("model", "Further keys of a `model` of type `dpa4`", DPA4PotentialConfig, FittedConfig)
+    lines += _table("model.lora", "`model.lora`", LoraConfig)
     lines += _table("model", "Further keys of a `model` of type `linear_ener`", LinearConfig, PotentialConfig)
     lines += _table("model.models", "`model.models` of type `pairtab`", PairTabConfig, PotentialConfig)
     for path, kinds in BY_TYPE.items():

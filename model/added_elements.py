@@ -10,15 +10,16 @@ from .pair_terms.core import resolved_radii
 from .potential import Potential
 
 
+def candidates_for(model: Potential, name: str) -> list[str]:
+    """The elements that the model was trained on, those nearest in size first."""
+    unseen = model.unseen_types
+    usable = [each for t, each in enumerate(model.type_map) if model.has_output[t] and t not in unseen]
+    return sorted(usable or model.type_map, key=lambda each: abs(_radius(each) - _radius(name)))
+
+
 def donors_for(model: Potential, names: Sequence[str]) -> dict[str, str]:
-    """For each name that the model lacks, the element nearest in size among those that it was trained on."""
-    usable = [name for t, name in enumerate(model.type_map) if model.has_output[t] and t not in model.unseen_types]
-    donors = {}
-    for name in names:
-        if name not in model.type_map:
-            gaps = [abs(_radius(name) - _radius(each)) for each in usable]
-            donors[name] = usable[int(np.argmin(gaps))] if usable else model.type_map[0]
-    return donors
+    """A first choice for each name that the model lacks."""
+    return {name: candidates_for(model, name)[0] for name in names if name not in model.type_map}
 
 
 def _radius(name: str) -> float:

@@ -20,15 +20,15 @@ LATTICE_CONSTANTS = {"Cu": 3.6, "Ag": 4.07, "Au": 4.06}
 
 
 def write_alloys(path: Path, elements: list[str], count: int, seed: int) -> None:
-    """Shaken fcc cells of 32 atoms, of any composition."""
+    """Shaken fcc cells of 16 atoms, of any composition."""
     random = np.random.default_rng(seed)
     frames = []
     for _ in range(count):
-        symbols = random.choice(elements, 32, p=random.dirichlet(np.ones(len(elements))))
-        side = np.mean([LATTICE_CONSTANTS[symbol] for symbol in symbols]) * random.uniform(0.98, 1.03)
-        atoms = bulk("Cu", "fcc", a=side, cubic=True).repeat(2)
+        symbols = random.choice(elements, 16, p=random.dirichlet(np.ones(len(elements))))
+        side = np.mean([LATTICE_CONSTANTS[symbol] for symbol in symbols]) * random.uniform(0.95, 1.06)
+        atoms = bulk("Cu", "fcc", a=side, cubic=True).repeat((2, 2, 1))
         atoms.symbols = symbols
-        atoms.rattle(random.uniform(0.03, 0.12), rng=random)
+        atoms.rattle(random.uniform(0.03, 0.2), rng=random)
         atoms.calc = EMT()
         atoms.get_forces()
         frames.append(atoms)
@@ -41,10 +41,9 @@ def dp(folder: Path, *words: str) -> str:
     return subprocess.run(command, cwd=folder, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
-def train(folder: Path, elements: list[str], data: str, steps: int, rate: float, *flags: str) -> None:
+def train(folder: Path, elements: list[str], data: str, steps: int, *flags: str) -> None:
     settings = json.loads(Path(__file__).with_name("input.json").read_text())
     settings["model"]["type_map"] = elements
-    settings["learning_rate"]["start_lr"] = rate
     settings["training"]["training_data"]["systems"] = data
     settings["training"]["numb_steps"] = steps
     folder.mkdir()
@@ -66,9 +65,9 @@ def main(folder: Path) -> None:
     write_alloys(folder / "three.xyz", three, 20, seed=1)
     write_alloys(folder / "test.xyz", three, 40, seed=2)
 
-    train(folder / "base", two, "../two.xyz", 2000, 5e-3)
-    train(folder / "tuned", three, "../three.xyz", 1000, 2e-3, "--finetune", "../base/model.ckpt.pt")
-    train(folder / "scratch", three, "../three.xyz", 3000, 5e-3)  # as many steps as the other two together
+    train(folder / "base", two, "../two.xyz", 2500)
+    train(folder / "tuned", three, "../three.xyz", 1500, "--finetune", "../base/model.ckpt.pt")
+    train(folder / "scratch", three, "../three.xyz", 4000)  # as many steps as the other two together
 
     tuned, scratch = errors(folder / "tuned"), errors(folder / "scratch")
     print("\nRMSE on 40 other Cu-Ag-Au frames")

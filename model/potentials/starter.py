@@ -1,7 +1,7 @@
 """How a training run gets its model from an input, the data, and perhaps a file."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -62,6 +62,7 @@ class Earlier:
     new_head: bool  # what maps features to outputs is drawn anew
     describes_model: bool  # --use-pretrain-script
     keeps_offsets: bool = False  # in fine-tuning, as a head that goes on under its own name does
+    best_donors: Mapping[str, str] | None = None  # once the data have told
 
     def for_types(self, type_map: list[str]) -> Potential:
         if type_map == self.model.type_map:
@@ -80,7 +81,9 @@ class Earlier:
 
     def donors(self, type_map: list[str]) -> dict[str, str]:
         """The elements that are to be added, each with the one that it starts as."""
-        return {} if is_unnamed(self.model.type_map) else donors_for(self.model, type_map)
+        if is_unnamed(self.model.type_map):
+            return {}
+        return dict(self.best_donors or donors_for(self.model, type_map))
 
     def refuse(self, differences: list[str]) -> None:
         if not differences:

@@ -12,7 +12,9 @@ from ..plain_data import Keys
 from ..potential import Potential, PotentialConfig
 from ..potentials import build, starter_of
 from ..potentials.starter import NOTE_KEYS, Crowds, Earlier, Starter
+from .donors import best_donors
 from .inputs.type_names import type_map_from_data
+from .sampler import Dataset
 from .task import Say
 
 
@@ -68,6 +70,19 @@ class Draft:
             self._adopted = self.starter.adopt(self.config)
             self._source = self.earlier.for_types(self.config.type_map)
 
+    @property
+    def added_types(self) -> list[int]:
+        """Those that the file's model lacks."""
+        return list(map(self.config.type_map.index, self.earlier.donors(self.config.type_map))) if self.earlier else []
+
+    def choose_donors(self, data: Dataset) -> None:
+        if self.earlier is None or not self.added_types:
+            return
+        self.earlier.best_donors = best_donors(self.earlier.model, self.config, data)
+        self._adopted = self.starter.adopt(self.config)
+        for name, donor in self.earlier.best_donors.items():
+            self.starter.say(f"{name} is new, and starts as a copy of {donor}")
+
     def known_distances(self) -> Floats:
         known = self._source.pair_distances if self._source else None
         return pair_distances.starting_from(known, len(self.config.type_map))
@@ -113,8 +128,10 @@ class Draft:
         if self.has_new_net:
             if absent := [name for t, name in enumerate(type_map) if t not in in_data]:
                 _warn(f"no training frame has {_some(absent)}, so the model's results for them will mean nothing")
+        elif absent := [type_map[t] for t in self.added_types if t not in in_data]:
+            _warn(f"{_some(absent)} is added to the model, but no training frame has it; check model.type_map")
         elif self.earlier and self.earlier.mode == "finetune" and self.earlier.keeps_offsets:
-            known = self._elements_known()
+            known = [*self._elements_known(), *self.earlier.donors(type_map)]
             if new := [name for t, name in enumerate(type_map) if t in in_data and name not in known]:
                 _warn(
                     f"it keeps its offsets, which were never fitted for {_some(new)}; "

@@ -179,6 +179,8 @@ def _read_data(settings: TaskSettings, draft: Draft, skip_neighbor_stat: bool, s
     if validation:
         _survey(validation, config.cutoff, skip_neighbor_stat)
 
+    draft.choose_donors(data)
+
     n_types = len(config.type_map)
     crowds = Crowds(_counts_in(data, n_types), _counts_in(data, n_types, SAMPLED_FRAMES))
     return _Data(terms, data, validation, Survey(shortest, distances, frames, seen), crowds)

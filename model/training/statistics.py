@@ -15,6 +15,7 @@ from .sampler import Dataset
 
 ATOMS_PER_GRAPH = 1000
 ENOUGH_ATOMS = 20_000  # of each type, for the statistics of the environment
+ANOTHER_ZERO = 0.05  # eV per atom: an error that offsets could remove, and that a new element alone does not explain
 
 
 def bias_labels(config: PotentialConfig) -> dict[str, bool]:
@@ -94,6 +95,21 @@ class Statistics:
         model.offsets.copy_(torch.from_numpy(fitted + current if residual else fitted))
         return found
 
+    def fit_added_bias(self, added: Sequence[int], may_move_others: bool) -> bool:
+        """Shifts the offsets of these types by the model's error. Returns whether the others had to move too."""
+        model = self._model
+        assert model.offsets is not None
+        current, has_output = model.offsets.cpu().numpy(), model.has_output.cpu().numpy()
+        presets = {t: value - current[t] for t, value in _presets(model.config).items()}
+        others = {t: 0 * row for t, row in enumerate(current) if t not in added}
+        observations = list(self._with_predictions())
+        of_added, _ = _solve(observations, self._labels, has_output, current.shape[1], others | presets)
+        of_all, _ = _solve(observations, self._labels, has_output, current.shape[1], presets)
+        gain = _energy_error(observations, of_added) - _energy_error(observations, of_all)
+        moves_others = may_move_others and gain > ANOTHER_ZERO
+        model.offsets.copy_(torch.from_numpy(current + (of_all if moves_others else of_added)))
+        return moves_others
+
     def _with_predictions(self) -> Iterator[tuple[Sample, Floats | float]]:
         for sample in self._samples():
             if any(label in sample.labels for label in self._labels):
@@ -120,6 +136,16 @@ def _spread(weighted: Sequence[tuple[Floats | None, float]]) -> tuple[Floats, Fl
     weights = weights if weights.any() else np.ones_like(weights)  # of heads that are never drawn
     mean = np.average(values, axis=0, weights=weights)
     return mean, np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
+
+
+def _energy_error(observations: Sequence[tuple[Sample, Floats | float]], shifts: Floats) -> float:
+    """The root mean square per atom, with the offsets shifted so; 0 without energies."""
+    errors = []
+    for sample, predicted in observations:
+        if "energy" in sample.labels:
+            types = sample.frame.without_virtual().types
+            errors.append((np.sum(predicted + shifts[types]) - sample.labels["energy"]) / len(types))
+    return float(np.sqrt(np.mean(np.square(errors)))) if errors else 0.0
 
 
 def _presets(config: PotentialConfig) -> dict[int, Floats]:

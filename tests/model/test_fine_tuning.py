@@ -90,11 +90,12 @@ def with_carbon(here):
     """An input for data with a third element, in which the model of old.pt is right but for that one's offset."""
     old = new_model(ATTENTION)
     save("old.pt", old)
-    teacher = Runtime(with_added(old, {"C": "O"}))
+    teacher = Runtime(with_added(old, {"C": "H"}))  # though O is nearer in size
     for k in range(4):
         frame = labelled(k, types=[0] * (k + 1) + [1] * (k % 2 + 1) + [2] * (6 - k - k % 2))
-        energy = quietly(teacher.evaluate, frame["coord"], frame["types"], frame["box"]).energy
-        frame["energy"] = energy + 7 * np.sum(frame["types"] == 2) + 0.01 * (-1) ** (k // 2 + k)
+        result = quietly(teacher.evaluate, frame["coord"], frame["types"], frame["box"])
+        frame["force"] = result.forces
+        frame["energy"] = result.energy + 7 * np.sum(frame["types"] == 2) + 0.01 * (-1) ** (k // 2 + k)
         write_tree(here / "data" / str(k), tree_of([frame]) | {"type_map.raw": ["O", "H", "C"]})
     document = training_input("data", {"training.numb_steps": 0, "training.training_data.batch_size": 1})
     return document | {"model": {"type_map": ["C", "H", "O"]}}
@@ -102,10 +103,10 @@ def with_carbon(here):
 
 def test_fine_tuning_starts_with_the_old_results(with_carbon, capsys):
     assert train(with_carbon, "--finetune", "old.pt", "--use-pretrain-script") == 0
-    assert "C is new, and starts as a copy of O" in "".join(capsys.readouterr())
+    assert "C is new, and starts as a copy of H" in "".join(capsys.readouterr())
     old, new = load("old.pt"), load("model.ckpt.pt")
     assert_close(results(new, ["O", "H"]), results(old, ["O", "H"]), atol=1e-12)
-    assert_close(new.offsets[0], old.offsets[0] + 7, atol=0.01)
+    assert_close(new.offsets[0], old.offsets[1] + 7, atol=0.01)
     assert new.unseen_types == ()
 
 
@@ -166,3 +167,9 @@ def test_the_example_input_with_lora(here, flags):
     save("base.pt", new_model(section["descriptor"] | {"type": "dpa4"}, section["fitting_net"], type="dpa4"))
     assert train(document, *flags) == 0
     assert any(factors.up.any() for factors in load("model.ckpt.pt").lora.factors)
+
+
+def test_lora_cannot_add_elements(lora_input, capsys):
+    document = with_changes(lora_input, {"model.type_map": ["O", "H", "C"]})
+    assert train(document, "--finetune", "base.pt", "--use-pretrain-script") == 1
+    assert "could not learn C" in capsys.readouterr().err

@@ -22,6 +22,11 @@ class DPA4Starter(FittedStarter):
     def adopt(self, wanted: PotentialConfig) -> Fitted:
         assert self.earlier is not None
         assert isinstance(wanted, DPA4PotentialConfig)
+        if wanted.lora and (added := self.earlier.donors(wanted.type_map)):
+            raise ValueError(
+                f"model.lora keeps the type embedding fixed, so the model could not learn {', '.join(added)}, "
+                f"which {self.earlier.path} lacks; leave lora out"
+            )
         if self.earlier.mode != "restart":
             return _dpa4(super().adopt(wanted.model_copy(update={"lora": None}))).with_lora(wanted.lora)
         model, stored = _dpa4(super().adopt(wanted)), _dpa4(self.earlier.model)
