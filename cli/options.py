@@ -4,7 +4,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from typing import Any
 
-MODEL_HELP = "a dpaot checkpoint or artefact, or a DeePMD-kit .pb, .pbtxt, .pt, .pth, .dp or .yaml file"
+MODEL_HELP = (
+    "a published model's name, a dpaot checkpoint or artefact, "
+    "or a DeePMD-kit .pb, .pbtxt, .pt, .pth, .dp or .yaml file"
+)
 DATA_HELP = "a folder of systems, an HDF5 file or group, or a structure file"
 DATAFILE_HELP = "a file that lists the data paths, one on each line"
 HEAD_HELP = "the head of a multi-task model"

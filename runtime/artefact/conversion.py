@@ -22,6 +22,7 @@ from ..host import gpu
 from ..host.compiler import cache_folder
 from ..host.files import PathLike, atomic_path, write_text
 from ..host.machine import native_requirements
+from . import published
 from .file import Artefact, is_artefact
 from .selection import candidates
 
@@ -72,7 +73,9 @@ def artefact_for(path: PathLike, backend: str = "auto", device: str = "auto", he
 
 
 def convert(path: PathLike, backend: str, device: str, head: str | None = None) -> Converted:
-    source = Path(path)
+    source = published.file_for(path) or Path(path)
+    if not source.exists() and (hint := published.hint_for(path)):
+        raise FileNotFoundError(f"cannot read {path}: no such file{hint}")
     if (source / "saved_model.pb").is_file():  # so that it is refused by name
         source /= "saved_model.pb"
     if is_artefact(source):

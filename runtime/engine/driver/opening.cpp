@@ -27,7 +27,7 @@ Wish checked_wish(const dpaot_options& options) {
 }
 
 bool runs_as_it_is(const std::string& path, const Wish& wish) {
-    if (!is_artefact(path)) return false;
+    if (is_published_name(path) || !is_artefact(path)) return false;
     if (wish.backend == "auto") return true;
     const Manifest manifest(Archive(path).read("manifest.json"), path);
     return !candidates(manifest.programs, wish).empty();

@@ -1,5 +1,7 @@
 #include "conversion.h"
 
+#include <strings.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -33,9 +35,19 @@ bool is_artefact(const std::string& path) {
     return start.rfind("PK\3\4", 0) == 0 && start.substr(name_offset) == manifest;
 }
 
+bool is_published_name(const std::string& path) {
+    // As in runtime/artefact/published.py.
+    for (const char* name : {"DPA-2.4-7M", "DPA-3.1-3M", "DPA-3.2-5M", "DPA-3.3-1M", "DPA3-Omol-Large",
+                             "DPA4-Nano-OMat24-v20260805", "DPA4-Mini-OMat24-v20260805", "DPA4-Neo-OMat24-v20260805",
+                             "DPA4-Air-OMat24-v20260805", "DPA4-Plus-OMat24-v20260805"})
+        if (strcasecmp(name, path.c_str()) == 0) return true;
+    return false;
+}
+
 std::string converted(const std::string& path, const std::string& backend, const std::string& device,
                       const char* python, Warnings& warnings) {
-    const bool lacks_program = is_artefact(path);
+    const bool is_name = is_published_name(path);
+    const bool lacks_program = !is_name && is_artefact(path);
     const dpaot_status status = lacks_program ? DPAOT_UNAVAILABLE : DPAOT_BAD_FILE;
     std::string line;
     try {
@@ -45,7 +57,7 @@ std::string converted(const std::string& path, const std::string& backend, const
         if (lacks_program)
             throw Error(status, path, ": it has no ", backend, " program, and building one needs Python (",
                         error.what(), "). Add it with: dp-export ", for_shell(path), " --programs ", backend);
-        const std::string output = std::filesystem::path(path).stem().string() + ".dpaot";
+        const std::string output = (is_name ? path : std::filesystem::path(path).stem().string()) + ".dpaot";
         throw Error(status, path, " is not a dpaot artefact, and converting it needs Python (", error.what(),
                     "). Convert it with: dp-export ", for_shell(path), " -o ", for_shell(output));
     }
