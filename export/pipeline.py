@@ -9,6 +9,7 @@ from pathlib import Path
 from ..model.formats import find_model, load_with_training
 from ..model.potential import Potential
 from ..runtime.artefact import KINDS, Artefact, is_artefact
+from ..runtime.artefact.published import folder_for_outputs
 from ..runtime.artefact.selection import check_device, obstacle
 from ..runtime.host import gpu
 from ..runtime.host.files import PathLike, atomic_path, check_writable
@@ -111,7 +112,8 @@ def _target(source: Path | None, output: PathLike | None, changes_model: bool) -
     elif source is None:
         raise ValueError("a loaded model has no file name to go by; give `output`")
     else:
-        target = source if is_artefact(source) else source.with_name(f"{source.stem.removesuffix('.ckpt')}.dpaot")
+        name = f"{source.stem.removesuffix('.ckpt')}.dpaot"
+        target = source if is_artefact(source) else folder_for_outputs(source) / name
     check_writable(target)
     if source and target.exists() and target.samefile(source) and (changes_model or not is_artefact(source)):
         raise ValueError(f"the output would replace {source} and lose part of it; give another name with -o")

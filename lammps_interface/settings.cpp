@@ -41,7 +41,8 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
 
     files.assign(arg, next_keyword(arg));
     for (size_t k = 1; k < files.size(); ++k)
-        if (files[k].find_first_of("./") == std::string::npos && !platform::file_is_readable(files[k]))
+        if (files[k].find_first_of("./") == std::string::npos && !platform::file_is_readable(files[k]) &&
+            !utils::strmatch(files[k], "^[Dd][Pp][Aa]"))  // as the names of published models begin
             fail("'" + files[k] + "' is neither a model file nor a keyword");
     if (files.empty()) lmp->error->all(FLERR, "pair_style deepmd needs a model file: pair_style deepmd model.dpaot");
     for (char **word = next_keyword(arg), **end; word != arg + narg; word = end) {

@@ -12,6 +12,7 @@ from dpaot.model import load
 from dpaot.model.compile import inductor
 from dpaot.runtime import Runtime
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test may reach the Hub, even by mistake
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -19,6 +19,7 @@ MAY_NAME_DPA4 = (
     "model/heads/__init__.py",
     "model/potentials/__init__.py",
     "model/formats/names.py",
+    "runtime/artefact/published.py",
 )
 
 

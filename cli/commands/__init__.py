@@ -24,6 +24,7 @@ COMMANDS = {
     "plot": Command("plot", "draw a learning curve, or parity plots from dp test -d"),
     "neighbor-stat": Command("neighbor_stat", "count neighbours in data"),
     "change-bias": Command("change_bias", "refit or set a model's offset for each element"),
+    "pretrained": Command("pretrained", "list the published models, or download one"),
     "lmp": Command("lammps", "run LAMMPS with pair_style deepmd; all arguments are passed on"),
     "lammps-plugin": Command("lammps", "build the LAMMPS plugin and print its folder", "add_plugin_arguments"),
     "doctor": Command("doctor", "check that this machine can train, export and run models"),
@@ -42,10 +43,6 @@ REFUSED = {
     "train-nvnmd": "dpaot does not train for NVNMD hardware; use DeePMD-kit for that, or `dp train` for CPUs and GPUs",
     "eval-desc": "dpaot does not write descriptors; run DeePMD-kit's `dp eval-desc` on a model file of its own",
     "embed": "dpaot does not write embeddings; run DeePMD-kit's `dp embed` on a model file of its own",
-    "pretrained": (
-        "dpaot downloads no models; fetch the .pt file with DeePMD-kit or from its publisher, "
-        "and give its path to `dp-export` or `dp train --finetune`"
-    ),
 }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from ...model import load
 from ...model.formats import save
 from ...model.training.bias import offsets_of, refit_bias, set_bias
+from ...runtime.artefact.published import folder_for_outputs
 from ...runtime.host.files import check_writable
 from ..files.inputs import data_paths, model_named
 from ..files.outputs import sparing_deepmd_model
@@ -35,7 +36,7 @@ def _files(arguments: Namespace) -> Files:
 
 def _target(source: Path, arguments: Namespace) -> Path:
     suffix = ".pb" if source.suffix == ".pb" else ".pt"  # the name that a script expects next
-    return Path(arguments.output or source.with_name(f"{source.stem}_updated{suffix}"))
+    return Path(arguments.output or folder_for_outputs(source) / f"{source.stem}_updated{suffix}")
 
 
 def run(arguments: Namespace) -> None:

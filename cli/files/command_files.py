@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ...model import load, scoring
 from ...model.formats import find_model
+from ...runtime.artefact.published import folder_for_outputs
 from .inputs import model_named
 from .overwrites import Files, attempt, data_listed
 
@@ -24,5 +25,5 @@ def files_of_test(find_data: Callable[[Namespace], list[str]], arguments: Namesp
 
 def files_of_export(arguments: Namespace) -> Files:
     source = attempt(find_model, arguments.model)
-    default = source and source.with_name(f"{source.stem.removesuffix('.ckpt')}.dpaot")
+    default = source and folder_for_outputs(source) / f"{source.stem.removesuffix('.ckpt')}.dpaot"
     return Files(data=[arguments.data], outputs=[arguments.output or default], others=[source])

@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ...model.formats import find_model
+from ...runtime.artefact import published
 from ...runtime.host.files import read_text
 from ..backends import Backend
 
@@ -14,6 +15,7 @@ MODEL_SUFFIXES = (".pth", ".pb", ".dpaot", ".pt2", ".pte", ".dp", ".pt")
 
 def model_named(name: str, backend: Backend | None, usual: tuple[str, ...] = (".pt",)) -> Path:
     """The file `name`, or the model that has it as a prefix. Among several the backend decides, or else `usual`."""
+    name = str(published.file_for(name) or name)
     if Path(name).is_file():
         return Path(name)
     if backend and (preferred := _existing(name, backend.suffixes)):

@@ -13,6 +13,7 @@ import safetensors.torch
 import torch
 
 from ...runtime import artefact
+from ...runtime.artefact import published
 from ...runtime.host.files import PathLike, read_text
 from ...runtime.host.forks import fork_safe
 from ..potential import Potential
@@ -65,13 +66,15 @@ def list_heads(path: PathLike) -> list[str]:
 
 
 def find_model(path: PathLike) -> Path:
-    """DeePMD-kit's commands name a checkpoint without its `.pt`."""
+    """DeePMD-kit's commands name a checkpoint without its `.pt`. A published model is fetched if need be."""
+    path = published.file_for(path) or path
     for candidate in (Path(path), Path(f"{path}.pt")):
         if candidate.is_file():
             return candidate
     if reason := strangers.why_no_file(Path(path)):
         raise ValueError(f"cannot load {path}: {reason}")
-    raise FileNotFoundError(f"cannot read {path}: {'it is a folder' if Path(path).is_dir() else 'no such file'}")
+    cause = "it is a folder" if Path(path).is_dir() else f"no such file{published.hint_for(path)}"
+    raise FileNotFoundError(f"cannot read {path}: {cause}")
 
 
 def _start_of(path: Path) -> bytes:
