@@ -13,7 +13,7 @@ from .arguments import to_frames
 from .frames import Floats, Frame
 from .host.files import PathLike
 from .info import USUAL_INPUTS, ModelInfo
-from .result import Deviation, Result, extended
+from .result import Deviation, Result, combine, extended
 from .runtime import Runtime, as_given, compute_together
 
 if TYPE_CHECKING:
@@ -90,6 +90,12 @@ class Committee:
             extended(each[0], deviation=_deviation(each, frames[k], relative, relative_v, labels[k] if labels else {}))
             for k, each in enumerate(by_frame)
         ]
+
+    def _mean(self, frame: Frame, atomic: bool) -> Result:
+        """The mean of each result, with the `deviation`."""
+        results = [result for (result,) in compute_together(self._runtimes, [frame], atomic)]
+        mean = combine(results, lambda values: np.mean(values, axis=0))
+        return extended(mean, deviation=_deviation(results, frame, None, None, {}))
 
 
 def _shared_facts(info: ModelInfo) -> dict[str, Any]:

@@ -6,52 +6,68 @@ from typing import TYPE_CHECKING, Any
 
 from ase import Atoms
 from ase.calculators import calculator
+from ase.outputs import Properties, all_outputs
 from ase.stress import full_3x3_to_voigt_6_stress
 
+from ..arguments import to_frames
+from ..committee import Committee
+from ..frames import Frame
 from ..host.files import PathLike
+from ..result import Result
 from ..runtime import Runtime
+from .atoms_inputs import inputs_of, watched_keys
+from .opening import open_energy_model
 
 if TYPE_CHECKING:
     from ..backends.torch_backend import EagerModel
 
+PER_ATOM = {"energies", "stresses"}  # they are computed only when asked for
+
 
 class Calculator(calculator.Calculator):
-    """Takes what `Runtime` takes, or a `Runtime`.
+    """Takes what `Runtime` takes, or a `Runtime`. `head` chooses from a multi-task file.
 
+    Given a `Committee` or a list of models, it gives their mean, and `results` also has the fields of `Deviation`.
     It reads the inputs of a model by their names, as in `atoms.info["fparam"]` and `atoms.arrays["aparam"]`.
     """
 
     name = "dpaot"
-    implemented_properties: tuple[str, ...] = ("energy", "free_energy", "forces", "stress", "energies")
+    implemented_properties: tuple[str, ...] = ("energy", "free_energy", "forces", "stress", "energies", "stresses")
+    committee: Committee | None = None  # `runtime` is then its first model
 
     def __init__(
         self,
-        model: "PathLike | EagerModel | Runtime",
+        model: "PathLike | EagerModel | Runtime | Committee | Sequence[PathLike | EagerModel | Runtime]",
         device: str = "auto",
         backend: str = "auto",
         threads: int | None = None,
+        *,
+        head: str | None = None,
     ) -> None:
         super().__init__()
-        self.runtime = model if isinstance(model, Runtime) else Runtime(model, device, backend, threads)
-        if (kind := self.runtime._info.kind) != "energy":
-            raise ValueError(f"the calculator needs an energy model, and this is a {kind} model; use Runtime")
+        models: Any = model
+        if isinstance(model, Committee):
+            models = model._runtimes
+        elif not isinstance(model, list | tuple):
+            models = [model]
+        runtimes = [open_energy_model(each, device, backend, threads, head) for each in models]
+        if len(runtimes) != 1:
+            self.committee = Committee(runtimes)
+        self.runtime = runtimes[0]
 
     def _types(self, atoms: Atoms) -> Any:
         return atoms.get_chemical_symbols()
 
-    def _model_parameters(self, atoms: Atoms) -> dict[str, Any]:
-        values = {}
-        for declared in self.runtime._info.inputs:
-            is_column = declared.per_atom and declared.name in atoms.arrays
-            values[declared.name] = atoms.arrays[declared.name] if is_column else atoms.info.get(declared.name)
-        return values
-
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        """ASE does not watch the parameters, and would serve stale results after they change."""
-        changes = super().check_state(atoms, tol)
-        if self.atoms is not None:
-            before, now = self._model_parameters(self.atoms), self._model_parameters(atoms)
-            changes = changes + [name for name in now if not calculator.equal(before[name], now[name])]
+        """ASE does not watch the model's inputs, and would serve stale results after they change."""
+        changes = list(super().check_state(atoms, tol))
+        if self.atoms is None:
+            return changes
+        for key in watched_keys(self.runtime._info):
+            same_entry = calculator.equal(self.atoms.info.get(key), atoms.info.get(key))
+            same_column = calculator.equal(self.atoms.arrays.get(key), atoms.arrays.get(key))
+            if not (same_entry and same_column):
+                changes.append(key)
         return changes
 
     def calculate(
@@ -62,20 +78,34 @@ class Calculator(calculator.Calculator):
     ) -> None:
         super().calculate(atoms, properties, system_changes)
         self.results: dict[str, Any] = {}
-        for name in self.atoms.info.keys() & self._model_parameters(self.atoms):  # Atoms.copy shares these entries
-            self.atoms.info[name] = copy.deepcopy(self.atoms.info[name])
-        out = self.runtime.evaluate(
-            self.atoms.positions,
-            self._types(self.atoms),
-            self.atoms.cell.array,
-            pbc=self.atoms.pbc,
-            atomic="energies" in properties,
-            **self._model_parameters(self.atoms),
-        )
-        self.results = {"energy": float(out.energy), "free_energy": float(out.energy), "forces": out.forces}
+        atoms, info = self.atoms, self.runtime._info
+        for key in atoms.info.keys() & watched_keys(info):  # Atoms.copy shares these entries
+            atoms.info[key] = copy.deepcopy(atoms.info[key])
+
+        types, inputs = self._types(atoms), inputs_of(atoms, info)
+        (frame,), _ = to_frames(info, atoms.positions, types, atoms.cell.array, atoms.pbc, inputs)
+        atomic = not PER_ATOM.isdisjoint(properties)
+        if self.committee:
+            out = self.committee._mean(frame, atomic)
+        else:
+            (out,) = self.runtime._compute([frame], atomic)
+        self.results = as_ase_results(out, frame)
         if "virial" in self.implemented_properties:
             self.results["virial"] = out.virial
-        if out.stress is not None:
-            self.results["stress"] = full_3x3_to_voigt_6_stress(out.stress)
-        if out.atom_energy is not None:
-            self.results["energies"] = out.atom_energy
+
+    def export_properties(self) -> Properties:
+        """ASE's own fails on a result that it does not know, such as a deviation."""
+        return Properties({name: value for name, value in self.results.items() if name in all_outputs})
+
+
+def as_ase_results(out: Result, frame: Frame) -> dict[str, Any]:
+    results = {"energy": float(out.energy), "free_energy": float(out.energy), "forces": out.forces}
+    if out.stress is not None:
+        results["stress"] = full_3x3_to_voigt_6_stress(out.stress)
+    if out.atom_energy is not None:
+        results["energies"] = out.atom_energy
+    if out.atom_virial is not None and out.stress is not None:
+        results["stresses"] = full_3x3_to_voigt_6_stress(-out.atom_virial / frame.volume)
+    if out.deviation is not None:
+        results |= vars(out.deviation)
+    return results
