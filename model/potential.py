@@ -9,9 +9,9 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 from torch import Tensor, nn
 
-from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of
+from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of, returned_names
 from ..runtime.frames import Floats, Frame
-from ..runtime.info import ModelInfo
+from ..runtime.info import ModelInfo, is_unnamed
 from ..runtime.library import limits
 from ..runtime.torch_private import is_traced
 from . import kept_frames, pair_distances
@@ -23,6 +23,7 @@ from .pair_terms.zbl import ZBL
 from .schema import Section
 
 MAX_TYPES = 1000
+NO_OFFSET = 1e-12  # eV: what rounding leaves in a fit, for an element that no frame has
 
 
 class PotentialConfig(Section):
@@ -211,6 +212,18 @@ class Potential(nn.Module):
         """For the same function on these types alone, in this order: its own keys that change, and all weights."""
         raise ValueError(f"a model of the type {self.config.type} cannot be cut to some of its elements")
 
+    def check_new_types(self) -> None:
+        """Raises unless `select_types` may be given a type again, at the end, for a copy that can be trained."""
+        raise ValueError(f"a model of the type {self.config.type} cannot be given new elements")
+
+    def features_of(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        """[N, width] each: the descriptor, and the input of the fitting net's last layer."""
+        raise ValueError(f"a model of the type {self.config.type} has no one descriptor; take that of one of its parts")
+
+    def type_vectors(self) -> Tensor:
+        """[T, width]: its type embedding."""
+        raise ValueError(f"a model of the type {self.config.type} has no type embedding")
+
     def tabulated(self, shortest_distance: float) -> Tabulated | None:
         """A form that trains faster, for data with no closer pair."""
         return None
@@ -225,6 +238,11 @@ class Potential(nn.Module):
         rows = dict(self.forward(graph))
         return rows | {"atom_energy": rows["atom_energy"] + repulsion * self.has_output[graph.center_types, None]}
 
+    def features(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """`features_of`, from the result of `prepare`."""
+        graph = Graph(inputs, self.halo_width)
+        return self.features_of(graph if self.core is None else self.core(graph)[0])
+
     @property
     def has_pair_terms(self) -> bool:
         return any(isinstance(each, PairTable | ZBL) for each in self.modules())
@@ -234,6 +252,22 @@ class Potential(nn.Module):
         """Below it the model is not defined, as its pair tables have no rows."""
         start = max((each.start for each in self.modules() if isinstance(each, PairTable)), default=0.0)
         return 0.0 if self.core and self.core.closest >= start else start
+
+    @property
+    def observed_elements(self) -> list[str] | None:
+        """Those that it was trained on, if that is known. Where it is not recorded, the others have no offset."""
+        if self.config.observed_elements or self.offsets is None or self.config.kind != "energy":
+            return self.config.observed_elements
+        has_offset = (self.offsets[:, 0].abs() > NO_OFFSET).tolist()
+        if not any(has_offset):
+            return None
+        presets = (self.config.preset_out_bias or {}).get("energy") or [None] * len(has_offset)
+        return [name for t, name in enumerate(self.type_map) if has_offset[t] or presets[t] is not None]
+
+    @property
+    def unseen_types(self) -> tuple[int, ...]:
+        observed = self.observed_elements or self.type_map
+        return tuple(t for t, name in enumerate(self.type_map) if name not in observed and self.has_output[t])
 
     @property
     def type_map(self) -> list[str]:
@@ -260,6 +294,7 @@ class Potential(nn.Module):
             halo_width=self.halo_width,
             center_share=self.center_share,
             least_distance=self.least_distance,
+            unseen_types=self.unseen_types,
         )
 
     def program(
@@ -271,7 +306,8 @@ class Potential(nn.Module):
         else:
             with torch.set_grad_enabled(for_training):
                 found = self._checked_rows(graph(inputs, self.halo_width))
-        return tuple(found[name] if for_training else found[name].detach() for name in self.info.returned)
+        names = returned_names(self.config.outputs)
+        return tuple(found[name] if for_training else found[name].detach() for name in names)
 
     def _checked_rows(self, graph: Graph) -> dict[str, Tensor]:
         """Drivers read arrays by the declared widths, so another shape would give wrong numbers."""
@@ -361,6 +397,8 @@ class Potential(nn.Module):
         kept = [self.type_map.index(name) for name in names]
         changes, weights = self.select_types(kept)
         changes["type_map"] = list(names)
+        if self.unseen_types:  # the offsets that are left may no longer tell
+            changes["info"] = self.config.info | {"observed_type": self.observed_elements}
         if presets := self.config.preset_out_bias:
             changes["preset_out_bias"] = {key: [row[t] for t in kept] for key, row in presets.items()}
         if isinstance(self.config.zbl, dict):
@@ -375,8 +413,8 @@ class Potential(nn.Module):
         inherited: list[Frame] = []
         if source is not None:
             # A source that names no elements has lent its types in their order.
-            position = {name: t for t, name in enumerate(source.type_map)}
-            kept = [position.get(name, t) for t, name in enumerate(self.type_map)]
+            names = self.type_map if is_unnamed(source.type_map) else source.type_map
+            kept = [names.index(name) if name in names else -1 for name in self.type_map]
             inherited = kept_frames.select_types(source.frames, kept)
         self.frames = kept_frames.merged(frames, inherited)
 
