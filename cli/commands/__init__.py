@@ -25,6 +25,7 @@ COMMANDS = {
     "plot": Command("plot", "draw a learning curve, or parity plots from dp test -d"),
     "neighbor-stat": Command("neighbor_stat", "count neighbours in data"),
     "change-bias": Command("change_bias", "refit or set a model's offset for each element"),
+    "relax": Command("relax", "relax many structures, and their cells, in batches"),
     "pretrained": Command("pretrained", "list the published models, or download one"),
     "lmp": Command("lammps", "run LAMMPS with pair_style deepmd; all arguments are passed on"),
     "lammps-plugin": Command("lammps", "build the LAMMPS plugin and print its folder", "add_plugin_arguments"),

@@ -186,7 +186,7 @@ def state():
 before = state()
 for name in ("cli", "export", "lammps_interface", "model", "runtime"):
     for module in pkgutil.walk_packages(importlib.import_module("dpaot." + name).__path__, f"dpaot.{{name}}."):
-        if not module.name.endswith(("__main__", "libdpaot")):
+        if not module.name.endswith(("__main__", "libdpaot", "torchsim")):
             importlib.import_module(module.name)
 from dpaot.model import load
 from dpaot.runtime import Runtime

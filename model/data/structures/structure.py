@@ -30,6 +30,7 @@ class Structure:
     per_atom: dict[str, Any]
     spellings: Mapping[str, str] | None = None  # key -> as the file has it; None where the format fixes the keys
     preferred_key: str | None = None  # it wins over the usual keys of its label
+    constraints: Sequence[Any] = ()  # ASE's
 
     def spelt(self, key: str) -> str:
         return (self.spellings or {}).get(key, key)[:60]
@@ -58,6 +59,7 @@ def from_atoms(atoms: Any) -> Structure:
         {key.lower(): value for key, value in per_atom.items()},
         spellings,
         "free_energy" if "free_energy" in results else None,
+        atoms.constraints,
     )
 
 

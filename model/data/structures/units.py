@@ -66,6 +66,12 @@ def is_unit(word: str) -> bool:
     return _plain(word) in _FOREIGN and word not in ("Au", "Pa") and _plain(word) not in ("atomic", "a0")
 
 
+def states_usual_unit(key: str) -> bool:
+    """Whether a key in lower case gives the unit of a length, an energy, a force, a stress or a virial."""
+    match = _UNIT_KEY.fullmatch(key)
+    return match is not None and (match["before"] or match["after"]) in _QUANTITIES
+
+
 class Units:
     """Factors to eV and Angstrom. A unit is looked at only when its quantity is asked for."""
 
