@@ -1,0 +1,38 @@
+"""A Morse potential for copper and silver, and crystals to relax with it."""
+
+import numpy as np
+from ase.build import bulk
+from composite_support import PAIRTAB
+from filelock import FileLock
+
+from dpaot.export import export
+from dpaot.model.pair_terms.table import PairTable
+from dpaot.model.pair_terms.table_file import read_splines
+from dpaot.model.potentials import build, parse_model
+
+CUTOFF = 5.0
+
+
+def morse_model(common):
+    """The path of its artefact, which is made once in that folder."""
+    path, names = common / "morse.dpaot", ["Cu", "Ag"]
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            r = np.arange(0.1, CUTOFF + 0.01, 0.02)[:, None]
+            decay = np.exp(-1.4 * (r - np.array([2.6, 2.75, 2.9])))
+            np.savetxt(
+                common / "morse.txt", np.hstack([r, 0.4 * (decay**2 - 2 * decay) * (1 - (r / CUTOFF) ** 8) ** 3])
+            )
+            section = {"type": "linear_ener", "type_map": names, "weights": "sum"}
+            model = build(parse_model(section | {"models": [PAIRTAB | {"rcut": CUTOFF}]}, "test"))
+            (table,) = (module for module in model.modules() if isinstance(module, PairTable))
+            table.fill(read_splines(str(common / "morse.txt"), names, CUTOFF))
+            export(model, path, programs=["native"], device="cpu")
+    return path
+
+
+def crystals():
+    found = [bulk("Cu", a=3.5, cubic=True), bulk("Ag", "hcp", a=3.0), bulk("CuAg", "cesiumchloride", a=3.2) * (2, 1, 1)]
+    for seed, atoms in enumerate(found):
+        atoms.rattle(0.05, seed=seed)
+    return found
