@@ -4,6 +4,8 @@ VENV ?= .venv
 DEEPMD_VENV ?= .venv-deepmd
 DEEPMD_TF_VENV ?= .venv-deepmd-tf
 DPGEN_VENV ?= .venv-dpgen
+TORCHSIM_VENV ?= .venv-torchsim
+TORCHSIM_PYTHON ?= python3.12
 JOBS ?= 2
 COMPILER := $(firstword $(CXX))
 ENGINE_SOURCES := $(shell find runtime -name '*.h' -o -name '*.cpp')
@@ -12,7 +14,7 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test-fast test test-full test-install test-torch lint docs bench agreement gpu gpu-wheels tools
+.PHONY: install demo test-fast test test-full test-install test-torch test-torchsim lint docs bench agreement gpu gpu-wheels tools
 
 install: $(VENV)/installed
 
@@ -41,6 +43,15 @@ test-torch: | tools
 	.venv-torch/bin/pytest -q -n $(JOBS) -m "not full" tests/model/test_reference.py tests/lammps_interface/test_lammps.py \
 	    tests/model/training/test_train.py \
 	    -k "se_e2_a-aoti or dpa4_mini-aoti or one_compilation"
+
+# TorchSim needs Python 3.12 or newer, so it has an environment of its own.
+test-torchsim:
+	@$(TORCHSIM_PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 12))" 2>/dev/null || \
+	    { echo "missing: Python 3.12 or newer. Install it, or name it: make TORCHSIM_PYTHON=python3.13"; exit 1; }
+	test -x $(TORCHSIM_VENV)/bin/pip || $(TORCHSIM_PYTHON) -m venv $(TORCHSIM_VENV)
+	$(TORCHSIM_VENV)/bin/pip install -q -c constraints.txt ".[torchsim]" pytest
+	$(TORCHSIM_VENV)/bin/python -c "import dpaot.runtime.torchsim"
+	$(TORCHSIM_VENV)/bin/pytest -q tests/runtime/integrations/test_torchsim.py
 
 # Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
 GPU_PYTHON := PATH=$(abspath build/gpu/bin):$$PATH PYTHONPATH=$(abspath build/gpu) $(PYTHON)
@@ -73,7 +84,7 @@ docs: install
 	$(BIN)/python docs/generate_plot.py
 
 # The timed benchmarks write the tables of docs/performance.md. With ARGS, only their own rows.
-TIMED := $(addprefix bench/test_,dynamics.py full_graphs.py scaling.py native.py drivers.py training.py)
+TIMED := $(addprefix bench/test_,dynamics.py full_graphs.py scaling.py native.py screening.py drivers.py training.py)
 BENCH := DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) DEEPMD_TF_VENV=$(abspath $(DEEPMD_TF_VENV)) \
     $(BIN)/pytest --benchmark-columns=min,median,rounds
 bench: install $(DEEPMD_VENV)/installed $(DEEPMD_TF_VENV)/installed
