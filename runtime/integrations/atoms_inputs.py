@@ -1,4 +1,4 @@
-"""Finds a model's inputs in an ASE `Atoms`, by their names."""
+"""Turns an ASE `Atoms` into a frame, and finds the model's inputs in it by their names."""
 
 import warnings
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
+from ..arguments import to_frames
+from ..frames import Frame
 from ..info import ModelInfo
 
 # Other programs give the two halves of `charge_spin` under these keys of `atoms.info`.
@@ -16,15 +18,22 @@ SET_CHARGE_SPIN = "set charge_spin in its info to the total charge and the multi
 
 
 def watched_keys(info: ModelInfo) -> list[str]:
-    """The entries of `atoms.info` and `atoms.arrays` that may change what `inputs_of` does."""
+    """The entries of `atoms.info` and `atoms.arrays` that may change what `frame_of` does."""
     keys = {"charge_spin", *(declared.name for declared in info.inputs)}
     if info.width_of("charge_spin") or _may_take_them_as_fparam(info):
         keys.update(CHARGE_KEYS, MULTIPLICITY_KEYS)
     return sorted(keys)
 
 
-def inputs_of(atoms: Atoms, info: ModelInfo) -> dict[str, Any]:
-    """Keywords for `Runtime.evaluate`. They include a `charge_spin` that the model lacks, so that it is refused."""
+def frame_of(atoms: Atoms, info: ModelInfo, types: Any = None) -> Frame:
+    """By default the types go by the names of the elements."""
+    types = atoms.get_chemical_symbols() if types is None else types
+    (frame,), _ = to_frames(info, atoms.positions, types, atoms.cell.array, atoms.pbc, _inputs(atoms, info))
+    return frame
+
+
+def _inputs(atoms: Atoms, info: ModelInfo) -> dict[str, Any]:
+    """They include a `charge_spin` that the model lacks, so that it is refused."""
     inputs = {"charge_spin": atoms.info.get("charge_spin")}
     for declared in info.inputs:
         is_column = declared.per_atom and declared.name in atoms.arrays

@@ -9,13 +9,12 @@ from ase.calculators import calculator
 from ase.outputs import Properties, all_outputs
 from ase.stress import full_3x3_to_voigt_6_stress
 
-from ..arguments import to_frames
 from ..committee import Committee
 from ..frames import Frame
 from ..host.files import PathLike
 from ..result import Result
 from ..runtime import Runtime
-from .atoms_inputs import inputs_of, watched_keys
+from .atoms_inputs import frame_of, watched_keys
 from .opening import open_energy_model
 
 if TYPE_CHECKING:
@@ -82,8 +81,7 @@ class Calculator(calculator.Calculator):
         for key in atoms.info.keys() & watched_keys(info):  # Atoms.copy shares these entries
             atoms.info[key] = copy.deepcopy(atoms.info[key])
 
-        types, inputs = self._types(atoms), inputs_of(atoms, info)
-        (frame,), _ = to_frames(info, atoms.positions, types, atoms.cell.array, atoms.pbc, inputs)
+        frame = frame_of(atoms, info, self._types(atoms))
         atomic = not PER_ATOM.isdisjoint(properties)
         if self.committee:
             out = self.committee._mean(frame, atomic)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,13 +13,12 @@ from ase.optimize import BFGS, FIRE, LBFGS
 from numpy.typing import NDArray
 
 from .. import library
-from ..arguments import to_frames
 from ..frames import Frame
 from ..info import ModelInfo
 from ..neighbors.edges import find_pairs
 from ..result import Result
 from ..runtime import Runtime
-from .atoms_inputs import inputs_of
+from .atoms_inputs import frame_of
 from .calculator import as_ase_results
 
 OPTIMIZERS = {"bfgs": BFGS, "lbfgs": LBFGS, "fire": FIRE}  # each needs one force call for a step
@@ -70,8 +69,6 @@ class Relaxation:
                 self._start(info)
             else:
                 self._step()
-            atoms = self.atoms
-            (self._frame,), _ = to_frames(info, atoms.positions, self._types, atoms.cell.array, atoms.pbc, self._inputs)
         except Exception as error:  # ASE's constraints and optimisers fail in many ways
             self.fail(error)
             return None
@@ -80,9 +77,9 @@ class Relaxation:
     def _start(self, info: ModelInfo) -> None:
         if not len(self._given):
             raise ValueError("it has no atoms")
+        self._frame = frame_of(self._given, info)
         self.atoms = self._given.copy()
         self.atoms.calc = _Served()
-        self._types, self._inputs = np.array(self.atoms.get_chemical_symbols()), inputs_of(self.atoms, info)
 
         settings, moved = self._settings, self.atoms
         if settings.pressure and not self.atoms.pbc.all():
@@ -101,6 +98,7 @@ class Relaxation:
     def _step(self) -> None:
         self._optimizer.step()
         self.steps += 1
+        self._frame = replace(self._frame, coords=self.atoms.get_positions(), box=self.atoms.cell.array.copy())
         if self._strained is not None and self.atoms.get_volume() < LEAST_VOLUME * len(self.atoms):
             raise ValueError(f"the cell is below {LEAST_VOLUME:g} A^3 per atom, so it is collapsing")
 

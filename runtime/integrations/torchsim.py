@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from ase import Atoms
 
-from ..arguments import to_frames
 from ..frames import Frame
 from ..host.files import PathLike
 from ..info import ModelInfo
 from ..runtime import Runtime
-from .atoms_inputs import inputs_of, watched_keys
+from .atoms_inputs import frame_of, watched_keys
 from .opening import open_energy_model
 
 try:
@@ -75,8 +74,7 @@ class TorchSimModel(ModelInterface):
             atoms.info = {key: values[k] for key, values in of_systems.items()}
             atoms.arrays |= {key: values[start:end] for key, values in of_atoms.items()}
             try:
-                symbols, inputs = atoms.get_chemical_symbols(), inputs_of(atoms, info)
-                yield from to_frames(info, atoms.positions, symbols, atoms.cell.array, atoms.pbc, inputs)[0]
+                yield frame_of(atoms, info)
             except ValueError as error:
                 raise ValueError(f"system {k}: {error}") from None
 
