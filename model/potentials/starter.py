@@ -1,7 +1,7 @@
 """How a training run gets its model from an input, the data, and perhaps a file."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,9 @@ from ..potential import Potential, PotentialConfig
 Mode = Literal["new", "restart", "init", "finetune"]
 
 # They steer training, and do not change the function that given weights compute.
-FREE_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "zbl", "use_compile", "enable_tf32")
+TRAINING_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "zbl", "use_compile", "enable_tf32")
+NOTE_KEYS = ("info", "model_branch_alias")  # they describe one head, and no other inherits them
+FREE_KEYS = (*TRAINING_KEYS, *NOTE_KEYS)
 Load = Callable[[str], Potential]  # opens a model file that an input names
 
 
@@ -39,6 +41,16 @@ class Crowds(NamedTuple):
 
         return Crowds(*(partial(reordered, counts) for counts in self))
 
+    @staticmethod
+    def largest(several: "Sequence[Crowds]") -> "Crowds":
+        """Of data sets that have one type_map."""
+
+        def most(counts: Sequence[NeighborCounts], cutoff: float) -> tuple[list[int], int]:
+            by_type, totals = zip(*(each(cutoff) for each in counts), strict=True)
+            return [max(column) for column in zip(*by_type, strict=True)], max(totals)
+
+        return Crowds(*(partial(most, counts) for counts in zip(*several, strict=True)))
+
 
 @dataclass
 class Earlier:
@@ -49,6 +61,7 @@ class Earlier:
     mode: Mode
     new_head: bool  # what maps features to outputs is drawn anew
     describes_model: bool  # --use-pretrain-script
+    keeps_offsets: bool = False  # in fine-tuning, as a head that goes on under its own name does
 
     def for_types(self, type_map: list[str]) -> Potential:
         if type_map == self.model.type_map:
