@@ -31,13 +31,14 @@ from ..streams import printing_at_no_risk
 
 QUIET_SECONDS = 30  # after so long with no structure finished, a line says how they stand
 MOST_LISTED = 20
+KEYS_OF_EARLIER_LABELS = ("relax_fmax", "relax_error", "relax_unseen", "model", "model_checksum", "model_head")
 HEADER = f"{'done':>13} {'number':>7}  {'formula':<18}{'steps':>6}{'energy (eV)':>16}{'fmax (eV/A)':>13}  status"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-m", "--model", required=True, help=MODEL_HELP)
-    add("-s", "--structures", "--system", nargs="+", required=True, metavar="PATH", help="structure files or folders")
+    add("-s", "--structures", "--system", nargs="+", action="extend", required=True, help="files or folders")
     add("-o", "--output", required=True, metavar="OUT.xyz", help="gets every structure, in the order of the input")
     add("--cell", action="store_true", help="relax the cells too")
     add("--fmax", type=_positive, default=0.05, metavar="F", help="the largest force, in eV/A (default: 0.05)")
@@ -94,9 +95,10 @@ def run(arguments: Namespace) -> int:
         raise ValueError(f"{model} names no elements; {HOW_TO_NAME}")
 
     relaxations, n_unread = _read(arguments, runtime._info)
+    maker = f"{model.name}, head {arguments.head}" if arguments.head else model.name
     with printing_at_no_risk(), catching_signals() as received:
         _relax(runtime, relaxations, arguments.batch_atoms, received)
-        _write(output, [_with_outcome(each, where, runtime._info) for each, where in relaxations.items()])
+        _write(output, [_with_outcome(each, where, maker, runtime._info) for each, where in relaxations.items()])
         _summarise(output, relaxations, n_unread)
     if received:
         print(f"stopped by a signal; to go on, give {output} to -s, with another -o", file=sys.stderr)
@@ -156,10 +158,12 @@ def _row(relaxation: Relaxation) -> str:
     return f"{start}{energy:>16.6f}{relaxation.largest_force:>13.3g}  {relaxation.status}"
 
 
-def _with_outcome(relaxation: Relaxation, where: str, info: ModelInfo) -> Atoms:
+def _with_outcome(relaxation: Relaxation, where: str, maker: str, info: ModelInfo) -> Atoms:
     atoms = relaxation.atoms
-    for key in ("relax_fmax", "relax_error", "relax_unseen"):  # of an earlier run
-        atoms.info.pop(key, None)
+    if str(atoms.info.get("labels")) == "model-labelled":
+        for key in KEYS_OF_EARLIER_LABELS:
+            atoms.info.pop(key, None)
+    atoms.info |= {"labels": "model-labelled", "relax_model": maker}
     is_cut_short = relaxation.status in ("waiting", "running")
     atoms.info["relax_status"] = "stopped" if is_cut_short else relaxation.status
     atoms.info["relax_steps"] = relaxation.steps

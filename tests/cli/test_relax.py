@@ -135,6 +135,7 @@ def test_unconverged_structure_is_named_and_can_go_on(relax, capsys):
     Path("out.xyz").rename("more.xyz")
     (atoms,) = relax("--fmax", 1e-3, source="more.xyz")
     assert (atoms.info["relax_status"], atoms.info["relax_source"]) == ("converged", "in.xyz, frame 0")
+    assert (atoms.info["labels"], atoms.info["relax_model"]) == ("model-labelled", "morse.dpaot")
 
 
 def test_collapse_and_merged_atoms_are_failures(relax):
