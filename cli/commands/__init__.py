@@ -25,6 +25,8 @@ COMMANDS = {
     "plot": Command("plot", "draw a learning curve, or parity plots from dp test -d"),
     "neighbor-stat": Command("neighbor_stat", "count neighbours in data"),
     "change-bias": Command("change_bias", "refit or set a model's offset for each element"),
+    "relax": Command("relax", "relax many structures, and their cells, in batches"),
+    "pretrained": Command("pretrained", "list the published models, or download one"),
     "lmp": Command("lammps", "run LAMMPS with pair_style deepmd; all arguments are passed on"),
     "lammps-plugin": Command("lammps", "build the LAMMPS plugin and print its folder", "add_plugin_arguments"),
     "doctor": Command("doctor", "check that this machine can train, export and run models"),
@@ -42,10 +44,6 @@ REFUSED = {
     "gui": "dpaot has no graphical editor; write input.json with the `dpgui` package, and give it to `dp train`",
     "train-nvnmd": "dpaot does not train for NVNMD hardware; use DeePMD-kit for that, or `dp train` for CPUs and GPUs",
     "embed": "dpaot writes no file of embeddings; use `dp eval-desc`, or `DeepPot.eval_embedding` in Python",
-    "pretrained": (
-        "dpaot downloads no models; fetch the .pt file with DeePMD-kit or from its publisher, "
-        "and give its path to `dp-export` or `dp train --finetune`"
-    ),
 }
 
 

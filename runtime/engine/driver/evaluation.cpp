@@ -2,8 +2,6 @@
 
 #include <unordered_map>
 
-#include "unseen.h"
-
 namespace dpaot {
 namespace {
 
@@ -88,7 +86,7 @@ void Evaluation::add(const Request& request) {
         for (size_t k = 0; k < models_.size(); ++k) {
             dpaot_model& model = *models_[k];
             const Task& task = tasks_[k].emplace_back(model.info, request.atoms, system, request.inputs, outputs);
-            warn_of_unseen(model.info, request.atoms, model.warnings);
+            model.unseen.meet(model.info, request.atoms.types, size_t(request.atoms.count));
             model.evaluator->add(task, model.warnings);
             outputs += model.info.outputs.size();
         }
@@ -97,6 +95,7 @@ void Evaluation::add(const Request& request) {
 
 void Evaluation::finish(size_t k) {
     dpaot_model& model = *models_[k];
+    model.unseen.warn(model.info, model.warnings);
     model.evaluator->finish(model.warnings);
     for (size_t frame = 0; frame < tasks_[k].size(); ++frame)
         naming_frame(frame, [&] { tasks_[k][frame].refuse_not_finite(model.info); });
