@@ -99,6 +99,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "dpaot_private_open": (c_int, [c_char_p, RunProgram, c_int64, _Pointers]),
     "dpaot_private_compute": (c_int, [_Pointers, c_int32, POINTER(Atoms), c_int32, c_int64, _Pointers, _Pointers]),
     "dpaot_private_warn": (c_int, [c_void_p, c_char_p]),
+    "dpaot_private_warn_of_unseen": (c_int, [c_void_p, c_void_p, c_int64]),
     "dpaot_private_check": (c_int, [POINTER(Atoms), c_double]),
     "dpaot_private_find_edges": (c_int, [POINTER(Atoms), c_double, POINTER(POINTER(Edges))]),
     "dpaot_private_free_edges": (None, [POINTER(Edges)]),

@@ -97,8 +97,9 @@ class ResidentBackend(TorchBackend):
 
     def _warn_of_unseen(self, types: Tensor) -> None:
         if self._info.unseen_types:
-            for t in sorted(set(self._info.unseen_types) & set(types.unique().tolist())):
-                self._warn(library.ask("unseen", element=self._info.type_map[t]))
+            present = types.unique().int().cpu().numpy()
+            engine = library.engine()
+            library.check(engine.dpaot_private_warn_of_unseen(self._handle, library.address(present), len(present)))
 
     def _warn(self, lines: str) -> None:
         if lines:

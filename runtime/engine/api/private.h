@@ -34,6 +34,9 @@ DPAOT_API dpaot_status dpaot_private_compute_committee(dpaot_model* const* model
 // Adds each line to the warnings of the model, unless it has had one of that kind.
 DPAOT_API dpaot_status dpaot_private_warn(dpaot_model* model, const char* lines);
 
+// Adds a warning if the model was not trained on some of these types.
+DPAOT_API dpaot_status dpaot_private_warn_of_unseen(dpaot_model* model, const int32_t* types, int64_t count);
+
 // Checks the cell, and the positions if there are any.
 DPAOT_API dpaot_status dpaot_private_check(const dpaot_atoms* atoms, double cutoff);
 

@@ -6,12 +6,14 @@
 #include "../neighbors/cell_list.h"
 #include "../neighbors/pruned_list.h"
 #include "evaluator.h"
+#include "unseen.h"
 
 struct dpaot_model {
     dpaot::ModelInfo info;
     std::unique_ptr<dpaot::Evaluator> evaluator;
     std::string backend, precision, target, device;
     dpaot::Warnings warnings;
+    dpaot::UnseenTypes unseen;
 
     dpaot::CellList cells;
     dpaot::CellList committee_cells;  // for a longer cutoff than its own, so that calls in turn keep both lists

@@ -6,19 +6,34 @@
 
 namespace dpaot {
 
-inline std::string unseen_warning(const std::string& element) {
-    return text("the model was not trained on ", element,
-                ", so its results with that element mean nothing; choose a head that was, or fine-tune it");
-}
+// One warning names all that a call meets, and none is named twice.
+class UnseenTypes {
+public:
+    // The types must have been checked.
+    void meet(const ModelInfo& info, const int32_t* types, size_t count) {
+        if (info.unseen_types.empty()) return;
+        is_met_.resize(size_t(info.n_types()));
+        for (size_t i = 0; i < count; ++i)
+            if (types[i] >= 0) is_met_[size_t(types[i])] = true;
+    }
 
-// The types must have been checked.
-inline void warn_of_unseen(const ModelInfo& info, const dpaot_atoms& atoms, Warnings& warnings) {
-    if (info.unseen_types.empty()) return;
-    std::vector<char> is_present(size_t(info.n_types()));
-    for (int32_t i = 0; i < atoms.count; ++i)
-        if (atoms.types[i] >= 0) is_present[size_t(atoms.types[i])] = true;
-    for (const size_t type : info.unseen_types)
-        if (is_present[type]) warnings.once_each(unseen_warning(info.type_names[type]));
-}
+    void warn(const ModelInfo& info, Warnings& warnings) {
+        std::vector<std::string> names;
+        for (const size_t type : info.unseen_types)
+            if (!is_met_.empty() && is_met_[type] && named_.insert(type).second) names.push_back(info.type_names[type]);
+        is_met_.clear();
+        if (names.empty()) return;
+        std::string listed = names[0];
+        for (size_t k = 1; k < names.size(); ++k)
+            listed += ", " + names[k];
+        const char* them = names.size() > 1 ? "them" : "it";
+        warnings.once(listed, text("the model was not trained on ", listed, ", so its results with ", them,
+                                   " mean nothing; choose a head that was, or fine-tune the model"));
+    }
+
+private:
+    std::vector<char> is_met_;  // by type
+    std::set<size_t> named_;
+};
 
 }  // namespace dpaot
