@@ -11,6 +11,9 @@ import numpy as np
 
 from ...model import load
 from ...model.data import Request, Sample, System, open_systems
+from ...model.data.as_atoms import structure_files
+from ...model.data.sources import find_sources
+from ...model.data.stores import OpenFiles
 from ...model.data.structures.xyz_output import check_xyz_output, frame_text, writing_xyz
 from ...model.data.survey import every_sample
 from ...model.scoring import predictions
@@ -34,7 +37,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _files(arguments: Namespace) -> Files:
-    return Files([attempt(model_named, arguments.model, arguments.backend)], arguments.system, [arguments.output])
+    model = attempt(model_named, arguments.model, arguments.backend)
+    return Files([model], attempt(_data_paths, arguments) or arguments.system, [arguments.output])
+
+
+def _data_paths(arguments: Namespace) -> list[str]:
+    """A folder that holds no training data stands for its structure files, such as CIFs, as in `dp relax`."""
+    paths = []
+    for path in arguments.system:
+        holds_data = attempt(list, find_sources(path, OpenFiles()))
+        paths += [path] if holds_data else list(map(str, structure_files(path)))
+    return paths
 
 
 def run(arguments: Namespace) -> None:
@@ -46,7 +59,8 @@ def run(arguments: Namespace) -> None:
         raise ValueError(f"{path} is a {model.info.kind} model, with no energy; `dp test -d` writes its predictions")
     runtime = Runtime(path if is_artefact(path) else model)
     # No label is asked for, so none of the old ones can reach the output.
-    systems = open_systems(arguments.system, replace(Request.of(model.config), type_names=type_names(arguments)))
+    request = replace(Request.of(model.config), type_names=type_names(arguments))
+    systems = open_systems(_data_paths(arguments), request)
     _warn_of_unused_inputs(systems)
 
     origin = _origin(path, arguments.head)

@@ -91,6 +91,14 @@ def test_inputs_are_kept_but_not_defaults(capsys):
     assert "holds fparam, which the model does not take; it is left out" in capsys.readouterr().err
 
 
+def test_folder_of_unlabelled_structures():
+    os.mkdir("crystals")
+    for name, length in (("a.cif", 4.0), ("POSCAR", 5.0)):
+        ase.io.write(f"crystals/{name}", ase.Atoms("OH", [[0, 0, 0], [1, 0, 0]], cell=[length] * 3, pbc=True))
+    assert label("-s", "crystals", "-o", "out.xyz") == 0
+    assert [round(sample.frame.volume) for sample in read_back("out.xyz")] == [125, 64]
+
+
 def test_head_of_a_multi_task_model():
     model, energies = shared("reference/containers/multitask.pt"), []
     frame = labelled(0)
