@@ -45,7 +45,7 @@ def _data_paths(arguments: Namespace) -> list[str]:
     """A folder that holds no training data stands for its structure files, such as CIFs, as in `dp relax`."""
     paths = []
     for path in arguments.system:
-        holds_data = attempt(list, find_sources(path, OpenFiles()))
+        holds_data = attempt(next, find_sources(path, OpenFiles())) is not None
         paths += [path] if holds_data else list(map(str, structure_files(path)))
     return paths
 
