@@ -99,7 +99,7 @@ def _from_file(path: Path, request: Request, input_keys: Sequence[str]) -> Itera
 
 
 def _as_atoms(structure: Structure, names: dict[str, str], input_keys: Sequence[str]) -> Atoms:
-    _refuse_disorder(structure)
+    structure.refuse_disorder()
     units = Units(structure)
     atoms = Atoms(
         _elements([names.get(symbol, symbol) for symbol in structure.symbols]),
@@ -132,13 +132,6 @@ def _elements(symbols: list[str]) -> list[str]:
     if strangers := sorted({symbol[:20] for symbol in symbols if symbol.capitalize() not in atomic_numbers}):
         raise ValueError(f"{', '.join(strangers[:8])} is no chemical element")
     return elements
-
-
-def _refuse_disorder(structure: Structure) -> None:
-    """ASE puts the commonest element on such a site of a CIF, and fills it."""
-    sites = structure.per_frame.get("occupancy")
-    if isinstance(sites, dict) and any(abs(share - 1) > 1e-3 for site in sites.values() for share in site.values()):
-        raise ValueError("it has partly occupied sites; give an ordered structure")
 
 
 def _constraints_of_mask(column: Any) -> list[Any]:

@@ -70,6 +70,7 @@ class StructureSystem(System):
 
     def _sample_of(self, structure: Structure, where: str) -> Sample:
         try:
+            structure.refuse_disorder()
             units = Units(structure)
             positions = structure.positions * units.of_length("pos")
             cell = structure.cell * units.of_length("cell") if structure.cell.any() else structure.cell

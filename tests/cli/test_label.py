@@ -128,3 +128,11 @@ def test_refusal_changes_no_file(capsys, words, message):
     assert label(*words) == 1
     assert message in capsys.readouterr().err
     assert (sorted(os.listdir()), Path("old.xyz").read_text()) == (["data", "old.xyz"], before)
+
+
+def test_partly_occupied_sites_are_refused(capsys):
+    ase.Atoms("OH", [[0, 0, 0], [1, 0, 0]], cell=[4, 4, 4], pbc=True).write("whole.cif")
+    Path("half.cif").write_text(Path("whole.cif").read_text().replace("1.0000\n", "0.5\n"))
+    assert label("-s", "whole.cif", "-o", "whole.xyz") == 0
+    assert label("-s", "half.cif", "-o", "half.xyz") == 1
+    assert "half.cif, frame 0: it has partly occupied sites" in capsys.readouterr().err

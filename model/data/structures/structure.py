@@ -35,6 +35,12 @@ class Structure:
     def spelt(self, key: str) -> str:
         return (self.spellings or {}).get(key, key)[:60]
 
+    def refuse_disorder(self) -> None:
+        """ASE puts the commonest element on such a site of a CIF, and fills it."""
+        sites = self.per_frame.get("occupancy")
+        if isinstance(sites, dict) and any(abs(share - 1) > 1e-3 for site in sites.values() for share in site.values()):
+            raise ValueError("it has partly occupied sites; give an ordered structure")
+
 
 def from_atoms(atoms: Any) -> Structure:
     """From ASE's `Atoms`, with the energy whose gradient the forces are."""
