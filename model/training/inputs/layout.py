@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from ...formats.head_names import DEFAULT, find_head, listed
 from ...plain_data import Keys, section_at
 from ...potentials import in_one_spelling
 from ...potentials.sharing import DESCRIPTOR, FITTING_NET, Reference, Sharing
@@ -75,6 +76,18 @@ class Layout:
                 shared[entry] = sections[owner][part]
                 heads[name][part] = f"{entry}:{level}" if level else entry
         return {"shared_dict": shared, "model_dict": heads}
+
+
+def as_single_task(document: Keys, head: str | None) -> Keys:
+    """The model and the data of one head of a multi-task input, under the keys of a single-task one."""
+    if not is_multitask(document):
+        return document
+    sections = Layout(document).sections
+    name = find_head(sections, head or DEFAULT)
+    if name is None:
+        raise ValueError(f"the input is multi-task; choose one of its heads with --head: {listed(sections)}")
+    data = without_comments(section_at(document, "training", "data_dict"))
+    return {"model": sections[name], "training": data.get(name)}
 
 
 def _heads_with_defaults(model: Keys) -> dict[str, Keys]:
