@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...model.training.run.curve import read_curve
+from ...model.training.run.curve import parts_of_column, read_curve
 from ...runtime.host.files import atomic_path
 from ..files.overwrites import Files
 
@@ -39,13 +39,15 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
 
 def learning_curve(path: Path) -> Figure:
     columns = read_curve(path)
-    names = [name[:-4] for name in columns if name.endswith("_trn") and np.isfinite(columns[name]).any()]
+    lines = {name: parts for name in columns if (parts := parts_of_column(name)) and np.isfinite(columns[name]).any()}
+    names = list(dict.fromkeys(name for name, _, _ in lines.values()))
     figure, panels = _panels(len(names) + 1)
     for name, axes in zip(names, panels, strict=False):
-        for ending, label in (("_trn", "training"), ("_val", "validation")):
-            if np.isfinite(values := columns.get(name + ending, np.array([np.nan]))).any():
-                known = np.isfinite(values)
-                axes.plot(columns["step"][known], values[known], ".-" if known.sum() < 30 else "-", lw=1, label=label)
+        for column in sorted(column for column, parts in lines.items() if parts[0] == name):
+            _, side, head = lines[column]
+            label = ("training" if side == "trn" else "validation") + f", {head}".replace("$", r"\$") * bool(head)
+            known = np.isfinite(values := columns[column])
+            axes.plot(columns["step"][known], values[known], ".-" if known.sum() < 30 else "-", lw=1, label=label)
         measure, _, quantity = name.partition("_")
         title = f"{measure.upper()} of {CURVE_TITLES.get(quantity, quantity.replace('_', ' '))}"
         axes.set(title=title if quantity else "square root of the loss", xlabel="step", yscale="log")

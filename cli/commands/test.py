@@ -15,6 +15,7 @@ from ...model.data import Request, open_systems
 from ...model.plain_data import section_at
 from ...model.schema import parse
 from ...model.training.inputs.config import DataConfig, read_input
+from ...model.training.inputs.layout import as_single_task
 from ...runtime import Runtime
 from ...runtime.artefact import is_artefact
 from ...runtime.host.files import atomic_path, check_writable
@@ -57,7 +58,7 @@ def _paths_to_test(arguments: Namespace) -> list[str]:
 def _from_input(path: str, arguments: Namespace) -> tuple[DataConfig, list[str]]:
     """The section of the data, and the type_map if there is one."""
     key = "training_data" if arguments.train_data else "validation_data"
-    given = read_input(path)
+    given = as_single_task(read_input(path), arguments.head)
     training = given.get("training")
     if not isinstance(training, dict) or not training.get(key):
         raise ValueError(f"{path} has no training.{key}; name the data with -s")
