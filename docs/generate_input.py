@@ -16,7 +16,8 @@ from dpaot.model.potentials.fitted.config import FittedConfig
 from dpaot.model.potentials.linear.config import LinearConfig
 from dpaot.model.potentials.linear.pairtab import PairTabConfig
 from dpaot.model.schema import Section
-from dpaot.model.training.inputs.config import TrainingConfig
+from dpaot.model.training.inputs.config import RunOptions, TrainingConfig
+from dpaot.model.training.inputs.multitask import MultiTrainingConfig
 from dpaot.model.training.step.loss import LOSSES
 from dpaot.model.training.step.optimizers import OPTIMIZERS
 from dpaot.model.training.step.schedules import SCHEDULES
@@ -80,7 +81,9 @@ def render() -> str:
             names = _quoted(name for name, kind in kinds.items() if kind is section)
             lines += _table(path, f"`{path}` of type {names}", section)
     lines += _table("model.type_embedding", "`model.type_embedding`, for `se_e2_a`", TypeNetConfig)
-    return "\n".join([*lines, *_table("training", "`training`", TrainingConfig)])
+    lines += _table("training", "`training`", TrainingConfig)
+    title = "`training` of a [multi-task input](training.md#multi-task-training), in place of the data and `numb_epoch`"
+    return "\n".join([*lines, *_table("training", title, MultiTrainingConfig, RunOptions)])
 
 
 if __name__ == "__main__":
