@@ -1,12 +1,16 @@
 """Full-sized models learn as they do in DeePMD-kit, and alike whether they are compiled or not."""
 
 import json
+import time
 
 import numpy as np
 import pytest
 from data_support import crystals_and_clusters, curve, reported_dpa4_input, with_changes
-from harness import OURS, data, printed_error, training_rows
-from peer import trained, write_input
+from harness import DATA, OURS, data, deepmd, printed_error, training_rows
+from peer import STEPS, trained, write_input, write_small_data
+from support import assert_close
+
+from dpaot.model import load
 
 
 def test_compiled_dpa4_on_crystals_and_clusters(tmp_path, rounds, note):
@@ -45,3 +49,82 @@ def test_loss_falls_as_in_deepmd(tmp_path, rounds, note, name):
         columns = curve(folder / "lcurve.out")
         note(f"force error in lcurve.out, {side}", columns.get("rmse_f_val", columns.get("mae_f_val")).tolist())
     assert errors["dpaot"] < 1.05 * errors["DeePMD-kit"]
+
+
+def train_both(document, parent, *flags):
+    """Returns the folder of each side."""
+    folders = {}
+    for side in (OURS, deepmd()):
+        folder = folders[side.name] = parent / side.name
+        folder.mkdir(parents=True)
+        (folder / "input.json").write_text(json.dumps(document))
+        side.run("dp", "--pt", "train", "input.json", "--skip-neighbor-stat", *flags, folder=folder)
+    return folders
+
+
+def test_multitask_losses_fall_as_in_deepmd(tmp_path, rounds, note):
+    """DeePMD-kit's example with a shared fitting net, in float32. Each side draws its own heads and frames."""
+    document = json.loads(data("inputs/multitask_shared_fitting.json").read_text().replace('"../', f'"{DATA}/'))
+    parts = ("dpa2_descriptor", "shared_fit_with_id")
+    changes = {f"model.shared_dict.{part}.precision": "float32" for part in parts}
+    changes |= {"training.numb_steps": STEPS, "training.disp_freq": STEPS // 4}
+    folders = {}
+
+    def run():
+        start = time.monotonic()
+        folders.update(train_both(with_changes(document, changes), tmp_path))
+        return time.monotonic() - start
+
+    rounds(1, run)
+    curves = {side: curve(folder / "lcurve.out") for side, folder in folders.items()}
+    assert list(curves["dpaot"]) == list(curves["DeePMD-kit"])
+    for head in ("water_1", "water_2"):
+        errors = {}
+        for side, folder in folders.items():
+            model = "-m", folder / "model.ckpt.pt", "--head", head
+            output = OURS.run("dp", "test", *model, "-s", data("water/data_3"), "-n", 10, folder=tmp_path)
+            errors[side] = printed_error("Force  RMSE", output)
+            note(f"force RMSE of {head} on 10 frames, {side}", errors[side])
+            note(f"its force error in lcurve.out, {side}", curves[side][f"rmse_f_trn_{head}"].tolist())
+        assert errors["dpaot"] < 0.6 * curves["dpaot"][f"rmse_f_trn_{head}"][0]
+        assert errors["dpaot"] < 1.05 * errors["DeePMD-kit"]
+
+
+def heads_at_rest(systems):
+    """An input whose one step moves no weight. The heads share all that they can, and `systems` has their data."""
+    descriptor = {"type": "se_atten", "sel": 28, "rcut": 4.0, "neuron": [4, 8], "axis_neuron": 3, "attn_layer": 0}
+    net = {"neuron": [8, 8], "dim_case_embd": 3, "numb_fparam": 2, "numb_aparam": 1}
+    head = {"type_map": "types", "descriptor": "features", "fitting_net": "net"}
+    return {
+        "model": {
+            "shared_dict": {"types": ["O", "H", "Cr"], "features": descriptor, "net": net},
+            "model_dict": dict.fromkeys(systems, head),
+        },
+        "learning_rate": {"start_lr": 1e-14, "stop_lr": 1e-15},
+        "loss_dict": {name: {"type": "ener"} for name in systems},
+        "training": {
+            "data_dict": {name: {"training_data": {"systems": own, "batch_size": 1}} for name, own in systems.items()},
+            "model_prob": {name: k + 2 for k, name in enumerate(systems)},
+            "numb_steps": 1,
+        },
+    }
+
+
+def test_multitask_statistics_and_offsets(tmp_path):
+    """Of a new model, and of one that is fine-tuned from DeePMD-kit's in each of the ways that a head can be."""
+    write_small_data(tmp_path, np.random.default_rng(0))
+    first, second, third = (str(tmp_path / str(k)) for k in range(3))
+
+    def compare(folders, heads, keys):
+        for head in heads:
+            ours, theirs = (load(folder / "model.ckpt.pt", head).state_dict() for folder in folders.values())
+            for key in filter(lambda key: key.endswith(keys), theirs):
+                assert_close(ours[key], theirs[key], atol=1e-8, err_msg=f"{head}: {key}")
+
+    folders = train_both(heads_at_rest({"aaa": [first, second], "B": [third]}), tmp_path / "new")
+    compare(folders, ["aaa", "B"], ("mean", "std", "out_bias", "case_embedding"))
+
+    document = heads_at_rest({"aaa": [third], "from_b": [first, third], "new": [second]})
+    document = with_changes(document, {"model.model_dict.from_b.finetune_head": "B"})
+    tuned = train_both(document, tmp_path / "tuned", "--finetune", folders["DeePMD-kit"] / "model.ckpt.pt")
+    compare(tuned, ["aaa", "from_b", "new"], "")
