@@ -1,7 +1,7 @@
 """How one head gets its model: from its section of the input, from its data, and perhaps from a file."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,13 +75,27 @@ class Draft:
         """Those that the file's model lacks."""
         return list(map(self.config.type_map.index, self.earlier.donors(self.config.type_map))) if self.earlier else []
 
-    def choose_donors(self, data: Dataset) -> None:
+    def propose_donors(self, data: Dataset, survey: Survey) -> dict[str, str]:
+        """For the added elements that these data have."""
+        if self.earlier is None or not self.added_types:
+            return {}
+        best = best_donors(self.earlier.model, self.config, data)
+        return {name: donor for name, donor in best.items() if self.config.type_map.index(name) in survey.types}
+
+    def take_donors(self, proposals: Sequence[Mapping[str, str]]) -> None:
+        """Those of all heads that share the descriptor. The first that names an element decides."""
         if self.earlier is None or not self.added_types:
             return
-        self.earlier.best_donors = best_donors(self.earlier.model, self.config, data)
+        donors = self.earlier.donors(self.config.type_map)
+        for name, by_size in donors.items():
+            usable = (each[name] for each in proposals if each.get(name) in self.earlier.model.type_map)
+            donors[name] = next(usable, by_size)
+            self.starter.say(f"{name} is new, and starts as a copy of {donors[name]}")
+        absent = [name for name in donors if not any(name in each for each in proposals)]
+        if absent and not self.has_new_net:
+            _warn(f"{_some(absent)} is added to the model, but no training frame has it; check model.type_map")
+        self.earlier.best_donors = donors
         self._adopted = self.starter.adopt(self.config)
-        for name, donor in self.earlier.best_donors.items():
-            self.starter.say(f"{name} is new, and starts as a copy of {donor}")
 
     def known_distances(self) -> Floats:
         known = self._source.pair_distances if self._source else None
@@ -128,8 +142,6 @@ class Draft:
         if self.has_new_net:
             if absent := [name for t, name in enumerate(type_map) if t not in in_data]:
                 _warn(f"no training frame has {_some(absent)}, so the model's results for them will mean nothing")
-        elif absent := [type_map[t] for t in self.added_types if t not in in_data]:
-            _warn(f"{_some(absent)} is added to the model, but no training frame has it; check model.type_map")
         elif self.earlier and self.earlier.mode == "finetune" and self.earlier.keeps_offsets:
             known = [*self._elements_known(), *self.earlier.donors(type_map)]
             if new := [name for t, name in enumerate(type_map) if t in in_data and name not in known]:

@@ -88,10 +88,13 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     epoch_lengths = {name: Sampler(own.training, [seed]).batches_per_epoch(world.size) for name, own in data.items()}
     weights = options.weights(epoch_lengths, {name: len(own.training.systems) for name, own in data.items()})
 
+    donors = {name: drafts[name].propose_donors(own.training, own.survey) for name, own in data.items()}
     tasks = {}
     for k, (name, own) in enumerate(data.items()):
-        crowds = Crowds.largest([data[user].crowds for user in layout.sharing.users(name, DESCRIPTOR)])
+        users = layout.sharing.users(name, DESCRIPTOR)
+        crowds = Crowds.largest([data[user].crowds for user in users])
         with about(name):
+            drafts[name].take_donors([donors[user] for user in users])
             model = drafts[name].build(own.survey, crowds).to(world.device)
         tasks[name] = Task(
             name=name,
@@ -178,8 +181,6 @@ def _read_data(settings: TaskSettings, draft: Draft, skip_neighbor_stat: bool, s
     _warn_of_units(shortest, config.cutoff)
     if validation:
         _survey(validation, config.cutoff, skip_neighbor_stat)
-
-    draft.choose_donors(data)
 
     n_types = len(config.type_map)
     crowds = Crowds(_counts_in(data, n_types), _counts_in(data, n_types, SAMPLED_FRAMES))

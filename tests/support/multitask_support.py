@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 from data_support import NAMES, system_frames, tree_of, with_changes, write_tree
+from support import quietly
 
 from dpaot.model.formats import ModelFile
 from dpaot.model.training.distributed import World
 from dpaot.model.training.setup import set_up
 from dpaot.model.training.start import Start
+from dpaot.runtime import Runtime
 
 SOFT = system_frames(4)
 HARD = [frame | {"force": 3 * frame["force"], "energy": frame["energy"] + 40} for frame in system_frames(6, 5, 10)]
@@ -60,6 +62,10 @@ def all_weights(path="model.ckpt.pt"):
     return np.concatenate(
         [value.flatten() for model in heads_in(path).values() for value in model.state_dict().values()]
     )
+
+
+def evaluated(model, frame=SOFT[0]):
+    return quietly(Runtime(model).evaluate, frame["coord"], frame["types"], frame["box"])
 
 
 def differing(model, other):

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 from data_support import training_input, tree_of, with_changes, write_tree
-from multitask_support import HARD, NET, SOFT, differing, prepared, two_heads
-from support import FIXTURES, assert_close, quietly
+from multitask_support import HARD, NET, SOFT, differing, evaluated, prepared, two_heads
+from support import FIXTURES, assert_close
 
 from dpaot.model import load
 from dpaot.model.formats import save
-from dpaot.runtime import Runtime
 
 DPA1 = {"type": "se_atten_v2", "sel": 30, "rcut": 3.5, "neuron": [4, 8], "attn_layer": 0}  # it has no seed
 BASE = {"model.shared_dict.features": DPA1, "model.shared_dict.types": ["O", "H", "C"]}
@@ -34,8 +33,7 @@ def heads_on_hard_data(heads, changes=()):
 
 
 def mean_error(model, frames=HARD):
-    runtime = Runtime(model)
-    return np.mean([quietly(runtime.evaluate, f["coord"], f["types"], f["box"]).energy - f["energy"] for f in frames])
+    return np.mean([evaluated(model, frame).energy - frame["energy"] for frame in frames])
 
 
 def test_each_head_takes_what_it_names(here):
@@ -94,8 +92,30 @@ def test_description_from_the_file_and_a_new_element(here):
     assert setup.models["a"].config.model_branch_alias == []
     assert setup.models["a"].config.observed_elements == ["O", "H", "N"]
     assert setup.models["c"].config.observed_elements == ["O", "N"]
-    assert "head soft: it keeps its offsets, which were never fitted for N" in told
     assert "replace" not in told
+
+
+def test_an_element_that_one_head_adds_suits_that_head(here):
+    """The owner's data lack it. Carbon is nearest in size, but the labels are those of the model for hydrogen."""
+    source = pretrained()["soft"]
+    frames = [frame | {"force": evaluated(source, frame).forces} for frame in HARD]
+    changes = {"model.shared_dict.types": ["O", "H", "C", "Si"], "model.model_dict.Hard.finetune_head": "soft"}
+    document = two_heads(BASE | changes | {"model.model_dict.Hard.fitting_net": NET})
+    write_tree("hard", tree_of(frames) | {"type_map.raw": ["O", "Si"]})
+    setup, told = prepared(document, "finetune", "source.pt")
+    with_silicon = frames[0] | {"types": 3 * frames[0]["types"]}
+    assert_close(evaluated(setup.models["Hard"], with_silicon).forces, frames[0]["force"], atol=1e-12)
+    assert "no training frame has" not in told
+
+
+def test_a_head_that_keeps_its_offsets_warns_of_elements_without_one(here):
+    pretrained()
+    document = two_heads(BASE)
+    write_tree("hard", tree_of(HARD) | {"type_map.raw": ["O", "C"]})
+    assert (
+        "head Hard: it keeps its offsets, which were never fitted for C"
+        in prepared(document, "finetune", "source.pt")[1]
+    )
 
 
 def test_single_task_from_a_head(here):

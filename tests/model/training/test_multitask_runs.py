@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from data_support import curve, train, training_input, weights, with_changes
-from multitask_support import HARD, NET, SE_E2_A, SOFT, all_weights, differing, heads_in, two_heads
+from multitask_support import HARD, NET, SE_E2_A, SOFT, all_weights, differing, evaluated, heads_in, two_heads
 from support import assert_close, command, quietly, shared, spawn
 
 from dpaot.cli.commands.plot import learning_curve
@@ -22,10 +22,6 @@ NAMED = {
     "model.model_dict.soft.model_branch_alias": ["Default", "Gentle", "hard"],
     "model.model_dict.Hard.info": {"description": "three times the forces"},
 }
-
-
-def evaluated(model, frame=SOFT[0]):
-    return quietly(Runtime(model).evaluate, frame["coord"], frame["types"], frame["box"])
 
 
 def test_curve_log_and_checkpoint(capsys):
