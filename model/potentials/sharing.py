@@ -98,7 +98,8 @@ class Sharing:
     def twins(self, models: Models) -> Iterator[list[str]]:
         """Groups of heads that nothing but their offsets tells apart."""
         for name in models:
-            with_both = [each for each in self.holders(name, FITTING_NET) if each in self.holders(name, DESCRIPTOR)]
+            with_descriptor = self.holders(name, DESCRIPTOR)
+            with_both = [each for each in self.holders(name, FITTING_NET) if each in with_descriptor]
             alike = [each for each in with_both if each == name or _have_one_case(models[each], models[name])]
             if len(alike) > 1 and alike[0] == name:
                 yield alike

@@ -26,7 +26,8 @@ class Layout:
         self.sections: dict[str, Any] = {}  # without references; one that is faulty is left for the parser
         self.finetune_heads: dict[str, str] = {}  # for the heads that name one
 
-        given = _heads_with_defaults(document["model"]) if self.is_multitask else {SINGLE: document.get("model")}
+        model: Any = document.get("model")
+        given = _heads_with_defaults(model) if self.is_multitask else {SINGLE: model}
         for name, section in given.items():
             self._references[name] = self._expand(name, section) if self.is_multitask else {}
             if isinstance(section, dict) and (source := section.pop("finetune_head", None)):
