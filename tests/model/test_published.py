@@ -169,15 +169,15 @@ def warnings_for(runtime, *structures):
     with warnings.catch_warnings(record=True, action="always") as caught:
         for names in structures:
             runtime.evaluate([[0, 0, 0], [2, 0, 0]], names, None)
-    return [str(each.message).partition(",")[0] for each in caught]
+    return [str(each.message).partition(", so")[0] for each in caught]
 
 
 @pytest.mark.parametrize("device", ["cpu", DEVICE])
 def test_an_element_that_a_head_never_saw_is_named_once(device):
     runtime = Runtime(load(model_file("published_dpa3_1")), device)
     assert warnings_for(runtime, ["H", "Sn"]) == []
-    said = warnings_for(runtime, ["H", "Fe"], ["Fe", "Fe"], ["Fe", "O"])
-    assert said == ["the model was not trained on Fe", "the model was not trained on O"]
+    said = warnings_for(runtime, ["H", "Fe"], ["Fe", "Fe"], ["Fe", "O"], ["N", "C"])
+    assert said == [f"the model was not trained on {names}" for names in ("Fe", "O", "C, N")]
 
 
 def test_without_a_record_the_offsets_tell_what_was_seen():

@@ -73,6 +73,13 @@ dpaot_status dpaot_private_warn(dpaot_model* model, const char* lines) {
     return guarded([&] { model->warnings.once_each(lines); });
 }
 
+dpaot_status dpaot_private_warn_of_unseen(dpaot_model* model, const int32_t* types, int64_t count) {
+    return guarded([&] {
+        model->unseen.meet(model->info, types, size_t(count));
+        model->unseen.warn(model->info, model->warnings);
+    });
+}
+
 dpaot_status dpaot_private_check(const dpaot_atoms* atoms, double cutoff) {
     return guarded([&] {
         if (atoms->positions) check_positions(*atoms);
