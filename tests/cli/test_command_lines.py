@@ -320,6 +320,7 @@ def test_model_devi_finds_its_default_models(here):
 def test_show_attributes(here, capsys):
     model = load(model_file("se_e2_a"))
     model.head.out_bias[0] = 0
+    model.config.info = {}  # as in a file that records no elements
     save("model.pt", model)
     assert dp("show model.pt observed-type serialization-tree") == 0
     lines = capsys.readouterr().out.splitlines()
