@@ -1,6 +1,5 @@
 """`dp plot`: learning curves, and parity plots from the files of `dp test -d`."""
 
-import re
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...model.training.run.curve import read_curve
+from ...model.training.run.curve import parts_of_column, read_curve
 from ...runtime.host.files import atomic_path
 from ..files.details import PADDING, elements_file_of, elements_of_rows
 from ..files.overwrites import Files
@@ -42,9 +41,9 @@ def learning_curve(path: Path) -> Figure:
     columns = read_curve(path)
     heads: dict[str, list[str]] = {}  # the ending of a head's columns -> its figures
     for column, values in columns.items():
-        parts = re.fullmatch(r"(?P<name>.+?)_(?P<side>trn|val)(?P<head>_.+)?", column)
-        if parts and parts["side"] == "trn" and np.isfinite(values).any():
-            heads.setdefault(parts["head"] or "", []).append(parts["name"])
+        name, side, head = parts_of_column(column) or ("", "", "")
+        if side == "trn" and np.isfinite(values).any():
+            heads.setdefault(f"_{head}" if head else "", []).append(name)
     n_rows = max(len(heads), 1)
     n_columns = max(map(len, heads.values()), default=0) + 1
     figure = Figure(figsize=(PANEL_WIDTH * n_columns, PANEL_HEIGHT * n_rows), layout="constrained")

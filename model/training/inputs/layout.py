@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from ...formats.head_names import DEFAULT, find_head, listed
 from ...plain_data import Keys, section_at
 from ...potentials import in_one_spelling
 from ...potentials.sharing import DESCRIPTOR, FITTING_NET, Reference, Sharing
@@ -25,7 +26,8 @@ class Layout:
         self.sections: dict[str, Any] = {}  # without references; one that is faulty is left for the parser
         self.finetune_heads: dict[str, str] = {}  # for the heads that name one
 
-        given = _heads_with_defaults(document["model"]) if self.is_multitask else {SINGLE: document.get("model")}
+        model: Any = document.get("model")
+        given = _heads_with_defaults(model) if self.is_multitask else {SINGLE: model}
         for name, section in given.items():
             self._references[name] = self._expand(name, section) if self.is_multitask else {}
             if isinstance(section, dict) and (source := section.pop("finetune_head", None)):
@@ -75,6 +77,18 @@ class Layout:
                 shared[entry] = sections[owner][part]
                 heads[name][part] = f"{entry}:{level}" if level else entry
         return {"shared_dict": shared, "model_dict": heads}
+
+
+def as_single_task(document: Keys, head: str | None) -> Keys:
+    """The model and the data of one head of a multi-task input, under the keys of a single-task one."""
+    if not is_multitask(document):
+        return document
+    sections = Layout(document).sections
+    name = find_head(sections, head or DEFAULT)
+    if name is None:
+        raise ValueError(f"the input is multi-task; choose one of its heads with --head: {listed(sections)}")
+    data = without_comments(section_at(document, "training", "data_dict"))
+    return {"model": sections[name], "training": data.get(name)}
 
 
 def _heads_with_defaults(model: Keys) -> dict[str, Keys]:
