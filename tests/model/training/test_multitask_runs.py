@@ -38,8 +38,11 @@ def test_curve_log_and_checkpoint(capsys):
         ("soft", "val:", "eV/atom", "eV/A"),
         ("Hard", "trn:", "eV/atom", "eV/A"),
     ]
-    legend = learning_curve(Path("lcurve.out")).axes[2].get_legend_handles_labels()[1]
-    assert legend == ["training, Hard", "training, soft", "validation, soft"]
+    legends = {
+        axes.get_title(): axes.get_legend_handles_labels()[1] for axes in learning_curve(Path("lcurve.out")).axes
+    }
+    assert legends["soft: RMSE of force (eV/Å)"] == ["training", "validation"]
+    assert legends["Hard: RMSE of force (eV/Å)"] == ["training"]
 
     assert differing(*heads_in().values()) == {"head.case_embedding", "head.out_bias"}
     stored = [each["weights"] for each in torch.load("model.ckpt.pt")["heads"].values()]
