@@ -26,6 +26,11 @@ class Input:
     def shape(self, n_atoms: int) -> tuple[int, ...]:
         return (n_atoms, self.width) if self.per_atom else (self.width,)
 
+    @property
+    def may_be_charge_spin(self) -> bool:
+        """Some published models take those as fparam. Their files do not say so, but have this default."""
+        return self.name == "fparam" and list(self.default or ()) == [0, 1]
+
     def nearest_allowed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         """values: [..., width]"""
         return np.round(values).clip(*np.transpose(self.ranges)) if self.ranges else values

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ...model import load
 from ...model.data import Request, Sample, System, open_systems
 from ...model.data.as_atoms import structure_files
 from ...model.data.sources import find_sources
 from ...model.data.stores import OpenFiles
 from ...model.data.structures.xyz_output import check_xyz_output, frame_text, writing_xyz
 from ...model.data.survey import every_sample
+from ...model.formats import ModelFile
 from ...model.scoring import predictions
 from ...runtime import Result, Runtime
 from ...runtime.artefact import is_artefact
@@ -42,11 +42,12 @@ def _files(arguments: Namespace) -> Files:
 
 
 def _data_paths(arguments: Namespace) -> list[str]:
-    """A folder that holds no training data stands for its structure files, such as CIFs, as in `dp relax`."""
+    """A folder without data in DeePMD-kit's formats stands for all its structure files, CIFs and POSCARs too."""
     paths = []
     for path in arguments.system:
-        holds_data = attempt(next, find_sources(path, OpenFiles())) is not None
-        paths += [path] if holds_data else list(map(str, structure_files(path)))
+        sources = attempt(list, find_sources(path, OpenFiles())) or []
+        files = [each for each in sources if isinstance(each, Path)]
+        paths += [path] if len(files) < len(sources) else map(str, sorted({*files, *structure_files(path)}))
     return paths
 
 
@@ -54,7 +55,9 @@ def run(arguments: Namespace) -> None:
     target = Path(arguments.output)
     check_xyz_output(target)
     path = model_named(arguments.model, arguments.backend)
-    model = load(path, arguments.head)
+    source = ModelFile(path)
+    head = source.choose(arguments.head) if source.heads else None
+    model = source.model(head or arguments.head)
     if model.info.kind != "energy":
         raise ValueError(f"{path} is a {model.info.kind} model, with no energy; `dp test -d` writes its predictions")
     runtime = Runtime(path if is_artefact(path) else model)
@@ -63,7 +66,7 @@ def run(arguments: Namespace) -> None:
     systems = open_systems(_data_paths(arguments), request)
     _warn_of_unused_inputs(systems)
 
-    origin = _origin(path, arguments.head)
+    origin = _origin(path, head)
     with writing_xyz(target) as file:
         for sample, result in predictions(runtime, every_sample(systems)):
             frame, values = sample.frame.without_virtual(), _values(sample, result)

@@ -120,7 +120,8 @@ def _as_atoms(structure: Structure, names: dict[str, str], input_keys: Sequence[
 
     for key, value in structure.per_frame.items():
         if (name := name_of(key)) and not (isinstance(value, str) and not value):
-            atoms.info[name] = _typed(words_of(value)) if key in input_keys and isinstance(value, str) else _text(value)
+            is_numbers = key in input_keys and isinstance(value, str)
+            atoms.info[name] = _typed(words_of(value.removeprefix("_JSON"))) if is_numbers else _text(value)
     for key, column in structure.per_atom.items():
         if (name := name_of(key)) and column.ndim <= 2 and column.dtype.kind in "fibUO":  # as XYZ can hold
             atoms.arrays[name] = _typed(column) if column.dtype == object else column

@@ -102,6 +102,7 @@ def open_systems(paths: Iterable[PathLike], request: Request) -> list[System]:
     _check_chosen_keys(systems, request)
     if request.is_for_model:
         _refuse_unused_charges(systems)
+        _warn_of_charges_as_fparam(systems, request)
     _warn_of_doubts(systems)
     return systems
 
@@ -121,6 +122,13 @@ def _refuse_unused_charges(systems: Sequence[System]) -> None:
                 f"{system.name} holds charge_spin, but the model takes none. Use a model with add_chg_spin_ebd, "
                 "or remove charge_spin from the data; for a model that takes the two as fparam, rename it so"
             )
+
+
+def _warn_of_charges_as_fparam(systems: Sequence[System], request: Request) -> None:
+    holders = [system.name for system in systems if "fparam" in system.unused_inputs]
+    if holders and "charge_spin" in request.layouts:
+        message = f"{holders[0]} holds fparam, which is not read; if it is the charge and spin, rename it charge_spin"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _warn_of_doubts(systems: Sequence[System]) -> None:

@@ -33,6 +33,9 @@ class _Contents(NamedTuple):
     heads: dict[str, Found] | None = None  # of a multi-task checkpoint of ours
 
 
+HOW_TO_CHOOSE = "head= or --head (for LAMMPS, in dp-export)"
+
+
 class ModelFile:
     """A model file, read once however many of its heads are used."""
 
@@ -58,10 +61,10 @@ class ModelFile:
         name = find_head(self.heads, head or DEFAULT)
         if name is None:
             problem = f"it has no head '{head}'" if head else "it is a multi-task model"
-            remedy = f"choose one of its heads with head= or --head: {listed(self.heads)}"
+            remedy = f"choose one of its heads with {HOW_TO_CHOOSE}: {listed(self.heads)}"
             raise ValueError(f"cannot load {self.path}: {problem}; {remedy}")
         if not head:
-            _warn(f"no head was chosen, so the default one, {name}, is used; choose with head= or --head")
+            _warn(f"no head was chosen, so the default one, {name}, is used; choose with {HOW_TO_CHOOSE}")
         return name
 
     def model(self, head: str | None = None) -> Potential:

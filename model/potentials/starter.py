@@ -90,9 +90,10 @@ class Earlier:
             return
         more = f"; and {len(differences) - 4} more" if len(differences) > 4 else ""
         anew = ". For a new run, leave out --restart and --resume" if self.mode == "restart" else ""
+        from_file = "" if self.describes_model else ", or add --use-pretrain-script to take the model from the file"
         raise ValueError(
             f"the input describes another model than {self.path}: in the input, {'; '.join(differences[:4])}{more}. "
-            f"Change the input, or add --use-pretrain-script to take the model from the file{anew}"
+            f"Change the input{from_file}{anew}"
         )
 
 

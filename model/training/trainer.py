@@ -112,7 +112,8 @@ class Trainer:
         if is_finished:
             if is_first:
                 self.folder.mend_links()
-            self.observer.note(f"the run is finished, at step {self.step} of {self.steps}; raise numb_steps to go on")
+            remedy = "raise numb_steps, or the epochs, to go on"
+            self.observer.note(f"the run is finished, at step {self.step} of {self.steps}; {remedy}")
             return
 
         self._announce()

@@ -11,8 +11,8 @@ from ..frames import Frame
 from ..info import ModelInfo
 
 # Other programs give the two halves of `charge_spin` under these keys of `atoms.info`.
-CHARGE_KEYS = ("charge", "total_charge")
-MULTIPLICITY_KEYS = ("spin", "total_spin", "multiplicity", "spin_multiplicity", "mult")
+CHARGE_KEYS = ("charge", "Charge", "CHARGE", "total_charge")
+MULTIPLICITY_KEYS = ("spin", "Spin", "SPIN", "total_spin", "multiplicity", "Multiplicity", "spin_multiplicity", "mult")
 NEUTRAL_SINGLET = [0.0, 1.0]
 SET_CHARGE_SPIN = "set charge_spin in its info to the total charge and the multiplicity 2S + 1"
 
@@ -21,7 +21,7 @@ def watched_keys(info: ModelInfo) -> list[str]:
     """The entries of `atoms.info` and `atoms.arrays` that may change what `frame_of` does."""
     keys = {"charge_spin", *(declared.name for declared in info.inputs)}
     if info.width_of("charge_spin") or _may_take_them_as_fparam(info):
-        keys.update(CHARGE_KEYS, MULTIPLICITY_KEYS)
+        keys.update(CHARGE_KEYS, MULTIPLICITY_KEYS, ["fparam"])
     return sorted(keys)
 
 
@@ -40,6 +40,8 @@ def _inputs(atoms: Atoms, info: ModelInfo) -> dict[str, Any]:
         inputs[declared.name] = atoms.arrays[declared.name] if is_column else atoms.info.get(declared.name)
 
     if info.width_of("charge_spin"):
+        if not info.width_of("fparam") and atoms.info.get("fparam") is not None:
+            raise ValueError(f"the structure has fparam, but the model takes none; remove it, and {SET_CHARGE_SPIN}")
         inputs["charge_spin"] = _charge_spin(atoms, info.default_of("charge_spin"))
     elif _may_take_them_as_fparam(info) and inputs["fparam"] is None:
         _warn_of_unread_keys(atoms)
@@ -101,8 +103,8 @@ def _warn_of_unread_columns(atoms: Atoms, assumed: list[float]) -> None:
 
 
 def _may_take_them_as_fparam(info: ModelInfo) -> bool:
-    """As some published models do. Their files do not say so, and so nothing is passed unasked."""
-    return info.default_of("fparam") == NEUTRAL_SINGLET
+    """As that is not certain, nothing is passed unasked."""
+    return any(declared.may_be_charge_spin for declared in info.inputs)
 
 
 def _warn_of_unread_keys(atoms: Atoms) -> None:

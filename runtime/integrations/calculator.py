@@ -54,6 +54,14 @@ class Calculator(calculator.Calculator):
             self.committee = Committee(runtimes)
         self.runtime = runtimes[0]
 
+    def set(self, **keywords: Any) -> Any:
+        """Other calculators take these here. Ignoring them would give the results of another state."""
+        if "head" in keywords:
+            raise ValueError("a calculator cannot change its head; make a new one with head=")
+        if misplaced := [key for key in keywords if key in watched_keys(self.runtime._info)]:
+            raise ValueError(f"{misplaced[0]} belongs to a structure; set it in atoms.info")
+        return super().set(**keywords)
+
     def _types(self, atoms: Atoms) -> Any:
         return atoms.get_chemical_symbols()
 

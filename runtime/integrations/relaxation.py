@@ -82,10 +82,11 @@ class Relaxation:
         self.atoms.calc = _Served()
 
         settings, moved = self._settings, self.atoms
-        if settings.pressure and not self.atoms.pbc.all():
-            raise ValueError("a pressure needs a cell that is periodic in all directions")
-        if settings.cell and self.atoms.pbc.any():
-            self._strained = _free_strains(self.atoms)
+        is_solid = self.atoms.pbc & ~_has_vacuum(self.atoms, info.cutoff)
+        if settings.pressure and not is_solid.all():
+            raise ValueError("a pressure needs a cell that is periodic in all directions, and has no vacuum")
+        if settings.cell and is_solid.any():
+            self._strained = _free_strains(self.atoms, is_solid)
             # FrechetCellFilter takes longer for a step than the model does for a small crystal.
             moved = UnitCellFilter(self.atoms, mask=self._strained, scalar_pressure=settings.pressure * units.GPa)
 
@@ -134,11 +135,19 @@ class Relaxation:
         self._optimizer = None  # it holds a Hessian
 
 
-def _free_strains(atoms: Atoms) -> NDArray[np.bool_]:
+def _has_vacuum(atoms: Atoms, cutoff: float) -> NDArray[np.bool_]:
+    """For each cell vector, whether it crosses an empty layer that no neighbour reaches over, as in a slab's POSCAR."""
+    fractions = np.sort(atoms.get_scaled_positions(), axis=0)
+    gaps = np.diff(fractions, axis=0, append=fractions[:1] + 1).max(axis=0)
+    heights = 1 / np.linalg.norm(atoms.cell.complete().reciprocal(), axis=1)
+    return gaps * heights > cutoff
+
+
+def _free_strains(atoms: Atoms, is_solid: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """A slab or a wire keeps its vacuum."""
     if atoms.cell.rank < 3:
         raise ValueError("its cell cannot relax without three vectors; give the open directions one each")
-    spanned = (abs(atoms.cell.array[atoms.pbc]) > 1e-6).any(axis=0)
+    spanned = (abs(atoms.cell.array[is_solid]) > 1e-6).any(axis=0)
     return np.outer(spanned, spanned)
 
 

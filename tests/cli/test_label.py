@@ -93,10 +93,10 @@ def test_inputs_are_kept_but_not_defaults(capsys):
 
 def test_folder_of_unlabelled_structures():
     os.mkdir("crystals")
-    for name, length in (("a.cif", 4.0), ("POSCAR", 5.0)):
+    for name, length in (("a.cif", 4.0), ("POSCAR", 5.0), ("b.xyz", 6.0)):
         ase.io.write(f"crystals/{name}", ase.Atoms("OH", [[0, 0, 0], [1, 0, 0]], cell=[length] * 3, pbc=True))
     assert label("-s", "crystals", "-o", "out.xyz") == 0
-    assert [round(sample.frame.volume) for sample in read_back("out.xyz")] == [125, 64]
+    assert [round(sample.frame.volume) for sample in read_back("out.xyz")] == [125, 64, 216]
 
 
 def test_head_of_a_multi_task_model():
@@ -109,6 +109,8 @@ def test_head_of_a_multi_task_model():
         assert (atoms.info["model_head"], atoms.get_potential_energy()) == (head, expected)
         energies.append(expected)
     assert energies[0] != energies[1]
+    assert label("-s", "a.xyz", "-o", "out.xyz", "--head", "aa") == 0  # a single model
+    assert "model_head" not in ase.io.read("out.xyz").info
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ from data_support import system_frames, tree_of, write_tree
 from relax_support import crystals, morse_model
 from support import assert_close, command, new_model
 
+from dpaot.model.data import Request
+from dpaot.model.data.as_atoms import read_atoms
 from dpaot.model.formats import save
 from dpaot.runtime import Runtime
 from dpaot.runtime.ase import Calculator
@@ -79,9 +81,11 @@ def test_one_call_serves_all_structures(relax, monkeypatch):
     assert_close([atoms.cell for atoms in found], [atoms.cell for atoms in crystals()])
 
 
-def test_slab_keeps_its_vacuum_and_constraints_hold(relax):
+@pytest.mark.parametrize("is_periodic", [False, True])
+def test_slab_keeps_its_vacuum_and_constraints_hold(relax, is_periodic):
     slab, cluster = fcc100("Cu", (1, 1, 3), a=3.7, vacuum=6), Atoms("Cu2", [[0, 0, 0], [2.0, 1.0, 0]])
     slab.info.clear()
+    slab.pbc[2] = is_periodic
     slab.set_constraint(FixAtoms([0]))
     cluster.set_constraint([FixCartesian(0), FixCartesian(1, (False, True, True))])
     write("in.xyz", [slab, cluster])
@@ -231,3 +235,9 @@ def test_refusals_write_nothing(here, morse, capsys, words, status, message):
     assert message in capsys.readouterr().err
     assert [path.name for path in here.iterdir()] == ["in.xyz"]
     assert Path("in.xyz").read_text() == DIMER.format("")
+
+
+def test_inputs_as_ase_writes_them_from_a_list(here):
+    write("in.xyz", Atoms("Cu", info={"charge_spin": [1, 2]}))
+    ((_, atoms),) = read_atoms(["in.xyz"], Request(["Cu"], 4.0), ["charge_spin"])
+    assert atoms.info["charge_spin"].tolist() == [1, 2]

@@ -65,14 +65,15 @@ class FrameLabels:
         self.near_misses: dict[str, str] = {}  # an absent label -> a doubt, should no other frame have it either
         for label, layout in request.layouts.items():
             self._read(label, layout)
-        if "charge_spin" in request.layouts and "charge_spin" not in self.values:
-            self._note_keys_like_charge_spin()
+        for declared in request.inputs:
+            if (declared.name == "charge_spin" or declared.may_be_charge_spin) and declared.name not in self.values:
+                self._note_keys_like_charge_spin(declared.name)
 
-    def _note_keys_like_charge_spin(self) -> None:
+    def _note_keys_like_charge_spin(self, name: str) -> None:
         for key in filter(_LIKE_CHARGE_SPIN.search, self._structure.per_frame):
             self.doubts.append(
                 f"the key '{self._structure.spelt(key)}' is not read, and the model's default is used. "
-                'Give the charge and the multiplicity together, as in charge_spin="-1 2"'
+                f'Give the charge and the multiplicity together, as in {name}="-1 2"'
             )
 
     def _read(self, label: str, layout: Layout) -> None:

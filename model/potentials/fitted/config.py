@@ -111,6 +111,13 @@ class FittedConfig(PotentialConfig):
 
     @model_validator(mode="before")
     @classmethod
+    def _lora_needs_dpa4(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("lora") is not None and "lora" not in cls.model_fields:
+            raise ValueError("'lora' is only for the model type dpa4; leave it out")
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
     def _switch_needs_a_table(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given

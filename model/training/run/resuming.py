@@ -76,7 +76,8 @@ def resumed_start(series: Series, first_start: Start, say: Callable[[str], None]
         return None
     path, state = newest
     if first_start.path is not None and not _began_with(first_start, state, series):
-        say(f"the run in {series.link} did not begin with the model that {first_start.path} holds now")
+        model = f"the head {first_start.branch}" if first_start.branch else "the model"
+        say(f"the run in {series.link} did not begin with {model} that {first_start.path} holds now")
         return None
     say(f"resuming from {path}, at step {state['step']}")
     described_by_file = any(origin["use_pretrain_script"] for origin in state.get("origins", []))

@@ -14,6 +14,7 @@ from .resuming import another_run
 COMPARED_FRAMES = 5000  # evenly spaced; of the others only the sizes are compared
 SCORED_BATCHES = 4
 FAR_WORSE = 3.0  # a factor in the square root of the loss
+ROUNDING = 1e-6  # in that root, of a model that starts on its own labels
 
 Digests = dict[str, str]  # of the structures, and of each label
 
@@ -51,7 +52,7 @@ class Watch:
 
     def check_end(self) -> None:
         first, last = self._first, self._figures()
-        if last.get("rmse", 0) > FAR_WORSE * first.get("rmse", np.inf):
+        if last.get("rmse", 0) > FAR_WORSE * max(first.get("rmse", np.inf), ROUNDING):
             columns = sorted(first.keys() & last.keys())
             changes = ", ".join(f"{column} {first[column]:.3g} -> {last[column]:.3g}" for column in columns)
             _warn(

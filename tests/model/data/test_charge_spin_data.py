@@ -6,9 +6,10 @@ from data_support import NAMES, system_frames, train, training_input, tree_of, w
 from lmdb_support import write_lmdb
 from support import command, model_file
 
+from dpaot.model import load
 from dpaot.model.data import Request, open_systems
 from dpaot.model.data.survey import every_sample
-from dpaot.runtime.declarations import charge_spin_input
+from dpaot.runtime.declarations import Input, charge_spin_input
 
 pytestmark = pytest.mark.usefixtures("here")
 FRAMES = system_frames(2, 4)
@@ -88,3 +89,12 @@ def test_training_takes_it_from_the_data():
         found.append(weights())
     assert np.array_equal(found[0], found[1])
     assert np.abs(found[0] - found[2]).max() > 1e-3
+
+
+def test_charge_and_spin_in_another_form_than_the_models_are_pointed_out():
+    request = Request(NAMES, 3.5, inputs=[Input("fparam", 2, default=[0, 1])])
+    with pytest.warns(RuntimeWarning, match='is not read.*as in fparam="-1 2"'):
+        open_systems([as_xyz([[1, 2]] * 2, "charge={} spin={} ")], request)
+    request = Request.of(load(model_file("dpa4_charge_spin")).config)
+    with pytest.warns(RuntimeWarning, match="rename it charge_spin"):
+        open_systems([as_xyz([[1, 2]] * 2, 'fparam="{} {}" ')], request)

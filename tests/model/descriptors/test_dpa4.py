@@ -172,6 +172,7 @@ def test_compiled_training_on_crystals_and_clusters(here, capsys, monkeypatch):
         ({"fitting_net.type": "property"}, "'property' is not implemented"),
         ({"fitting_net.type": "dipole"}, "a dipole head on the dpa4 descriptor"),
         ({"lora": {"rank": 0}}, "lora.rank"),
+        ({"type": "standard", "lora": {"rank": 1}}, "'lora' is only for the model type dpa4"),
         ({"preset": "mini"}, "'preset' changes the result"),
         ({"descriptor.edge_norm": [True, False, True]}, "edge_norm: a list"),
         ({"bridging_method": "nlh"}, "bridging_method: input should be 'ZBL'"),

@@ -144,6 +144,8 @@ def test_charge_and_spin_are_read_and_watched(charged):
         ({"charge": 0, "spin": 2}, "cannot have the multiplicity 2"),
         ({"charge": 1, "charge_spin": (0, 1)}, "correct one"),
         ({"spin": 3, "mult": 1}, "spin and mult disagree"),
+        ({"fparam": [1, 2]}, "has fparam, but the model takes none"),
+        ({"Charge": 1}, "cannot have the multiplicity 1"),
         ({"spin": "triplet"}, "not one number"),
         ({"charge_spin": (0.5, 1)}, "whole numbers"),
     ],
@@ -151,6 +153,12 @@ def test_charge_and_spin_are_read_and_watched(charged):
 def test_doubtful_charge_or_spin_is_refused(charged, info, message):
     with pytest.raises(ValueError, match=message):
         water(charged, **info).get_forces()
+
+
+@pytest.mark.parametrize("keywords", [{"charge": 1}, {"charge_spin": (1, 2)}, {"head": "other"}])
+def test_a_calculator_is_not_set_to_a_state(charged, keywords):
+    with pytest.raises(ValueError, match=r"atoms\.info|make a new one"):
+        Calculator(charged).set(**keywords)
 
 
 def test_charge_without_a_default_needs_the_spin():
