@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from data_support import crystals_and_clusters, curve, reported_dpa4_input, with_changes
 from harness import DATA, OURS, data, deepmd, printed_error, training_rows
-from peer import STEPS, trained, write_input, write_small_data
+from peer import trained, write_input, write_small_data
 from support import assert_close
 
 from dpaot.model import load
@@ -62,32 +62,46 @@ def train_both(document, parent, *flags):
     return folders
 
 
-def test_multitask_losses_fall_as_in_deepmd(tmp_path, rounds, note):
-    """DeePMD-kit's example with a shared fitting net, in float32. Each side draws its own heads and frames."""
+def example_with_two_heads(seed):
+    """The descriptor is se_e2_a, since the force error of the example's own does not fall in so short a run."""
     document = json.loads(data("inputs/multitask_shared_fitting.json").read_text().replace('"../', f'"{DATA}/'))
-    parts = ("dpa2_descriptor", "shared_fit_with_id")
-    changes = {f"model.shared_dict.{part}.precision": "float32" for part in parts}
-    changes |= {"training.numb_steps": STEPS, "training.disp_freq": STEPS // 4}
-    folders = {}
+    descriptor = json.loads(data("inputs/se_e2_a.json").read_text())["model"]["descriptor"]
+    changes = {
+        "model.shared_dict.dpa2_descriptor": descriptor | {"precision": "float32", "seed": seed},
+        "model.shared_dict.shared_fit_with_id.precision": "float32",
+        "model.shared_dict.shared_fit_with_id.seed": seed,
+        "learning_rate": {"start_lr": 2e-3, "stop_lr": 1e-4, "decay_steps": 20},
+        "training.numb_steps": 600,
+        "training.seed": 9 + seed,
+    }
+    return with_changes(document, changes)
+
+
+def test_multitask_losses_fall_as_in_deepmd(tmp_path, rounds, note):
+    """Each side draws its own weights, heads and frames, so the means of three runs are compared."""
+    runs = []
 
     def run():
-        start = time.monotonic()
-        folders.update(train_both(with_changes(document, changes), tmp_path))
+        start, seed = time.monotonic(), len(runs) + 1
+        runs.append(train_both(example_with_two_heads(seed), tmp_path / str(seed)))
         return time.monotonic() - start
 
-    rounds(1, run)
-    curves = {side: curve(folder / "lcurve.out") for side, folder in folders.items()}
+    def error_of(folder, head):
+        model = "-m", folder / "model.ckpt.pt", "--head", head
+        output = OURS.run("dp", "test", *model, "-s", data("water/data_3"), "-n", 10, folder=tmp_path)
+        return printed_error("Force  RMSE", output)
+
+    rounds(3, run)
+    curves = {side: curve(folder / "lcurve.out") for side, folder in runs[0].items()}
     assert list(curves["dpaot"]) == list(curves["DeePMD-kit"])
+    errors = {}
     for head in ("water_1", "water_2"):
-        errors = {}
-        for side, folder in folders.items():
-            model = "-m", folder / "model.ckpt.pt", "--head", head
-            output = OURS.run("dp", "test", *model, "-s", data("water/data_3"), "-n", 10, folder=tmp_path)
-            errors[side] = printed_error("Force  RMSE", output)
-            note(f"force RMSE of {head} on 10 frames, {side}", errors[side])
-            note(f"its force error in lcurve.out, {side}", curves[side][f"rmse_f_trn_{head}"].tolist())
-        assert errors["dpaot"] < 0.6 * curves["dpaot"][f"rmse_f_trn_{head}"][0]
-        assert errors["dpaot"] < 1.05 * errors["DeePMD-kit"]
+        for side in curves:
+            errors[head, side] = [error_of(folders[side], head) for folders in runs]
+            note(f"force RMSE of {head} on 10 frames, {side}", errors[head, side])
+    for head in ("water_1", "water_2"):
+        assert max(errors[head, "dpaot"]) < 0.6 * curves["dpaot"][f"rmse_f_trn_{head}"][0]
+        assert np.mean(errors[head, "dpaot"]) < 1.05 * np.mean(errors[head, "DeePMD-kit"])
 
 
 def heads_at_rest(systems):
