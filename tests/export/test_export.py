@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import command, model_file, new_model, random_frame, spawn
+from support import FIXTURES, command, model_file, new_model, random_frame, spawn
 
 from dpaot.export import export
 from dpaot.export.packing import Built
@@ -106,7 +106,7 @@ def test_tolerance_is_measured_on_data(here):
         (["model.pt", "--programs", "fast"], "fused, native, aoti"),
         (["model.pt", "--elements", "O,Xe"], "unknown element Xe"),
         (["model.pt", "--tolerance", "-1"], "positive"),
-        (["model.pt", "--head", "aa"], "no head 'aa'"),
+        ([FIXTURES / "containers" / "multitask.pt", "-o", "out", "--head", "bb"], "no head 'bb'"),
         (["model.pt", "--data", "absent"], "does not exist"),
         ([model_file("polar"), "-o", "out", "--programs", "fused"], "energy models only"),
     ],
