@@ -155,6 +155,18 @@ def compile_with_inductor(program: torch.export.ExportedProgram, settings: dict[
     return package.getvalue()
 
 
+def stored_by_inductor(graph: fx.Graph, value: fx.Node) -> fx.Node:
+    """A node equal to `value`, which Inductor writes to memory once, and does not compute anew in each kernel.
+
+    Known on torch 2.13.
+    """
+    from torch._inductor.inductor_prims import force_stride_order
+
+    flat = graph.call_function(torch.ops.aten.reshape.default, (value, [-1]))
+    stored = graph.call_function(force_stride_order, (flat, [1]))
+    return graph.call_function(torch.ops.aten.view_as.default, (stored, value))
+
+
 @contextmanager
 def _wide_offsets() -> Iterator[None]:
     """For GPUs, Inductor takes 32-bit offsets if they serve the example, and larger systems would overflow them."""

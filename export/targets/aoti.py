@@ -5,7 +5,7 @@ import platform
 import torch
 from torch import nn
 
-from ...model.compile.inductor import compile_package
+from ...model.compile.inductor import choose_pieces_once, compile_package
 from ...model.compile.tracing import export_graph
 from ...runtime.artefact import ProgramEntry
 from ...runtime.host import gpu
@@ -36,6 +36,7 @@ def exported_for(lowered: Lowered, device: torch.device) -> torch.export.Exporte
     inline_small_products(graph)
     if device.type == "cpu":
         use_onednn(graph)
+    choose_pieces_once(graph)
     place_on(graph, device)
     return export_graph(graph.to(device), [value.to(device) for value in lowered.example])
 

@@ -10,9 +10,15 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import fx
 
 from ...runtime.host.compiler import cache_folder, compile_error
-from ...runtime.torch_private import compile_with_inductor, failed_compilation, inductor_cache_folder
+from ...runtime.torch_private import (
+    compile_with_inductor,
+    failed_compilation,
+    inductor_cache_folder,
+    stored_by_inductor,
+)
 from .tracing import without_warnings_or_collections
 
 SETTINGS = {
@@ -25,6 +31,30 @@ SETTINGS = {
     "aot_inductor.enable_line_tables": False,
     "aot_inductor.precompile_headers": False,  # slower than it saves for one graph
 }
+
+
+def choose_pieces_once(module: fx.GraphModule) -> None:
+    """Makes all kernels agree on the piece of a table that a number falls in.
+
+    Inductor repeats cheap steps in each kernel, and fused multiply-adds round them differently there. On a knot, one
+    kernel would then fetch the coefficients of a piece, and another take the offset into its neighbour.
+    """
+    graph = module.graph
+    for node in list(filter(_chooses_a_piece, graph.nodes)):
+        users = list(node.users)
+        with graph.inserting_before(node.next):
+            stored = stored_by_inductor(graph, node)
+        for user in users:
+            user.replace_input_with(node, stored)
+    module.recompile()
+
+
+def _chooses_a_piece(node: fx.Node) -> bool:
+    """By rounding down, or by counting the bounds that a number has reached."""
+    is_counted = any(user.kwargs.get("dtype") == torch.int64 for user in node.users)
+    if node.target is torch.ops.aten.ge.Tensor and is_counted:
+        return bool(node.all_input_nodes[0].meta["val"].is_floating_point())
+    return node.target is torch.ops.aten.floor.default
 
 
 def compile_package(program: torch.export.ExportedProgram, **more_settings: Any) -> bytes:

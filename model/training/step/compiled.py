@@ -9,7 +9,7 @@ from torch import Tensor
 from ....runtime.backends.torch_programs import load_package
 from ....runtime.frames import Frame
 from ....runtime.host.compiler import find_compiler
-from ...compile.inductor import compile_package
+from ...compile.inductor import choose_pieces_once, compile_package
 from ...compile.tracing import export_graph, trace
 from ...data import Sample
 from ...data.graphs import GraphBuilder
@@ -40,6 +40,7 @@ class CompiledStep:
 
         arguments = self._arguments(example, torch.ones_like(example.counts))
         graph = trace(step, arguments, n_static=1 + len(named))
+        choose_pieces_once(graph)
         self._run = load_package(compile_package(export_graph(graph, arguments)), graphs.device)
 
     def _arguments(self, example: Example, coefficients: Tensor) -> list[Tensor]:

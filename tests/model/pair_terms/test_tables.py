@@ -113,3 +113,16 @@ def test_a_pair_below_the_table_is_refused(tmp_path, kind):
     with pytest.raises(ValueError, match=r"0.01 A apart, and the model's pair table starts at 0.02"):
         runtime.evaluate([[0, 0, 0], [0.01001, 0, 0]], [0, 0], None)
     assert np.isfinite(quietly(runtime.evaluate, [[0, 0, 0], [0.021, 0, 0]], [0, 0], None).energy)
+
+
+@pytest.mark.compiles
+@pytest.mark.full
+def test_compiled_program_on_the_knots(runtime):
+    """There, rounding decides between two pieces. The directions are skew, so that the lengths are rounded."""
+    directions = np.random.default_rng(0).normal(size=(600, 3))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    table = load(model_file("srtab")).handover.table
+    distances = table.start + table.step * np.resize(np.arange(20, 50), len(directions))
+    dimers = np.stack([np.zeros_like(directions), distances[:, None] * directions], axis=1)
+    found, expected = (quietly(runtime("srtab", kind).evaluate, dimers, [0, 1], None) for kind in ("aoti", "eager"))
+    assert_close(found.forces, expected.forces, atol=1e-9)
