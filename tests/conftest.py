@@ -13,6 +13,9 @@ from dpaot.model.compile import inductor
 from dpaot.runtime import Runtime
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test may reach the Hub, even by mistake
+# A waiting rank of MPICH sleeps, since there are more ranks than cores. Spinning makes a run ten times as long.
+os.environ["MPIR_CVAR_CH4_PROGRESS_THROTTLE"] = "1"
+os.environ["MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT"] = "20"
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
