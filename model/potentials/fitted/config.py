@@ -19,7 +19,7 @@ from ...descriptors import DESCRIPTORS
 from ...descriptors.base import DescriptorConfig, TypePairs, check_radii, check_types
 from ...heads import HEADS
 from ...heads.base import HeadConfig
-from ...potential import PotentialConfig
+from ...potential import POTENTIALS, PotentialConfig
 from ...schema import by_type
 
 PARTS = ("descriptor", "fitting_net")
@@ -111,9 +111,10 @@ class FittedConfig(PotentialConfig):
 
     @model_validator(mode="before")
     @classmethod
-    def _lora_needs_dpa4(cls, given: Any) -> Any:
+    def _lora_needs_a_type_that_has_it(cls, given: Any) -> Any:
         if isinstance(given, dict) and given.get("lora") is not None and "lora" not in cls.model_fields:
-            raise ValueError("'lora' is only for the model type dpa4; leave it out")
+            name = next(name for name, kind in POTENTIALS.items() if "lora" in kind.Config.model_fields)
+            raise ValueError(f"'lora' is only for the model type {name}; leave it out")
         return given
 
     @model_validator(mode="before")
