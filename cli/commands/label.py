@@ -11,7 +11,7 @@ import numpy as np
 
 from ...model.data import Request, Sample, System, open_systems
 from ...model.data.as_atoms import structure_files
-from ...model.data.sources import find_sources
+from ...model.data.sources import Source, find_sources
 from ...model.data.stores import OpenFiles
 from ...model.data.structures.xyz_output import check_xyz_output, frame_text, writing_xyz
 from ...model.data.survey import every_sample
@@ -43,9 +43,9 @@ def _files(arguments: Namespace) -> Files:
 
 def _data_paths(arguments: Namespace) -> list[str]:
     """A folder without data in DeePMD-kit's formats stands for all its structure files, CIFs and POSCARs too."""
-    paths = []
+    paths: list[str] = []
     for path in arguments.system:
-        sources = attempt(list, find_sources(path, OpenFiles())) or []
+        sources: list[Source] = attempt(list, find_sources(path, OpenFiles())) or []
         files = [each for each in sources if isinstance(each, Path)]
         paths += [path] if len(files) < len(sources) else map(str, sorted({*files, *structure_files(path)}))
     return paths
