@@ -23,6 +23,10 @@ class Input:
     # Of an input per frame that picks rows of tables: the least and the greatest whole number in each column.
     ranges: Sequence[tuple[int, int]] = ()
 
+    def __post_init__(self) -> None:
+        # A manifest gives lists, which would not equal the model's own declaration.
+        object.__setattr__(self, "ranges", tuple((least, greatest) for least, greatest in self.ranges))
+
     def shape(self, n_atoms: int) -> tuple[int, ...]:
         return (n_atoms, self.width) if self.per_atom else (self.width,)
 

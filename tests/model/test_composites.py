@@ -113,7 +113,7 @@ def test_both_spellings_of_bridging():
     model = load(model_file("dpa4_zbl"))
     section = model.config.model_dump(mode="json")
     net = {key: section[key] for key in ("type", "descriptor", "fitting_net")}
-    other = {"type": "linear_ener", "type_map": ["O", "H"], "weights": "sum"}
+    other = {"type": "linear_ener", "type_map": ["O", "H"], "weights": "sum", "info": section["info"]}
     assert parse_model(other | {"models": [net, {"type": "inner_potential"}]}, "test") == model.config
     with pytest.raises(ValueError, match="goes with one dpa4 model"):
         parse_model(other | {"models": [standard(DPA1), {"type": "inner_potential"}]}, "test")
