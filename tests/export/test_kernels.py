@@ -172,6 +172,7 @@ def test_runtime_takes_the_assembled_forces(closest):
             assert_close(getattr(found, name), getattr(expected, name), atol=1e-5)
 
 
+@pytest.mark.full
 def test_kernels_compile_for_sm_80_and_sm_90_and_survive_export(tmp_path):
     done = spawn(
         sys.executable,

@@ -218,6 +218,7 @@ def test_activations_in_onnx(here, precision, tolerance):
     assert_close(runtime.evaluate(*FRAME).forces, Runtime(model).evaluate(*FRAME).forces, atol=tolerance)
 
 
+@pytest.mark.full
 def test_doctor_on_a_sound_machine(both, here):
     done = spawn("dp", "doctor", for_elsewhere(both, cpu_flags=["avx1024"]))
     assert done.returncode == 0, done.stdout

@@ -118,6 +118,7 @@ def test_python_says_the_same_without_a_cache(graph, cold):
 
 
 @pytest.mark.compiles
+@pytest.mark.full
 def test_backend_that_an_artefact_lacks(artefact, here):
     path = artefact("tf_v1", "fused")
     before = path.read_bytes()
@@ -133,6 +134,7 @@ def test_backend_that_an_artefact_lacks(artefact, here):
 
 
 @pytest.mark.compiles
+@pytest.mark.full
 def test_slow_program_is_pointed_out_at_every_start(here):
     save("kinked.pt", new_model({"activation_function": "relu"}))
     for _ in range(2):

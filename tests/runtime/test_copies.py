@@ -235,9 +235,10 @@ for source in sys.argv[2:]:
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "kinds",
-    [("fused", "onnx", "torchscript"), pytest.param(("aoti",), marks=[pytest.mark.compiles, pytest.mark.full])],
+    [("fused", "onnx", "torchscript"), pytest.param(("aoti",), marks=pytest.mark.compiles)],
     ids=["portable", "compiled"],
 )
+@pytest.mark.full
 def test_a_child_forked_after_calls_on_several_threads(artefact, kinds):
     paths = [artefact("se_e2_a", kind) for kind in kinds]
     models = ROOT / "bench/models/water_trained.pt", model_file("se_e2_a")  # a narrow one loads on one thread

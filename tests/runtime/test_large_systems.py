@@ -60,6 +60,7 @@ def crystal_script(model, side):
 
 
 @pytest.mark.compiles
+@pytest.mark.full
 def test_lammps_tells_how_many_atoms_would_fit(artefact, tmp_path):
     model, limited = artefact("dpa4_mini", "aoti"), ["bash", "-c", 'ulimit -S -d 600000; exec dp lmp "$@"', "-"]
     assert lammps(tmp_path, crystal_script(model, 3)).returncode == 0  # the compiler needs more than the limit

@@ -54,7 +54,7 @@ def test_damaged_files(artefact, tmp_path, capsys, kind, damage):
 
 
 @pytest.mark.parametrize(
-    "opener", [load, pytest.param(Runtime, marks=pytest.mark.slow), lambda path: FusedBackend(None, path, 1)]
+    "opener", [load, pytest.param(Runtime, marks=pytest.mark.full), lambda path: FusedBackend(None, path, 1)]
 )
 def test_foreign_files(tmp_path, monkeypatch, opener):
     monkeypatch.setenv("DPAOT_PYTHON", "false")  # the engine's own verdict

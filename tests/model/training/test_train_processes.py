@@ -116,6 +116,7 @@ def test_two_ranks_give_the_weights_of_one_process(document, launcher, rule, use
     assert np.array_equal(curve()["rmse_trn"], rows["rmse_trn"])
 
 
+@pytest.mark.full
 def test_two_nodes_without_seeds(document):
     write(document, {"training.seed": None, "model.descriptor.seed": None, "model.fitting_net.seed": None})
     common = "torchrun", "--nnodes=2", "--nproc_per_node=1", "--master_addr=127.0.0.1", f"--master_port={free_port()}"
@@ -127,6 +128,7 @@ def test_two_nodes_without_seeds(document):
 
 
 @pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.full
 def test_absent_peer_becomes_a_message(document, rank):
     write(document)
     variables = {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
@@ -136,6 +138,7 @@ def test_absent_peer_becomes_a_message(document, rank):
     assert "Traceback" not in done.stdout
 
 
+@pytest.mark.full
 def test_busy_port_is_named_and_nproc_avoids_it(document):
     write(document)
     with socket.create_server(("127.0.0.1", 0)) as busy:
@@ -147,6 +150,7 @@ def test_busy_port_is_named_and_nproc_avoids_it(document):
 @pytest.mark.parametrize(
     ("number", "message"), [(signal.SIGKILL, "lost contact|SIGKILL"), (signal.SIGSTOP, "lost contact")]
 )
+@pytest.mark.full
 def test_rank_that_dies_or_hangs_ends_the_run(document, number, message):
     write(document, ENDLESS)
     with running("dp", "train", "input.json", "--nproc", 2, DPAOT_STEP_TIMEOUT="8") as child:
@@ -158,6 +162,7 @@ def test_rank_that_dies_or_hangs_ends_the_run(document, number, message):
     assert "Traceback" not in output
 
 
+@pytest.mark.full
 def test_ranks_end_with_their_launcher(document):
     write(document, ENDLESS)
     with running("dp", "train", "input.json", "--nproc", 2) as child:

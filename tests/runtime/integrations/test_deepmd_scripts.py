@@ -228,6 +228,7 @@ def test_model_without_element_names(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_head_of_a_multitask_file():
     path = FIXTURES / "containers" / "multitask.pt"
     coords, types, box = FRAME
