@@ -227,7 +227,6 @@ def test_model_without_element_names(tmp_path):
     assert_close(atoms.get_potential_energy(), expected, atol=1e-12)
 
 
-@pytest.mark.slow
 @pytest.mark.full
 def test_head_of_a_multitask_file():
     path = FIXTURES / "containers" / "multitask.pt"
