@@ -143,7 +143,7 @@ def test_what_cannot_be_reproduced_is_refused(tmp_path, edit, message):
 
 def test_multitask_file_lists_its_heads(capsys):
     path = FIXTURES / "containers" / "multitask.pt"
-    with pytest.raises(ValueError, match="--head .*: aa, zz"):
+    with pytest.raises(ValueError, match=r"--head .*: aa, zz"):
         load(path)
     assert command("dp", "show", path) == 0
     assert "aa zz" in capsys.readouterr().out
