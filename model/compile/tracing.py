@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from ...runtime.host.forks import start_method_left_open
 from ...runtime.torch_private import assume, symbol_of, trace_with_free_sizes, unproven_size_error
 from .simplify import simplify
 
@@ -22,7 +23,7 @@ def without_warnings_or_collections() -> Iterator[None]:
     recursion_limit = sys.getrecursionlimit()  # Inductor raises it
     gc.disable()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), start_method_left_open():
             yield
     finally:
         sys.setrecursionlimit(recursion_limit)

@@ -13,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..host.files import PathLike
+from ..host.forks import start_method_left_open
 
 PUBLISHER = "deepmodelingcommunity"  # on the Hugging Face Hub
 ATTRIBUTION = "CC-BY-4.0"
@@ -144,7 +145,8 @@ def _fetch(model: Published, target: Path) -> None:
 
     with tempfile.TemporaryDirectory(prefix=".fetching-", dir=target.parent) as scratch:
         try:
-            fetched = Path(hf_hub_download(repository, model.remote_file, local_dir=scratch, cache_dir=scratch))
+            with start_method_left_open():
+                fetched = Path(hf_hub_download(repository, model.remote_file, local_dir=scratch, cache_dir=scratch))
         except Exception as error:  # the library passes on those of its HTTP client
             cause = str(error.__cause__ or error).partition("\n")[0].rstrip(".") or type(error).__name__
             raise RuntimeError(

@@ -1,10 +1,12 @@
 """A forked child has its parent's memory, with its locks and pools of threads, but none of the threads."""
 
 import ctypes
+import multiprocessing
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -39,6 +41,20 @@ def fork_safe(function: Callable[Arguments, Returned]) -> Callable[Arguments, Re
             return thread.submit(function, *arguments, **keywords).result()
 
     return call
+
+
+@contextmanager
+def start_method_left_open() -> Iterator[None]:
+    """For libraries that call tqdm, as torch does even with no bar to show.
+
+    Its lock settles how multiprocessing starts workers, and the program's own `set_start_method` would then fail.
+    """
+    was_open = multiprocessing.get_start_method(allow_none=True) is None
+    try:
+        yield
+    finally:
+        if was_open:
+            multiprocessing.set_start_method(None, force=True)
 
 
 def abandon(inherited: object) -> None:

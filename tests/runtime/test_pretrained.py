@@ -1,6 +1,7 @@
 """Published models. They are stand-ins, and come from a server of the test's own: nothing else is ever contacted."""
 
 import hashlib
+import multiprocessing
 import os
 import shutil
 import socket
@@ -15,6 +16,7 @@ import pytest
 from ase import Atoms
 from data_support import system_frames, train, training_input, write_xyz
 from huggingface_hub import constants
+from huggingface_hub.utils import tqdm
 from lammps_support import single_point
 from support import ROOT, assert_close, command, model_file, reference_frame, shared
 
@@ -159,6 +161,15 @@ def test_offline_machine_is_told_where_to_put_the_file(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(RuntimeError, match=f"fetch {hub.url}{ADDRESS} on another machine and copy it to {kept_file()}"):
         Runtime(NAME)
+
+
+@pytest.mark.parametrize("chosen", [None, "spawn"])
+def test_download_leaves_the_start_method_to_the_program(hub, monkeypatch, request, chosen):
+    monkeypatch.setattr(tqdm, "get_lock", multiprocessing.RLock)  # as for the first bar in a process
+    request.addfinalizer(lambda: multiprocessing.set_start_method(None, force=True))
+    multiprocessing.set_start_method(chosen, force=True)
+    published.file_for(NAME)
+    assert multiprocessing.get_start_method(allow_none=True) == chosen
 
 
 def test_one_of_many_callers_fetches(hub):
