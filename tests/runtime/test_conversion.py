@@ -184,6 +184,8 @@ def test_files_as_they_are_in_lammps(runtime, here, case, backend):
         assert f"runs as {backend}" in done.stdout
         for frame in FRAMES:
             inputs, wanted = reference_frame(case.name, frame)
+            if case.splits_virials_otherwise:
+                del wanted["atom_virial"]  # their sum is `virial`
             found = (
                 read_tensors(frame, rotations[frame]) if case.tensor else read_results(here, frame, rotations[frame])
             )

@@ -231,12 +231,13 @@ class TwoPrepares(torch.nn.Module):
 def test_lammps_runs_a_package_shaped_like_a_gpu_s(here):
     """It assembles its forces, and asks for the whole `prepare` where the cap binds. This one is built for the CPU."""
     model = with_constant_weights(load(model_file("se_e2_a_overflow")))
+    cap = torch.tensor(model.sel)
 
     def program(inputs):
         (energy, g), center = model.program(inputs), inputs["center"]
         force = forces.forces(g, center, inputs["neighbor"], inputs["types"].shape[0])
         virial = forces.atom_virials(g, inputs["vec"], center, energy.shape[0])
-        return energy, g, force, virial, (inputs["neighbor_counts"] > model.descriptor.sel).sum()[None]
+        return energy, g, force, virial, (inputs["neighbor_counts"] > cap).sum()[None]
 
     lowered = Lowered(program, model.prepare(*Builder(model, None, None)._edges)[0])
     write(here / "model", model, [build_package("aoti", lowered, TwoPrepares(model), "float64", torch.device("cpu"))])

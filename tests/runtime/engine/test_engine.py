@@ -103,15 +103,17 @@ def test_damaged_shortcuts_are_refused_or_run(check, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "case",
+    ("case", "n_rounds"),
     [
-        "dpa3",
-        *(pytest.param(each, marks=pytest.mark.full) for each in ("dpa2_attention", "se_e2_a_fparam_aparam", "hybrid")),
+        ("dpa3", 700),
+        pytest.param("dpa2_attention", 1000, marks=pytest.mark.full),
+        pytest.param("se_e2_a_fparam_aparam", 1000, marks=pytest.mark.full),
+        pytest.param("hybrid", 1000, marks=pytest.mark.full),
     ],
 )
-def test_damaged_native_programs_are_refused_or_run(check, artefact, tmp_path, case):
+def test_damaged_native_programs_are_refused_or_run(check, artefact, tmp_path, case, n_rounds):
     endings = "manifest.json", *["plan.json", "arrays.safetensors"] * 3
-    assert_refused_or_run(check, artefact(case, "native"), tmp_path, endings, 700)
+    assert_refused_or_run(check, artefact(case, "native"), tmp_path, endings, n_rounds)
 
 
 def assert_refused_or_run(check, path, tmp_path, endings, n_rounds=1000):
