@@ -155,7 +155,8 @@ def parameter_lines(inputs):
 
 def foreign_rows():
     for case in (case for case in CASES if case.is_foreign):
-        for backend in ("fused", "native", "torchscript"):
+        # compute deeptensor/atom has no keyword to choose a backend.
+        for backend in ("native",) if case.tensor else ("fused", "native", "torchscript"):
             in_ci = (case.name, backend) in (("tf_type_embedding", "fused"), ("tf_v1_polar", "native"))
             marks = [pytest.mark.compiles] + [pytest.mark.full] * (not in_ci)
             if backend in case.backends:
