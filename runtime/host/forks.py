@@ -1,7 +1,6 @@
 """A forked child has its parent's memory, with its locks and pools of threads, but none of the threads."""
 
 import ctypes
-import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -49,6 +48,8 @@ def start_method_left_open() -> Iterator[None]:
 
     Its lock settles how multiprocessing starts workers, and the program's own `set_start_method` would then fail.
     """
+    import multiprocessing  # the runtime starts faster without it
+
     was_open = multiprocessing.get_start_method(allow_none=True) is None
     try:
         yield
