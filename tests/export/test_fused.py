@@ -88,7 +88,7 @@ def test_unknown_instruction_set(artefact, monkeypatch):
 @pytest.mark.parametrize("distance", [0.69, 0.3, 0.01])
 def test_pairs_closer_than_the_tables_are_exact(artefact, runtime, distance):
     frame = [[0, 0, 0], [distance, 0, 0]], [0, 1], None
-    with pytest.warns(RuntimeWarning, match="closer than the fused tables reach"):
+    with pytest.warns(RuntimeWarning, match="closer than anything in the training data"):
         found = Runtime(artefact("se_e2_a", "fused")).evaluate(*frame)
     expected = runtime("se_e2_a", "eager").evaluate(*frame)
     assert found.energy == pytest.approx(expected.energy, abs=1e-12)

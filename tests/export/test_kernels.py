@@ -121,7 +121,7 @@ def test_options_and_pairs_closer_than_the_tables_reach(name):
     model, run = built(name, "fused")
     assert_matches_eager(model, run, star(model, [5, 0, 40, 9], closest=1.0), 1e-6)
     warning = assert_matches_eager(model, run, star(model, [3, 2, 4, 1, 2, 5], closest=0.2), 1e-6)
-    assert "closer than the fused tables reach" in warning
+    assert "closer than anything in the training data" in warning
 
 
 @pytest.mark.parametrize(

@@ -164,8 +164,8 @@ class FusedPrepare(nn.Module):
         self.exact = exact
         self.reach = reach
         self.notice = (
-            f"some atoms are closer than the fused tables reach ({reach:g} A). They are evaluated exactly, which is "
-            "slower; if that is usual for your system, run what `dp-export MODEL --data FRAMES` writes"
+            f"some atoms are closer than anything in the training data (under {reach:g} A), so their forces may be "
+            "wrong; check the structure and the time step, or train on such pairs"
         )
 
     def forward(

@@ -95,10 +95,10 @@ private:
         for (const NeighborCap* cap : caps)
             cap->report(warnings, cap->key);
         if (used_exact)
-            warnings.once("reach",
-                          text("some atoms are closer than the fused tables reach (", model_.descriptors[0].reach,
-                               " A). They are evaluated exactly, which is slower; if that is usual for "
-                               "your system, run what `dp-export MODEL --data FRAMES` writes"));
+            warnings.once("reach", text("some atoms are closer than anything in the training data (under ",
+                                        model_.descriptors[0].reach,
+                                        " A), so their forces may be wrong; check the structure and the time step, or "
+                                        "train on such pairs"));
     }
 
     const ModelInfo info_;
