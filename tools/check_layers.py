@@ -65,7 +65,7 @@ def _dotted_names(node: ast.AST) -> list[str]:
 
 def _names_dpa4(node: ast.AST) -> bool:
     words = [value for _, value in ast.iter_fields(node) if isinstance(value, str)]
-    return any(re.search("dpa4|sezm", word, re.IGNORECASE) for word in words)
+    return any(re.search("dpa4(?!c)|sezm", word, re.IGNORECASE) for word in words)
 
 
 def main(root: Path) -> int:

@@ -6,6 +6,8 @@ from .dpa2 import DPA2
 from .dpa3 import DPA3
 from .dpa4 import DPA4
 from .dpa4.config import NAMES as DPA4_NAMES
+from .dpa4c import DPA4C
+from .dpa4c.config import NAMES as DPA4C_NAMES
 from .hybrid import Hybrid
 from .se_e2_a import SeE2A
 from .se_e2_r import SeE2R
@@ -21,6 +23,7 @@ DESCRIPTORS.update(
         "dpa2": DPA2,
         "dpa3": DPA3,
         **dict.fromkeys(DPA4_NAMES, DPA4),
+        **dict.fromkeys(DPA4C_NAMES, DPA4C),
         "hybrid": Hybrid,
     }
 )

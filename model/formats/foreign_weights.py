@@ -36,8 +36,9 @@ def _load_tree(module: nn.Module, state: ForeignState) -> None:
         return _load_nets(module, state)
     if isinstance(module, Head):
         return _load_head(module, state)
-    for name, parameter in module.named_parameters(recurse=False):
-        state.load(parameter, foreign_name(module, name))
+    for name in module.state_dict():
+        if "." not in name:  # its own, and not a child's
+            state.load(getattr(module, name), foreign_name(module, name))
     _load_children(module, state)
 
 

@@ -10,6 +10,7 @@ from ..descriptors.dpa1 import foreign as dpa1
 from ..descriptors.dpa2 import foreign as dpa2
 from ..descriptors.dpa3 import foreign as dpa3
 from ..descriptors.dpa4 import foreign as dpa4
+from ..descriptors.dpa4c import foreign as dpa4c
 from ..descriptors.hybrid import Hybrid
 from ..descriptors.parts.environment import Environment
 from ..descriptors.parts.three_body import ThreeBody
@@ -31,6 +32,7 @@ FAMILIES = {  # by `Descriptor.NAME`
     "dpa2": dpa2.FAMILY,
     "dpa3": dpa3.FAMILY,
     "dpa4": dpa4.FAMILY,
+    "dpa4c": dpa4c.FAMILY,
 }
 _SHARED_NAMES: Names = {
     Fitted: {"head": ""},

@@ -7,6 +7,7 @@ from pydantic import SerializeAsAny, field_validator
 from ..descriptors.dpa4.config import NAMES as DPA4_NAMES
 from ..descriptors.dpa4.potential import DPA4Potential, without_inner_potential
 from ..descriptors.dpa4.starter import DPA4Starter
+from ..descriptors.dpa4c.presets import with_preset_applied
 from ..potential import POTENTIALS, Potential, PotentialConfig
 from ..schema import Section, by_type, parse
 from .fitted.potential import Fitted
@@ -26,7 +27,7 @@ STARTERS: dict[type[Potential], type[Starter]] = {
 
 def in_one_spelling(section: Any) -> Any:
     """A plain `model` section, with what has two spellings in the first."""
-    return without_inner_potential(section) if isinstance(section, dict) else section
+    return without_inner_potential(with_preset_applied(section)) if isinstance(section, dict) else section
 
 
 def model_by_type(section: Any) -> PotentialConfig:

@@ -62,6 +62,8 @@ CASES = (
     Case("dpa4_default", EXACT, message_passing=True),
     Case("dpa4_focus", EXACT, message_passing=True),
     Case("dpa4_pretrained", EXACT, message_passing=True, single_precision=True),
+    Case("dpa4c", EXACT, native_in_ci=True),
+    Case("dpa4c_modes", EXACT, native_in_ci=True, parameters=True),
     _pretrained("published_dpa2_4"),
     _pretrained("published_dpa3_1", jumps_at_cutoff=True),
     _pretrained("published_dpa3_2", jumps_at_cutoff=True),

@@ -11,18 +11,11 @@ from torch import Tensor, nn
 from ...graph.graph import Graph
 from ...graph.layout import take
 from ...nn.layers import Linear
+from ..parts.environment import envelope
 from .angular import Wigner, edge_frames
 from .bridging import Bridge
 from .config import DPA4Config
 from .layers import Init, RMSNorm
-
-
-def envelope(r: Tensor, cutoff: float, order: int) -> Tensor:
-    """(1 - t)^4 times the first terms of the series of (1 - t)^-4, with t = r / cutoff."""
-    t, series = (r / cutoff).clamp(max=1), torch.zeros_like(r)
-    for k in reversed(range(order)):
-        series = series * t + math.comb(k + 3, 3)
-    return (1 - t).square().square() * series
 
 
 @dataclass(frozen=True)

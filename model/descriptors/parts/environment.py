@@ -1,5 +1,6 @@
 """The environment row of an edge, and the statistics that normalise it."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -19,6 +20,14 @@ def switch(r: Tensor, rcut_smth: float, rcut: float) -> Tensor:
 def exponential_switch(r: Tensor, rcut_smth: float, rcut: float) -> Tensor:
     """DPA-3's other switch. It is tiny at rcut, but not 0; the clamp only keeps the inner exponential finite."""
     return torch.exp(-torch.exp((20 * (r - rcut_smth) / rcut_smth).clamp(max=6.5)))
+
+
+def envelope(r: Tensor, cutoff: float, order: int) -> Tensor:
+    """(1 - t)^4 times the first terms of the series of (1 - t)^-4, with t = r / cutoff."""
+    t, series = (r / cutoff).clamp(max=1), torch.zeros_like(r)
+    for k in reversed(range(order)):
+        series = series * t + math.comb(k + 3, 3)
+    return (1 - t).square().square() * series
 
 
 def length(vec: Tensor) -> Tensor:

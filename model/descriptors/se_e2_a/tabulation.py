@@ -16,14 +16,12 @@ from ...graph.graph import Graph
 from ...graph.layout import take
 from ...graph.prepare import Grouping
 from ...nn.activations import Activation
-from ..base import Descriptor
+from ..parts.stencil import STENCIL, TOLERANCE, lagrange_matrix, powers_of, reaches
 from .descriptor import SeE2A
 
 PIECES = 123
-STENCIL = 6  # knots around each piece, for Lagrange interpolation of degree 5
 KNOTS = PIECES + STENCIL - 1
 MAX_TYPES = 12  # the work per atom grows with the number of types, and that of the nets does not
-TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-5}  # of the largest |g|; checked as the nets change
 
 
 class TabulatedSeE2A(SeE2A):
@@ -35,8 +33,7 @@ class TabulatedSeE2A(SeE2A):
         environment = exact.environment
         nearest = environment.raw(environment.mean.new_tensor([[reach, 0, 0]]).double())[0, 0]
         self.spacing = math.log1p(max(float(nearest / environment.std[:, 0].min()), 1e-3)) / PIECES
-        offsets = torch.arange(STENCIL, dtype=torch.float64) - (STENCIL - 1) / 2  # from the middle of a piece
-        self.lagrange = torch.linalg.inv(torch.vander(offsets, increasing=True)).to(environment.mean)
+        self.lagrange = lagrange_matrix().to(environment.mean)
         self.stencil = torch.arange(STENCIL, device=environment.mean.device)
 
     def lists(self) -> list[NeighborList]:
@@ -59,11 +56,7 @@ class TabulatedSeE2A(SeE2A):
         # Edges lie along the last axis here, where they fill vector registers.
         position = torch.log1p(x - self.environment.empty_slot()[t]).T / self.spacing
         piece = position.detach().floor().clamp(0, PIECES - 1)
-        place = position - piece - 0.5
-        powers = [torch.ones_like(place), place]
-        while len(powers) < STENCIL:
-            powers.append(powers[-1] * place)
-        weights = self.lagrange.T @ torch.cat(powers)  # [STENCIL, E]
+        weights = self.lagrange.T @ powers_of((position - piece - 0.5)[0])  # [STENCIL, E]
 
         n_centers, columns = graph.center_types.shape[0], self.n_types * KNOTS
         first = graph.center * 4 * columns + u * KNOTS + piece.long()
@@ -83,13 +76,9 @@ class TabulatedSeE2A(SeE2A):
         return bool((interpolated - exact).abs().max() <= TOLERANCE[self.dtype] * exact.abs().max())
 
     def reaches(self, vec: Tensor) -> bool:
-        return not len(vec) or bool(vec.square().sum(1).min() >= self.reach**2)
+        return reaches(self.reach, vec)
 
 
-def tabulated(exact: Descriptor, shortest_distance: float) -> TabulatedSeE2A | None:
-    """None where interpolation does not apply."""
-    if not isinstance(exact, SeE2A) or exact.dtype not in TOLERANCE or exact.n_types > MAX_TYPES:
-        return None
-    if not Activation(exact.config.activation_function).is_smooth:
-        return None
-    return TabulatedSeE2A(exact, 0.9 * shortest_distance)
+def can_be_tabulated(exact: SeE2A) -> bool:
+    is_smooth = Activation(exact.config.activation_function).is_smooth
+    return is_smooth and exact.dtype in TOLERANCE and exact.n_types <= MAX_TYPES

@@ -10,7 +10,7 @@ from torch import Tensor
 from ....runtime.torch_private import shallow_copy
 from ...descriptors import DESCRIPTORS
 from ...descriptors.base import Descriptor, renumber_pairs, without_caps
-from ...descriptors.se_e2_a.tabulation import tabulated
+from ...descriptors.tabulation import tabulated
 from ...graph.graph import Graph
 from ...graph.prepare import Grouping
 from ...heads import HEADS

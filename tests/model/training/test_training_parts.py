@@ -12,7 +12,7 @@ from support import assert_close, new_model
 from dpaot.model.data import Request, open_systems
 from dpaot.model.data.graphs import GraphBuilder
 from dpaot.model.data.survey import every_sample
-from dpaot.model.descriptors.se_e2_a.tabulation import TOLERANCE
+from dpaot.model.descriptors.parts.stencil import TOLERANCE
 from dpaot.model.nn.products import grouped_product
 from dpaot.model.schema import by_type
 from dpaot.model.training.inputs.config import DataConfig
