@@ -4,6 +4,7 @@ import bisect
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -29,6 +30,19 @@ THRESHOLDS = [10 ** (-k / 4) for k in range(52)]  # on the importance of a produ
 class OutOfReach(CannotBuild):
     def __init__(self, reason: str) -> None:
         super().__init__(f"it cannot meet the tolerance: {reason}. Raise --tolerance to have it")
+
+
+def packed(arrays: layout.Arrays, precision: str, details: dict[str, Any]) -> Built:
+    name = f"programs/fused-{precision}/tables.safetensors"
+    entry = ProgramEntry("fused", "cpu", "any", precision, {"tables": name}, details=details)
+    return Built(entry, {name: layout.serialise(arrays)})
+
+
+def opened(model: Potential, program: Built) -> FusedBackend:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "candidate"
+        write_artefact(path, model.info, [program.entry], program.members, {})
+        return FusedBackend(model.info, path, 1)
 
 
 class FusedBuilder:
@@ -103,18 +117,11 @@ class FusedBuilder:
             "channels": [sum(each.n_channels for each in of_type) for of_type in chosen],
             "net_inputs": [sum(len(each.pairs) for each in of_type) for of_type in chosen],
         }
-        name = f"programs/fused-{precision}/tables.safetensors"
-        entry = ProgramEntry("fused", "cpu", "any", precision, {"tables": name}, details=details | shortcut.details)
-        return Built(entry, {name: layout.serialise(self._fixed | arrays | shortcut.arrays)})
+        return packed(self._fixed | arrays | shortcut.arrays, precision, details | shortcut.details)
 
     def _error(self, chosen: Chosen) -> float:
         return max(self._reference.errors(self._opened(chosen, {})).values())
 
     def _opened(self, chosen: Chosen, further: layout.Arrays) -> FusedBackend:
         """In float64, so that rounding does not hide what the approximation costs."""
-        entry, members = self._program(chosen, "float64", Shortcut(further, {}))
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "candidate"
-            info = self._whole.model.info
-            write_artefact(path, info, [entry], members, {})
-            return FusedBackend(info, path, 1)
+        return opened(self._whole.model, self._program(chosen, "float64", Shortcut(further, {})))

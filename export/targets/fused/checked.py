@@ -10,7 +10,9 @@ from ...packing import Built, reloaded
 from ...verify import probes
 from ...verify.reference import ROUNDING_ALLOWANCE, Errors, Reference, WrongProgram
 from .build import FusedBuilder, OutOfReach
+from .compact.build import CompactBuilder
 from .frames import FusedFrames, fused_frames
+from .restated import is_compact
 from .smoothing import smoothed
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # eV/A
@@ -28,7 +30,8 @@ class CheckedFused:
 
     @cached_property
     def on_cpu(self) -> Built:
-        builder = FusedBuilder(self._smooth, self._frames, self._tuning_reference())
+        kind = CompactBuilder if is_compact(self._model) else FusedBuilder
+        builder = kind(self._smooth, self._frames, self._tuning_reference())
         aim = self._tolerance or TOLERANCES[self._model.info.precision]
         for margin in (1, 2, 4, 16):
             program = builder.build(aim / margin)

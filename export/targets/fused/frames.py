@@ -72,7 +72,9 @@ def _density_of_use(model: Potential, known: list[Frame]) -> float:
 
 def _average_density(model: Potential) -> float:
     """That of a uniform gas which would give the model's statistics: 3 S std^2 is the sum of (w / r)^2 over edges."""
-    environment = next(each for each in model.modules() if isinstance(each, Environment))
+    environment = next((each for each in model.modules() if isinstance(each, Environment)), None)
+    if environment is None:
+        return 0.0
     edge_sum = 3 * sum(model.sel) * float(environment.std[:, 1].max()) ** 2
     r = torch.linspace(probes.reach_of(model), model.cutoff, 100, dtype=torch.float64)
     w = switch(r, environment.rcut_smth, model.cutoff)

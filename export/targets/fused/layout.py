@@ -13,7 +13,7 @@ from ....runtime.declarations import NeighborList
 from .basis import Chosen
 from .factors import Factors
 from .form import Dense, Form
-from .restated import Restated, is_for_cpus_alone
+from .restated import Restated, RestatedNet, is_for_cpus_alone
 from .series import Series
 from .tables import Grid
 
@@ -23,15 +23,15 @@ WIDTH_STEP = 16
 Arrays = dict[str, Tensor]
 
 
-def _integers(value: object) -> Tensor:
+def integers(value: object) -> Tensor:
     return torch.as_tensor(value).to(torch.int32)
 
 
-def _floats(value: object) -> Tensor:
+def floats(value: object) -> Tensor:
     return torch.as_tensor(value, dtype=torch.float64)
 
 
-def _under(prefix: str, arrays: Arrays) -> Arrays:
+def under(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}.{name}": value for name, value in arrays.items()}
 
 
@@ -39,13 +39,13 @@ def _padded(channels: Tensor) -> Tensor:
     return pad(channels, (0, -channels.shape[-1] % WIDTH_STEP))
 
 
-def _layers(layers: list[Dense], dtype: torch.dtype) -> Arrays:
+def layer_arrays(layers: list[Dense], dtype: torch.dtype) -> Arrays:
     arrays: Arrays = {}
     for index, layer in enumerate(layers):
         entries = {name: getattr(layer, name).to(dtype) for name in ("matrix", "bias", "step")}
-        entries["activation"] = _integers(ACTIVATION_CODES.index(layer.activation))
-        entries |= {"threshold": _floats(layer.threshold), "skip": _integers(layer.skip)}
-        arrays |= _under(str(index), entries)
+        entries["activation"] = integers(ACTIVATION_CODES.index(layer.activation))
+        entries |= {"threshold": floats(layer.threshold), "skip": integers(layer.skip)}
+        arrays |= under(str(index), entries)
     return arrays
 
 
@@ -54,23 +54,23 @@ def _lookup(lookup: Lookup, k: int) -> Arrays:
         "coefficients": lookup.of_net(k).transpose(0, 1),
         "start": lookup.start[k],
         "step": lookup.step[k],
-        "first_row": _integers(lookup.first_row[k]),
+        "first_row": integers(lookup.first_row[k]),
     }
 
 
 def _of_form(k: int, arrays: Arrays) -> Arrays:
-    return _under(f"part.{k}", arrays) if k else arrays
+    return under(f"part.{k}", arrays) if k else arrays
 
 
 def _channels(form: Form, t: int, project: Tensor, pairs: Tensor) -> Arrays:
-    return {"base": _padded(form.base[t] @ project), "slot": _padded(form.slot[t] @ project), "pairs": _integers(pairs)}
+    return {"base": _padded(form.base[t] @ project), "slot": _padded(form.slot[t] @ project), "pairs": integers(pairs)}
 
 
 def _list(edges: NeighborList, n_types: int) -> Arrays:
-    arrays = {"cutoff": _floats(edges.cutoff)}
+    arrays = {"cutoff": floats(edges.cutoff)}
     if edges.cap:
-        arrays |= {"cap": _integers(edges.cap[:n_types]), "total_cap": _integers(edges.total_cap)}
-        arrays["cap_key"] = _integers(list(edges.cap_key.encode()))
+        arrays |= {"cap": integers(edges.cap[:n_types]), "total_cap": integers(edges.total_cap)}
+        arrays["cap_key"] = integers(list(edges.cap_key.encode()))
     return arrays
 
 
@@ -85,11 +85,11 @@ def _all_features(form: Form) -> Tensor:
 
 def fixed_arrays(whole: Restated, dtype: torch.dtype) -> Arrays:
     """Everything that involves no approximation."""
-    arrays = {"parameter_shift": whole.parameter_shift, "parameter_scale": whole.parameter_scale, **_pair_terms(whole)}
+    arrays = around_the_net(whole)
     for k, form in enumerate(whole.forms):
         arrays |= _of_form(k, _fixed_arrays_of(form))
     shared = whole.edges_of(whole.net) if whole.net.parts else NeighborList("edges", whole.net.cutoff)
-    arrays |= _under("shared", _list(shared, whole.n_types))
+    arrays |= under("shared", _list(shared, whole.n_types))
     # Engines that know nothing of parts and pair terms miss `embedding_scale`, and so refuse the file.
     if not is_for_cpus_alone(whole.model):
         arrays["embedding_scale"] = arrays.pop("scale")
@@ -98,36 +98,36 @@ def fixed_arrays(whole: Restated, dtype: torch.dtype) -> Arrays:
     for t in range(whole.n_types):
         center = {
             "offset": whole.offset[t],
-            "has_energy": _integers(whole.model.has_output[t]),
-            "subtracts_vacuum": _integers(whole.subtracts_vacuum[t]),
-            **_under("exact.layer", _layers(whole.fitting(t, features), dtype)),
+            "has_energy": integers(whole.model.has_output[t]),
+            "subtracts_vacuum": integers(whole.subtracts_vacuum[t]),
+            **under("exact.layer", layer_arrays(whole.fitting(t, features), dtype)),
         }
-        arrays |= _under(f"center.{t}", center)
+        arrays |= under(f"center.{t}", center)
     return arrays
 
 
 def _fixed_arrays_of(form: Form) -> Arrays:
     environment = form.environment
-    arrays = {"protection": _floats(environment.protection), "scale": _floats(form.scale)}
+    arrays = {"protection": floats(environment.protection), "scale": floats(form.scale)}
     arrays |= _list(form.edges, form.n_types)
     if isinstance(form.embeddings, Lookup):
         for k in range(int(form.nets.max()) + 1):
-            arrays |= _under(f"lookup.{k}", _lookup(form.embeddings, k))
+            arrays |= under(f"lookup.{k}", _lookup(form.embeddings, k))
     else:
         for k, layers in enumerate(form.embeddings):
-            arrays |= _under(f"embedding.{k}", _layers(layers, torch.float64))
+            arrays |= under(f"embedding.{k}", layer_arrays(layers, torch.float64))
     # Engines that know nothing of the other switch miss `pair_gain`, and so refuse the file.
     gain_name = "pair_gain"
     if form.smoothing_radius is not None:
-        arrays["smoothing_radius"], gain_name = _floats(form.smoothing_radius), "pair_gain_cubic"
+        arrays["smoothing_radius"], gain_name = floats(form.smoothing_radius), "pair_gain_cubic"
 
     identity = torch.eye(form.width, dtype=torch.float64)
     for t in range(form.n_types):
         center = {
             "statistics": torch.cat([environment.mean[t, :1], environment.std[t, :2]]),
-            "nets": _integers(form.nets[t]),
-            "rules": _integers(form.rules[t]),
-            **_under("exact", _channels(form, t, identity, _all_pairs(form))),
+            "nets": integers(form.nets[t]),
+            "rules": integers(form.rules[t]),
+            **under("exact", _channels(form, t, identity, _all_pairs(form))),
         }
         if form.statistics is not environment:
             center["input_statistics"] = torch.stack([form.statistics.mean[t, 0], form.statistics.std[t, 0]])
@@ -135,23 +135,24 @@ def _fixed_arrays_of(form: Form) -> Arrays:
             center["pair_bias"] = form.pair_bias[t]
         if form.pair_gain is not None:
             center[gain_name] = form.pair_gain[t]
-        arrays |= _under(f"center.{t}", center)
+        arrays |= under(f"center.{t}", center)
     return arrays
 
 
-def _pair_terms(whole: Restated) -> Arrays:
+def around_the_net(whole: RestatedNet) -> Arrays:
+    """The statistics of the parameters, and the pair terms."""
     model, net = whole.model, whole.net
-    arrays: Arrays = {}
+    arrays = {"parameter_shift": whole.parameter_shift, "parameter_scale": whole.parameter_scale}
 
     def edges_of(declared: NeighborList) -> Arrays:
-        return _list(declared, whole.n_types) | {"deleted": _integers(model.prepare.deleted)}
+        return _list(declared, whole.n_types) | {"deleted": integers(model.prepare.deleted)}
 
     for k, (weight, table) in enumerate(whole.tables):
         splines = {"grid": table.table.grid, "coefficients": weight * table.table.coefficients}
-        arrays |= _under(f"pair_table.{k}", edges_of(whole.edges_of(table)) | splines)
+        arrays |= under(f"pair_table.{k}", edges_of(whole.edges_of(table)) | splines)
     if core := model.core:
-        own = {"ramp": _floats(RAMP), "radius": core.radius, "strength": core.zbl.strength, "decay": core.zbl.decay}
-        arrays |= _under("core", edges_of(replace(model.lists[0], cutoff=float(core.radius.max()))) | own)
+        own = {"ramp": floats(RAMP), "radius": core.radius, "strength": core.zbl.strength, "decay": core.zbl.decay}
+        arrays |= under("core", edges_of(replace(model.lists[0], cutoff=float(core.radius.max()))) | own)
     if handover := net.handover:
         part = net.descriptor.part_for_srtab()
         edges = net.lists[0] if part is None else net.parts[part].lists[0]
@@ -160,8 +161,8 @@ def _pair_terms(whole: Restated) -> Arrays:
         floor_from = -handover.alpha * handover.log_floor
         numbers = {name: getattr(handover, name) for name in ("inner", "outer", "alpha", "log_floor")}
         numbers["idle_up_to"] = 0 if may_lose_nearest and floor_from < edges.cutoff else floor_from
-        own = {name: _floats(value) for name, value in numbers.items()} | handover.table.state_dict()
-        arrays |= _under("handover", edges_of(edges) | own | {"bias": (handover.bias + net.offsets)[:, 0]})
+        own = {name: floats(value) for name, value in numbers.items()} | handover.table.state_dict()
+        arrays |= under("handover", edges_of(edges) | own | {"bias": (handover.bias + net.offsets)[:, 0]})
     return arrays
 
 
@@ -172,29 +173,29 @@ def reduced_arrays(
     arrays: Arrays = {}
     for k, (form, grid) in enumerate(zip(whole.forms, grids, strict=True)):
         _, kink, reach = grid.radii
-        own = {"radii": _floats([reach, kink, form.environment.rcut_smth]), "pieces": _integers(grid.pieces)}
+        own = {"radii": floats([reach, kink, form.environment.rcut_smth]), "pieces": integers(grid.pieces)}
         for t, selections in enumerate(chosen):
             own[f"center.{t}.table"] = _padded(tables[k][t] @ selections[k].project).to(dtype)
-            own |= _under(f"center.{t}.reduced", _channels(form, t, selections[k].project, selections[k].pairs))
+            own |= under(f"center.{t}.reduced", _channels(form, t, selections[k].project, selections[k].pairs))
         arrays |= _of_form(k, own)
     for t, selections in enumerate(chosen):
         layers = whole.fitting(t, [each.features for each in selections])
-        arrays |= _under(f"center.{t}.reduced.layer", _layers(layers, dtype))
+        arrays |= under(f"center.{t}.reduced.layer", layer_arrays(layers, dtype))
     return arrays
 
 
 def series_arrays(k: int, series: Series, coefficients: list[Tensor]) -> Arrays:
     """For form k. `coefficients` are [T, terms, channels] for each centre type."""
-    arrays = {"series.radius": _floats(series.radius), "series.variable": series.variable}
+    arrays = {"series.radius": floats(series.radius), "series.variable": series.variable}
     return _of_form(k, arrays | {f"center.{t}.series": _padded(each) for t, each in enumerate(coefficients)})
 
 
 def factor_arrays(t: int, factors: dict[int, Factors], misfit: float) -> Arrays:
     """`factors` go by the number of their layer."""
-    arrays = {"most_misfit": _floats(misfit**2)}
+    arrays = {"most_misfit": floats(misfit**2)}
     for index, each in factors.items():
-        arrays |= _under(f"factors.{index}", vars(each) | {"order": _integers(each.order)})
-    return _under(f"center.{t}.reduced", arrays)
+        arrays |= under(f"factors.{index}", vars(each) | {"order": integers(each.order)})
+    return under(f"center.{t}.reduced", arrays)
 
 
 def serialise(arrays: Arrays) -> bytes:

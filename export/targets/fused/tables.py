@@ -44,7 +44,8 @@ def _curve(form: Form, t: int, outer: float, inner: float, pieces: int) -> Calla
     return lambda position: form.embed(t, INWARDS / (1 / outer + position / pieces * (1 / inner - 1 / outer)))
 
 
-def _coefficients(curve: Callable[[Tensor], Tensor], pieces: int) -> Tensor:
+def quintic_pieces(curve: Callable[[Tensor], Tensor], pieces: int) -> Tensor:
+    """[n, pieces, 6, M] for curves that give [n, positions, M], with positions counted in pieces."""
     knots = torch.arange(pieces + 1, dtype=torch.float64)
     (value, slope), (_, curvature) = _with_derivative(_with_derivative(curve))(knots)
     at_knots = torch.stack([value, slope, curvature], dim=2)
@@ -54,7 +55,7 @@ def _coefficients(curve: Callable[[Tensor], Tensor], pieces: int) -> Tensor:
 def tabulate(form: Form, t: int, grid: Grid) -> Tensor:
     """[T, pieces, 6, M]"""
     zones = zip(grid.radii, grid.radii[1:], grid.pieces, strict=False)
-    return torch.cat([_coefficients(_curve(form, t, *zone), zone[2]) for zone in zones], dim=1)
+    return torch.cat([quintic_pieces(_curve(form, t, *zone), zone[2]) for zone in zones], dim=1)
 
 
 def _slope_error(form: Form, outer: float, inner: float, pieces: int) -> float:
@@ -66,7 +67,7 @@ def _slope_error(form: Form, outer: float, inner: float, pieces: int) -> float:
     largest = 0.0
     for t in range(form.n_types):
         curve = _curve(form, t, outer, inner, pieces)
-        error = powers @ _coefficients(curve, pieces) - _with_derivative(curve)(position)[1]
+        error = powers @ quintic_pieces(curve, pieces) - _with_derivative(curve)(position)[1]
         weight = form.rows(t, r).norm(dim=1) / (per_piece * r**2)
         largest = max(largest, float((error.norm(dim=2) * weight).max()))
     return largest

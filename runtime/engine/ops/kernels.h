@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "candidates.h"
+#include "compact/compact.h"
 
 namespace dpaot {
 
@@ -112,6 +113,8 @@ struct Kernels {
 
     // In place, on whole vectors.
     void (*activate)(Activation, Real threshold, int count, Real* values, Real* slopes);
+
+    CompactKernels<Real> compact;
 };
 
 struct KernelSet {

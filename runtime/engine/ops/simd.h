@@ -53,6 +53,13 @@ struct Simd {
         return root;
     }
 
+    static DPAOT_INLINE Real total(V x) {
+        Real sum = 0;
+        for (int l = 0; l < lanes; ++l)
+            sum += x[l];
+        return sum;
+    }
+
     // a and b are cut into runs of `size` lanes. The result has their even runs by turns, or their odd ones.
     template <int size, bool odd, size_t... l>
     static DPAOT_INLINE V interleave(V a, V b, std::index_sequence<l...>) {

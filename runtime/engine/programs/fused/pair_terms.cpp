@@ -83,7 +83,7 @@ Sloped Core::repulsion(size_t pair, double r) const {
 }
 
 PairTerms::PairTerms(const NamedArrays& arrays, const ModelInfo& info)
-    : squared_radius(size_t(info.n_types()) * size_t(info.n_types())) {
+    : n_types(size_t(info.n_types())), squared_radius(n_types * n_types) {
     if (arrays.has("core.radius")) core.emplace(arrays, info);
     if (arrays.has("handover.grid")) handover.emplace(arrays, info);
     for (std::string prefix; arrays.has((prefix = text("pair_table.", tables.size(), '.')) + "grid");)
@@ -92,8 +92,8 @@ PairTerms::PairTerms(const NamedArrays& arrays, const ModelInfo& info)
         squared_radius[pair] = core->radius[pair] * core->radius[pair];
 }
 
-PairTermPass::PairTermPass(const PairTerms& terms, int n_types)
-    : terms_(terms), n_types_(size_t(n_types)), unreported_({}, 0), per_type_(n_types_) {
+PairTermPass::PairTermPass(const PairTerms& terms)
+    : terms_(terms), n_types_(terms.n_types), unreported_({}, 0), per_type_(n_types_) {
     for (const auto& [rule, table] : terms.tables)
         caps.push_back(rule.cap);
 }

@@ -59,6 +59,7 @@ struct Core {
 struct PairTerms {
     PairTerms(const NamedArrays& arrays, const ModelInfo& info);
 
+    size_t n_types;
     std::optional<Core> core;
     std::optional<Handover> handover;
     std::vector<std::pair<EdgeRule, PairTable>> tables;  // they are added
@@ -68,7 +69,7 @@ struct PairTerms {
 // Evaluates them for the atoms of a block.
 class PairTermPass {
 public:
-    PairTermPass(const PairTerms& terms, int n_types);
+    explicit PairTermPass(const PairTerms& terms);
 
     void clear() { edges_.clear(); }
 

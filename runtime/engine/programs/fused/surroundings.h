@@ -3,20 +3,11 @@
 
 #include <numeric>
 
-#include "../../driver/assembly.h"
+#include "block_edges.h"
 #include "exact_embedding.h"
 #include "tables.h"
 
 namespace dpaot {
-
-// An atom of a block.
-struct BlockAtom {
-    int32_t index;
-    size_t row;  // in the order in which they were collected
-    double nearest_squared;
-    bool in_core;
-    double energy;
-};
 
 template <class Real>
 class Surroundings {
@@ -34,8 +25,8 @@ public:
     void start(int type) {
         first_pair_ = size_t(type) * per_type_.size();
         center_ = &descriptor_.centers[size_t(type)];
-        spans_.clear();
-        n_edges_ = 0;
+        n_near_.clear();
+        edges.clear();
     }
 
     struct Distances {
@@ -61,7 +52,7 @@ public:
             count_ = cap.apply(system, i, within, count_);
             measure(system, i, far, distances);
         }
-        const size_t types = per_type_.size(), row = spans_.size();
+        const size_t types = per_type_.size(), row = edges.n_atoms();
         grow(filled_, (row + 1) * types);
         for (size_t u = 0; u < types; ++u)
             filled_[row * types + u] = PairRule(center.rules[u]) == PairRule::deleted ? 0 : Real(per_type_[u]);
@@ -75,11 +66,10 @@ public:
 
     void keep(const System& system, int32_t i, Distances distances) {
         if (distances.is_close) measure(system, i, HUGE_VAL, distances);
-        const size_t types = per_type_.size(), row = spans_.size();
+        const size_t types = per_type_.size(), row = edges.n_atoms();
         grow(n_far_, (row + 1) * types);
         std::copy_n(&per_group_[types], types, &n_far_[row * types]);
-        const int n_near = std::accumulate(per_group_.begin(), per_group_.begin() + ptrdiff_t(types), 0);
-        spans_.push_back({n_edges_, count_, n_near});
+        n_near_.push_back(std::accumulate(per_group_.begin(), per_group_.begin() + ptrdiff_t(types), 0));
         append_by_group();
     }
 
@@ -121,71 +111,10 @@ public:
         return plan.n_pairs;
     }
 
-    void scale_gradients(const BlockAtom& atom, double factor) {
-        for (auto* array : {&gx_, &gy_, &gz_})
-            for (size_t e = spans_[atom.row].first; e < spans_[atom.row].end(); ++e)
-                (*array)[e] *= Real(factor);
-    }
-
-    // From the vectors that the model saw, and the gradients in those, to the true ones.
-    void leave_core(const System& system, const BlockAtom& atom) {
-        const double* from = system.atoms.positions + 3 * size_t(atom.index);
-        for (size_t e = spans_[atom.row].first; e < spans_[atom.row].end(); ++e) {
-            const double* to = system.atoms.positions + 3 * size_t(neighbor_[e]);
-            const double x = to[0] - from[0], y = to[1] - from[1], z = to[2] - from[2];
-            const double squared = x * x + y * y + z * z, r = std::sqrt(squared);
-            const Sloped seen = seen_distance(system, neighbor_[e], r);
-            const double stretch = seen.value / r;
-            const double along = (seen.slope - stretch) * (gx_[e] * x + gy_[e] * y + gz_[e] * z) / squared;
-            gx_[e] = Real(stretch * gx_[e] + along * x);
-            gy_[e] = Real(stretch * gy_[e] + along * y);
-            gz_[e] = Real(stretch * gz_[e] + along * z);
-            x_[e] = Real(x), y_[e] = Real(y), z_[e] = Real(z);
-        }
-    }
-
-    void add_virial_of(const BlockAtom& atom, double virial[9]) const {
-        double sum[9] = {};
-        for (size_t e = spans_[atom.row].first; e < spans_[atom.row].end(); ++e) {
-            const double g[3] = {gx_[e], gy_[e], gz_[e]}, v[3] = {x_[e], y_[e], z_[e]};
-            add_virial(sum, g, v);
-        }
-        for (int k = 0; k < 9; ++k)
-            virial[k] += sum[k];
-    }
-
-    // Adds the forces and the per-atom virials.
-    void commit(const Task& task, const BlockAtom& atom) const {
-        const EnergyArrays& results = task.energy;
-        double total[3] = {};
-        for (size_t e = spans_[atom.row].first, end = spans_[atom.row].end(); e < end; ++e) {
-            const size_t j = size_t(task.system.owner_of(neighbor_[e]));
-            const double g[3] = {gx_[e], gy_[e], gz_[e]};
-            for (int a = 0; a < 3; ++a) {
-                total[a] += g[a];
-                results.forces[3 * j + a] -= g[a];
-            }
-            if (results.atom_virial) {
-                const double v[3] = {x_[e], y_[e], z_[e]};
-                add_virial(results.atom_virial + 9 * j, g, v);
-            }
-        }
-        for (int a = 0; a < 3; ++a)
-            results.forces[3 * size_t(atom.index) + a] += total[a];
-    }
-
     NeighborCap cap;
+    BlockEdges<Real> edges;  // those that reach the tables: the near ones, and then the far ones of each type
 
 private:
-    // The edges of an atom that reach the tables.
-    struct Span {
-        size_t first;  // a multiple of the vector length
-        int32_t count;
-        int32_t n_near;  // those come first, and then the far edges of each type
-
-        size_t end() const { return first + size_t(count); }
-    };
-
     // An edge as the list has it. Its group is its type, or the number of types more if it is far.
     struct Found {
         Real x, y, z;
@@ -243,28 +172,18 @@ private:
         return nearest;
     }
 
-    // A whole vector of harmless edges follows, as the last group may start anywhere.
     void append_by_group() {
-        const size_t first = n_edges_, count = size_t(count_);
-        n_edges_ = first + size_t(round_up(count_ + kernels_.lanes - 1, kernels_.lanes));
-        for (auto* array : {&x_, &y_, &z_, &gx_, &gy_, &gz_})
-            grow(*array, n_edges_);
-        for (auto* array : {&neighbor_, &table_})
-            grow(*array, n_edges_);
+        const size_t first = edges.open(count_, kernels_.lanes), count = size_t(count_);
         std::exclusive_scan(per_group_.begin(), per_group_.end(), per_group_.begin(), 0);
         const int32_t n_types = int32_t(per_type_.size());
         for (size_t k = 0; k < count; ++k) {
             const Found& edge = found_[k];
             const size_t e = first + size_t(per_group_[size_t(edge.group)] + edge.rank);
-            x_[e] = edge.x, y_[e] = edge.y, z_[e] = edge.z;
-            neighbor_[e] = within_[k];
-            table_[e] = std::min(edge.group, n_types - 1);  // far edges use none
+            edges.x[e] = edge.x, edges.y[e] = edge.y, edges.z[e] = edge.z;
+            edges.neighbor[e] = within_[k];
+            edges.table[e] = std::min(edge.group, n_types - 1);  // far edges use none
         }
-        for (size_t e = first + count; e < n_edges_; ++e) {
-            x_[e] = Real(descriptor_.cutoff);
-            y_[e] = z_[e] = 0;
-            table_[e] = 0;
-        }
+        edges.close(count_, kernels_.lanes, descriptor_.cutoff);
     }
 
     Tables<Real> tables_per_edge(const System& system, const BlockAtom* atoms, int count) {
@@ -272,34 +191,30 @@ private:
         int32_t next = 0;
         edge_tables_.clear();
         for (const BlockAtom* atom = atoms; atom < atoms + count; ++atom)
-            for (size_t e = spans_[atom->row].first; e < spans_[atom->row].end(); ++e) {
-                const double r = std::sqrt(system.squared_distance(atom->index, neighbor_[e]));
-                embedding_.evaluate(descriptor_, *center_, size_t(table_[e]),
-                                    seen_distance(system, neighbor_[e], r).value);
+            for (size_t e = edges.span(atom->row).first; e < edges.span(atom->row).end; ++e) {
+                const double r = std::sqrt(system.squared_distance(atom->index, edges.neighbor[e]));
+                embedding_.evaluate(descriptor_, *center_, size_t(edges.table[e]),
+                                    seen_distance(system, edges.neighbor[e], r).value);
                 const size_t start = edge_tables_.size();
                 edge_tables_.resize(start + table_terms * width);
                 for (size_t m = 0; m < embedding_.value.size(); ++m) {
                     edge_tables_[start + m] = Real(embedding_.value[m]);
                     edge_tables_[start + width + m] = Real(embedding_.slope[m]);
                 }
-                table_[e] = next++;
+                edges.table[e] = next++;
             }
         return {edge_tables_.data(), center_->exact.width, true};
-    }
-
-    Edges<Real> edges_at(size_t e, int count) {
-        return {count, &x_[e], &y_[e], &z_[e], &table_[e], &gx_[e], &gy_[e], &gz_[e]};
     }
 
     // Calls the kernels on the groups in their order, as each may write gradients past its last edge.
     template <class Near, class Far, class Moments>
     void on_edges(Near near, Far far, size_t row, Moments* moments) {
-        const Span& span = spans_[row];
-        if (span.n_near > 0) near(center_->radial, tables_, edges_at(span.first, span.n_near), moments);
-        size_t e = span.first + size_t(span.n_near);
+        size_t e = edges.span(row).first;
+        if (n_near_[row] > 0) near(center_->radial, tables_, edges.view(e, n_near_[row]), moments);
+        e += size_t(n_near_[row]);
         for (size_t u = 0; u < per_type_.size(); ++u)
             if (const int count = n_far_[row * per_type_.size() + u]; count > 0) {
-                far(center_->radial, center_->series->view(u), edges_at(e, count), moments);
+                far(center_->radial, center_->series->view(u), edges.view(e, count), moments);
                 e += size_t(count);
             }
     }
@@ -329,10 +244,7 @@ private:
     Array<Found> found_;
 
     // All atoms of the block.
-    std::vector<Span> spans_;
-    size_t n_edges_ = 0;
-    Array<int32_t> neighbor_, table_;
-    Array<Real> x_, y_, z_, gx_, gy_, gz_;
+    std::vector<int> n_near_;
     Array<Real> filled_;    // [atoms, types] slots that neighbours occupy
     Array<int32_t> n_far_;  // [atoms, types]
     Tables<Real> tables_{};

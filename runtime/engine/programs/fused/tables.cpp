@@ -212,6 +212,7 @@ FusedModel<Real>::FusedModel(const NamedArrays& arrays, const ModelInfo& info)
         descriptors.emplace_back(arrays, part, info.n_types(), cutoff);
         part = text("part.", descriptors.size(), '.');
     } while (arrays.has(part + "radii"));
+    reach = descriptors[0].reach;
 
     for (int type = 0; type < info.n_types(); ++type) {
         int n_reduced = 0, n_exact = 0;
@@ -228,6 +229,8 @@ FusedModel<Real>::FusedModel(const NamedArrays& arrays, const ModelInfo& info)
     }
 }
 
+template struct Plan<float>;
+template struct Plan<double>;
 template struct FusedModel<float>;
 template struct FusedModel<double>;
 

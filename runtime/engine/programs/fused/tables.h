@@ -176,7 +176,11 @@ template <class Real>
 struct FusedModel {
     FusedModel(const NamedArrays& arrays, const ModelInfo& info);
 
+    // A block has centres of one type. An atom without an energy is in none.
+    int queue_of(int type) const { return centers[size_t(type)].has_energy ? type : -1; }
+
     double cutoff;           // the longest of its descriptors
+    double reach = 0;        // of the first one's tables
     NeighborCap shared_cap;  // of a hybrid, before those of its parts
     Array<double> parameter_shift, parameter_scale;
     std::vector<Descriptor<Real>> descriptors;
