@@ -37,7 +37,7 @@ def harmonics(d: Tensor, degree: int) -> list[Tensor]:
         Y.append([order_3 * s3, order_2 * s2, order_1 * y, middle, order_1 * x, order_2 * c2, order_3 * c3])
     if degree >= 4:
         c4, s4 = x * c3 - y * s3, x * s3 + y * c3
-        factors = [
+        factors: list[Tensor | float] = [
             sqrt(10) / 4 * z * (7 * zz - 3 * s),
             sqrt(5) / 4 * (7 * zz - s),
             sqrt(70) / 4 * z,

@@ -5,6 +5,7 @@ runtime/engine/ops/compact/compact.h has the order of those sums.
 
 from collections.abc import Iterable
 from itertools import accumulate, product
+from typing import cast
 
 import numpy as np
 import torch
@@ -43,13 +44,12 @@ class Polynomials:
 
         features: list[Sum] = [[(1, c, masses + INVERSES[0])] for c in range(config.channels)]
         for ell, gram in enumerate(invariants.grams, start=1):
-            features += _gram(gram, X[ell])
+            features += _gram(cast(Gram, gram), X[ell])
         for cubic in invariants.cubics:
-            features += self._cubic(cubic, Z)
+            features += self._cubic(cast(Cubic, cubic), Z)
         features += self._quartic(invariants.to_matrix.view(5, 3, 3).numpy(), Z[1], Z[2])
-        features += [
-            [(1, masses + square, masses + inverse)] for square, inverse in zip(SQUARES, INVERSES, strict=True)
-        ]
+        for square, inverse in zip(SQUARES, INVERSES, strict=True):
+            features.append([(1, masses + square, masses + inverse)])
         # A mean is far larger than the spread around it, so in float32 it must go before the net's product.
         for terms, mean in zip(features, descriptor.mean.tolist(), strict=False):
             terms.append((-mean, masses + UNITY, masses + UNITY))
@@ -92,7 +92,7 @@ class Polynomials:
 
     def _coupled(self, G: np.ndarray, left: Rows, right: Rows) -> list[int]:
         """For each i, the sum of G[i, j, k] left[j] right[k]."""
-        return [self._row((g, left[j], right[k]) for (j, k), g in np.ndenumerate(plane)) for plane in G]
+        return [self._row((g, int(left[j]), int(right[k])) for (j, k), g in np.ndenumerate(plane)) for plane in G]
 
     def _cubic(self, cubic: Cubic, Z: dict[int, Rows]) -> list[Sum]:
         Z1, Z2, Z3 = (Z[ell].T for ell in cubic.degrees)
