@@ -13,7 +13,18 @@ DATAFILE_HELP = "a file that lists the data paths, one on each line"
 HEAD_HELP = "the head of a multi-task model"
 NO_EFFECT = "accepted, with no effect"
 
-EXPORT_OPTIONS = ("programs", "device", "precision", "head", "tolerance", "data", "elements", "type_map", "zbl")
+EXPORT_OPTIONS = (
+    "programs",
+    "device",
+    "precision",
+    "head",
+    "tolerance",
+    "data",
+    "elements",
+    "type_map",
+    "zbl",
+    "refit_grade",
+)
 
 
 def add_export_options(parser: ArgumentParser) -> None:
@@ -23,7 +34,9 @@ def add_export_options(parser: ArgumentParser) -> None:
     add("--precision", choices=("float32", "float64"), help="default: the model's")
     add("--head", "--model-branch", help=HEAD_HELP)
     add("--tolerance", type=float, help="largest force error of fused in eV/A (default: 1e-6; 1e-4 in float32)")
-    add("--data", help=f"frames to measure that error on, and the distances for --zbl: {DATA_HELP}")
+    uses = "to measure that error on, to take the distances for --zbl from, and to fit a missing extrapolation grade to"
+    add("--data", help=f"frames {uses}: {DATA_HELP}")
+    add("--refit-grade", action="store_true", default=None, help="fit the grade to --data even if the model has one")
     add("--elements", type=_names, metavar="A,B", help="keep only these elements, in this order")
     add("--type-map", type=_names, metavar="A,B", help="names for the types of a file that has none")
     add(

@@ -21,12 +21,12 @@ class Built(NamedTuple):
     members: dict[str, bytes]  # by their names in the zip
 
 
-def write(path: Path, model: Potential, programs: list[Built]) -> None:
+def write(path: Path, model: Potential, programs: list[Built], grade: Built | None = None) -> None:
     members = artefact_members(model)
-    for program in programs:
+    for program in filter(None, (*programs, grade)):
         members |= program.members
     versions = {name: metadata.version(name) for name in ("dpaot", "torch")}
-    write_artefact(path, model.info, [program.entry for program in programs], members, versions)
+    write_artefact(path, model.info, [program.entry for program in programs], members, versions, grade and grade.entry)
 
 
 def reloaded(model: Potential, program: Built, device: str = "cpu") -> EngineBackend:

@@ -16,6 +16,7 @@ from ..runtime.host.files import PathLike, atomic_path, check_writable
 from ..runtime.host.forks import fork_safe
 from ..runtime.info import is_unnamed, placeholder_names
 from .core import with_core
+from .grade import build_grade, with_fitted_grade
 from .lower import CannotBuild
 from .packing import Built, write
 from .programs import Builder
@@ -38,6 +39,7 @@ def export(
     elements: Sequence[str] | None = None,
     type_map: Sequence[str] | None = None,
     zbl: bool | float | Mapping[str, float] | None = None,
+    refit_grade: bool = False,
     thorough: bool = True,
     report: Callable[[str], None] = lambda line: None,
 ) -> Path:
@@ -47,6 +49,8 @@ def export(
     `report` is called with a line of text as each stage begins.
     """
     _check_arguments(programs, device, precision, tolerance)
+    if refit_grade and data is None:
+        raise ValueError("--refit-grade needs the model's training data; name them with --data")
     source = None if isinstance(model, Potential) else find_model(model)
     target = _target(source, output, changes_model=bool(precision or elements or type_map or zbl is not None))
     original, run = (model, None) if isinstance(model, Potential) else load_with_training(model, head)
@@ -55,9 +59,14 @@ def export(
     named = _named(original, type_map, source)
     if zbl is not None:
         named = with_core(named, zbl, elements, data, report)
+    is_same_function = named is original
+    if data is not None and (refit_grade or (named.is_gradable and not named.grade)):
+        report(f"fitting the extrapolation grade, with {data} as the training data")
+        named = with_fitted_grade(named, data)
     model = _adapted(named, precision, elements)
 
-    built = _inherited(source) if source and is_artefact(source) and model is original else {}
+    inherits = is_same_function and model is named
+    built = _inherited(source) if source and is_artefact(source) and inherits else {}
     usable = "cpu" if device.startswith("cpu") else gpu.usable_device(device, "exporting for the CPU")
     plan, builder = _plan(model, _kinds(model, programs), usable), Builder(model, tolerance, data, named)
     if programs is None:  # what runs here stays: fused may have been tuned with options that are not repeated
@@ -85,8 +94,9 @@ def export(
             warnings.warn(f"{name} is left out{effect}: {reason}", RuntimeWarning, stacklevel=3)
             lost.add(kind)
 
+    grade = _grade_program(model, report)
     with atomic_path(target) as scratch:
-        write(scratch, model, list(built.values()))
+        write(scratch, model, list(built.values()), grade)
         Artefact(scratch).verify()
     return target
 
@@ -152,6 +162,17 @@ def _kinds(model: Potential, programs: Sequence[str] | None) -> list[str]:
     if "fused" in programs and why_not:
         raise ValueError(f"this model can have no fused program: {why_not}")
     return [kind for kind in KINDS if kind in programs]
+
+
+def _grade_program(model: Potential, report: Callable[[str], None]) -> Built | None:
+    if not model.grade:
+        return None
+    report("building the program of the extrapolation grade")
+    try:
+        return build_grade(model)
+    except CannotBuild as reason:
+        warnings.warn(f"the extrapolation grade is left out: {reason}", RuntimeWarning, stacklevel=4)
+        return None
 
 
 def _inherited(source: Path) -> dict[tuple[str, ...], Built]:

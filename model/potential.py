@@ -1,8 +1,9 @@
 """What every model is. Export, training and the runtime see a model only through these two classes."""
 
 import copy
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 
 import torch
@@ -15,6 +16,8 @@ from ..runtime.info import ModelInfo, is_unnamed
 from ..runtime.library import limits
 from ..runtime.torch_private import is_traced
 from . import kept_frames, pair_distances
+from .extrapolation.grade import KEY as GRADE_KEY
+from .extrapolation.grade import Grade
 from .graph.graph import Graph
 from .graph.prepare import Grouping, Part, Prepare
 from .pair_terms.core import Core, Wish, check_wish, radii_among, resolved_radii
@@ -164,6 +167,7 @@ class Potential(nn.Module):
         self.min_distance = min_distance
         self.frames: list[Frame] = []  # a few of those that it was trained on; an imported model has none
         self.pair_distances: Floats | None = None  # [T, T], the least seen in training; infinite if none was near
+        self._grade: Grade | None = None
         radii = config.zbl and resolved_radii(config.zbl, config.type_map, config.cutoff, None, {})
         self.core = Core(config.type_map, radii) if radii else None
         self.register_buffer("has_output", torch.ones(len(config.type_map), dtype=torch.bool), persistent=False)
@@ -220,6 +224,14 @@ class Potential(nn.Module):
         """[N, width] each: the descriptor, and the input of the fitting net's last layer."""
         raise ValueError(f"a model of the type {self.config.type} has no one descriptor; take that of one of its parts")
 
+    @property
+    def has_features(self) -> bool:
+        return type(self).features_of is not Potential.features_of
+
+    def graded_features(self, graph: Graph) -> Sequence[Tensor]:
+        """[N, width] each: what the extrapolation grade goes by. No core comes first, as it would hide a close pair."""
+        return self.features_of(graph)
+
     def type_vectors(self) -> Tensor:
         """[T, width]: its type embedding."""
         raise ValueError(f"a model of the type {self.config.type} has no type embedding")
@@ -242,6 +254,52 @@ class Potential(nn.Module):
         """`features_of`, from the result of `prepare`."""
         graph = Graph(inputs, self.halo_width)
         return self.features_of(graph if self.core is None else self.core(graph)[0])
+
+    @property
+    def is_gradable(self) -> bool:
+        return self.config.kind == "energy" and self.has_features
+
+    def check_gradable(self) -> None:
+        if self.config.kind != "energy":
+            raise ValueError(f"an extrapolation grade is for energy models, and this is a {self.config.kind} model")
+        if not self.has_features:
+            raise ValueError(f"a model of the type {self.config.type} has no features to fit an extrapolation grade to")
+
+    @property
+    def grade(self) -> Grade | None:
+        """Its extrapolation grade. That is gone once a weight has changed."""
+        grade = self._grade
+        holds = (
+            grade and len(grade.entry_of_type) == len(self.type_map) and grade.weights_digest == self.weights_digest()
+        )
+        return grade if holds else None
+
+    @grade.setter
+    def grade(self, grade: Grade | None) -> None:
+        self._grade = grade
+
+    def weights_digest(self) -> str:
+        """Of all but the offsets, on which no feature depends."""
+        digest = hashlib.sha256()
+        for _, value in sorted(self.state_dict(keep_vars=True).items()):
+            if value is not self.offsets:
+                digest.update(value.detach().cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def grader(self) -> "Potential":
+        """The potential whose output is this one's grade."""
+        from .extrapolation.grader import Grader  # which is a Potential, and so imports this module
+
+        grade = self.grade
+        assert grade is not None
+        return Grader(self, grade)
+
+    def _with_grade_of(self, source: "Potential", kept: Sequence[int] | None = None) -> Self:
+        """For a new model that gives the same features as `source`, perhaps for some of its types alone."""
+        if grade := source.grade:
+            grade = grade if kept is None else grade.select_types(kept)
+            self.grade = replace(grade, weights_digest=self.weights_digest())
+        return self
 
     @property
     def has_pair_terms(self) -> bool:
@@ -349,8 +407,11 @@ class Potential(nn.Module):
 
     def description(self) -> dict[str, Any]:
         """With the weights, all that is needed to build this model again; plain JSON."""
+        config = self.config.model_dump(mode="json")
+        if grade := self.grade:
+            config["info"][GRADE_KEY] = grade.to_plain()
         return {
-            "config": self.config.model_dump(mode="json"),
+            "config": config,
             "capped": self.capped,
             "min_distance": self.min_distance,
             "frames": [kept_frames.to_plain(frame) for frame in self.frames],
@@ -362,6 +423,7 @@ class Potential(nn.Module):
         return super().load_state_dict(state_dict, strict, assign)
 
     def rebuilt(self, config: PotentialConfig, weights: dict[str, Tensor] | None = None) -> Self:
+        """Without the grade, as another config may give other features."""
         model = type(self)(config, self.capped, self.min_distance)
         model.load_state_dict(self.state_dict() if weights is None else weights)
         model.frames, model.pair_distances = list(self.frames), self.pair_distances
@@ -373,10 +435,10 @@ class Potential(nn.Module):
         shortest = self.pair_distances if shortest is None else shortest
         kept = self.config.zbl if isinstance(self.config.zbl, dict) else {}
         radii = resolved_radii(wish, self.type_map, self.cutoff, shortest, kept) if wish else None
-        return self.rebuilt(self.config.model_copy(update={"zbl": radii}))
+        return self.rebuilt(self.config.model_copy(update={"zbl": radii}))._with_grade_of(self)
 
     def in_precision(self, precision: str) -> Self:
-        return self.rebuilt(copy.deepcopy(self.config).in_precision(precision))
+        return self.rebuilt(copy.deepcopy(self.config).in_precision(precision))._with_grade_of(self)
 
     def with_names(self, names: Sequence[str]) -> Self:
         """The same function, with its types called otherwise."""
@@ -386,7 +448,7 @@ class Potential(nn.Module):
         if observed := self.config.observed_elements:
             renamed = [new for old, new in zip(self.type_map, names, strict=True) if old in observed]
             changes["info"] = self.config.info | {"observed_type": renamed}
-        return self.rebuilt(self.config.model_copy(update=changes))
+        return self.rebuilt(self.config.model_copy(update=changes))._with_grade_of(self)
 
     def with_elements(self, names: Sequence[str]) -> Self:
         """The same function for systems of these elements alone, whose types then follow this order."""
@@ -406,7 +468,7 @@ class Potential(nn.Module):
         model = self.rebuilt(self.config.model_copy(update=changes), weights)
         model.pair_distances = None if self.pair_distances is None else self.pair_distances[kept][:, kept]
         model.frames = kept_frames.select_types(self.frames, kept)
-        return model
+        return model._with_grade_of(self, kept)
 
     def keep_frames(self, frames: Sequence[Frame], source: "Potential | None") -> None:
         """After `frames` come those of the model that this one started from, which may have had more types."""

@@ -64,6 +64,7 @@ class Committee:
         aparam: Any = None,
         relative: float | None = None,
         relative_v: float | None = None,
+        extrapolation: bool = False,
         **inputs: Any,
     ) -> Result:
         """The first model's results, as from `Runtime.evaluate`, with their `deviation`.
@@ -72,7 +73,10 @@ class Committee:
         """
         inputs |= {"fparam": fparam, "aparam": aparam}
         frames, has_axis = to_frames(self._runtimes[0]._info, coords, types, box, pbc, inputs)
-        return as_given(coords, self._compute(frames, atomic, relative, relative_v), has_axis)
+        results = self._compute(frames, atomic, relative, relative_v)
+        if extrapolation:
+            results = self._runtimes[0]._with_grades(results, frames)
+        return as_given(coords, results, has_axis)
 
     def _compute(
         self,

@@ -134,6 +134,8 @@ ENERGY_OUTPUTS = (
 DIPOLE_OUTPUTS = summed_output("tensor", 3, "dipole", "atomic_dipole")
 POLAR_OUTPUTS = summed_output("tensor", 9, "polarizability", "atomic_polarizability")
 
+EXTRAPOLATION = Output("extrapolation", 1)  # no output of a model's own programs: its grade has one apart
+
 USUAL_OUTPUTS = {"energy": ENERGY_OUTPUTS, "dipole": DIPOLE_OUTPUTS, "polar": POLAR_OUTPUTS}  # by a model's kind
 
 

@@ -41,6 +41,11 @@ class Frame:
         real = self.types >= 0
         return self if real.all() else self.of_atoms(real)
 
+    def on_host(self) -> "Frame":
+        """With NumPy arrays in the place of tensors."""
+        inputs = {name: _on_host(values) for name, values in self.inputs.items()}
+        return replace(self, coords=_on_host(self.coords), types=_on_host(self.types), inputs=inputs)
+
     def parameters(self) -> Floats:
         """[N, any]: the inputs side by side, as a program takes them."""
         n_atoms = len(self.types)
@@ -55,7 +60,7 @@ class Frame:
         if not is_tensor(self.coords) and not is_tensor(self.types):
             atoms = self.for_engine()
         elif len(self.types) and not abs(self.coords).max() < library.limits().farthest / 3:
-            atoms = replace(self, coords=_on_host(self.coords), types=_on_host(self.types)).for_engine()
+            atoms = self.on_host().for_engine()
         else:  # the positions are sound, and stay on their device
             atoms = library.Atoms.of(int((self.types >= 0).sum()), None, None, self.box, self.pbc)
         library.check(library.engine().dpaot_private_check(byref(atoms), cutoff))

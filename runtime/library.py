@@ -97,6 +97,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "dpaot_next_warning": (c_char_p, [c_void_p]),
     "dpaot_private_ask": (c_int, [c_char_p, POINTER(c_char_p)]),
     "dpaot_private_open": (c_int, [c_char_p, RunProgram, c_int64, _Pointers]),
+    "dpaot_private_open_grade": (c_int, [c_char_p, c_int32, _Pointers]),
     "dpaot_private_compute": (c_int, [_Pointers, c_int32, POINTER(Atoms), c_int32, c_int64, _Pointers, _Pointers]),
     "dpaot_private_warn": (c_int, [c_void_p, c_char_p]),
     "dpaot_private_warn_of_unseen": (c_int, [c_void_p, c_void_p, c_int64]),

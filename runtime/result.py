@@ -22,6 +22,7 @@ class Result:
     tensor: Any = None  # [3] dipole, or [9] polarizability
     atom_tensor: Any = None  # [N, 3] or [N, 9]
     deviation: Any = None  # a `Deviation`, from a `Committee`
+    extrapolation: Any = None  # [N]; above 1, an atom's surroundings are unlike the training data
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from .artefact import KINDS, Artefact, PinnedArtefact, ProgramEntry
 from .artefact.conversion import artefact_for
 from .artefact.selection import Candidate, candidates, check_device, check_device_is_there, verdict
 from .backends.engine_backend import EngineBackend, FusedBackend
+from .backends.grading import Grading, grading_of_artefact, grading_of_model
 from .backends.own_model import OwnModel
 from .frames import Frame, is_tensor
 from .host.files import PathLike
@@ -69,13 +70,17 @@ class Runtime:
         threads = int(given_threads or default_threads())
         opened: EngineBackend
         if isinstance(self._origin, PinnedArtefact):
-            chosen, opened = open_fastest(self._origin.open(), device, backend, threads)
+            artefact = self._origin.open()
+            chosen, opened = open_fastest(artefact, device, backend, threads)
+            grading = grading_of_artefact(artefact, threads)
             self._kind = chosen.program.kind
         else:
             from .backends.torch_programs import take_over
 
             opened = fork_safe(take_over)(self._origin.model(), device, threads)
+            grading = fork_safe(grading_of_model)(self._origin.model(), str(opened.device), threads)
             self._kind = "eager"
+        self._grading: Grading | None = grading
         self._device, self._opened_in = str(opened.device), os.getpid()
         return opened
 
@@ -90,7 +95,7 @@ class Runtime:
         return self._origin.open()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_locks": {}, "_opened": None}
+        return self.__dict__ | {"_locks": {}, "_opened": None, "_grading": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -108,7 +113,8 @@ class Runtime:
             for parent in self._locks.keys() - {process}:
                 if self._locks.pop(parent).locked():
                     abandon(self._opened)
-                    self._opened = None
+                    abandon(self._grading)
+                    self._opened = self._grading = None
             yield
 
     @property
@@ -140,6 +146,7 @@ class Runtime:
         atomic: bool = False,
         fparam: Any = None,
         aparam: Any = None,
+        extrapolation: bool = False,
         **inputs: Any,
     ) -> Result:
         """Energy, forces, virial and stress, or the tensors of a dipole or polarizability model.
@@ -150,11 +157,12 @@ class Runtime:
         pbc:    one boolean or three; by default periodic whenever there is a box.
         atomic: also return per-atom energies and virials.
         fparam, aparam: [P] and [N, P], or one per frame, for models that take them.
+        extrapolation: also grade each atom. Above 1, its surroundings are unlike the training data.
         inputs: any other input that the model declares, in the same way, such as charge_spin=(charge, multiplicity).
         """
         inputs |= {"fparam": fparam, "aparam": aparam}
         frames, has_axis = to_frames(self._info, coords, types, box, pbc, inputs, self.device != "cpu")
-        return as_given(coords, self._compute(frames, atomic), has_axis)
+        return as_given(coords, self._compute(frames, atomic, extrapolation), has_axis)
 
     def evaluate_batch(
         self,
@@ -164,6 +172,7 @@ class Runtime:
         atomic: bool = False,
         fparam: Sequence[Any] | None = None,
         aparam: Sequence[Any] | None = None,
+        extrapolation: bool = False,
         **inputs: Sequence[Any] | None,
     ) -> list[Result]:
         """One result for each (coords, types, box), of any sizes.
@@ -189,11 +198,20 @@ class Runtime:
             except ValueError as error:
                 raise ValueError(f"frame {k}: {error}") from None
             checked += found
-        results = self._compute(checked, atomic)
+        results = self._compute(checked, atomic, extrapolation)
         return [like(entry[0], result) for entry, result in zip(entries, results, strict=True)]
 
-    def _compute(self, frames: list[Frame], atomic: bool) -> list[Result]:
-        return compute_together([self], frames, atomic)[0]
+    def _compute(self, frames: list[Frame], atomic: bool, extrapolation: bool = False) -> list[Result]:
+        results = compute_together([self], frames, atomic)[0]
+        return self._with_grades(results, frames) if extrapolation else results
+
+    def _with_grades(self, results: list[Result], frames: list[Frame]) -> list[Result]:
+        with self._turn():
+            if self._grading is None:
+                self._opened = self._open()
+            assert self._grading is not None
+            grades = self._grading.of_frames(frames)
+        return [extended(result, extrapolation=own) for result, own in zip(results, grades, strict=True)]
 
     def __repr__(self) -> str:
         return f"Runtime(backend={self.backend!r}, type_map={self.type_map}, cutoff={self.cutoff})"

@@ -8,6 +8,8 @@ from typing import Any
 from torch import nn
 
 from ...model import Model
+from ...model.extrapolation.grade import KEY as GRADE_KEY
+from ...model.extrapolation.grade import UNKNOWN
 from ...model.formats import ModelFile
 from ...model.formats.head_names import Heads, aliases_in
 from ...runtime.artefact import Artefact, is_artefact
@@ -26,6 +28,7 @@ ATTRIBUTES = (
     "descriptor",
     "fitting-net",
     "pair-terms",
+    "extrapolation",
     "model-branch",
     "observed-type",
     "serialization-tree",
@@ -52,10 +55,23 @@ def _observed_types(model: Model) -> str:
     return " ".join(name for name in model.type_map if name in observed)
 
 
+def _grade(model: Model, artefact: Artefact | None) -> str:
+    grade = model.grade
+    if not model.is_gradable:
+        return "no grade, which needs an energy model with features"
+    if grade is None:
+        return "no grade; dp-export --data fits one to its training data"
+    if artefact and not artefact.grade:
+        return "a grade for the eager backend alone, as export could not build its program"
+    lacked = [name for name, entry in zip(model.type_map, grade.entry_of_type, strict=True) if entry == UNKNOWN]
+    return f"a grade, fitted to {grade.n_atoms:,} atoms" + f", none of them {' '.join(lacked)}" * bool(lacked)
+
+
 def _head_lines(heads: Heads) -> Iterator[str]:
     """The aliases and the notes of each head that has any."""
     for name, section in sorted(heads.items()):
         facts = {"aliases": aliases_in(section), **(section.get("info") or {})}
+        facts.pop(GRADE_KEY, None)
         lines = [f"    {key}: {_as_text(value)}" for key, value in facts.items() if value not in ([], "", None)]
         if lines:
             yield from [f"  {name}", *lines]
@@ -105,6 +121,9 @@ def _branches(file: ModelFile, attributes: list[str]) -> str:
 def _show(file: ModelFile, head: str | None, attributes: list[str]) -> None:
     model, training, path = file.model(head), file.training, file.path
     section, info = model.config.model_dump(mode="json"), model.info
+    artefact = Artefact(path) if is_artefact(path) else None
+    if artefact:
+        artefact.verify()
     terms = {key: section[key] for key in PAIR_TERM_KEYS if section.get(key)}
     facts = {
         "type-map": " ".join(info.type_map),
@@ -116,15 +135,13 @@ def _show(file: ModelFile, head: str | None, attributes: list[str]) -> None:
         "descriptor": json.dumps(_of_nets(section, "descriptor")),
         "fitting-net": json.dumps(_of_nets(section, "fitting_net")),
         "pair-terms": json.dumps(terms) if terms else "none",
+        "extrapolation": _grade(model, artefact),
         "model-branch": _branches(file, attributes),
     }
     if "observed-type" in attributes:
         facts["observed-type"] = _observed_types(model)
     if "serialization-tree" in attributes:
         facts["serialization-tree"] = "\n".join(["Model", *_tree(model)])
-    artefact = Artefact(path) if is_artefact(path) else None
-    if artefact:
-        artefact.verify()
     for name in attributes or facts:
         print(f"{name + ':':<13} {facts[name]}")
     if training and not attributes:

@@ -8,6 +8,8 @@ from ..descriptors.dpa4.config import NAMES as DPA4_NAMES
 from ..descriptors.dpa4.potential import DPA4Potential, without_inner_potential
 from ..descriptors.dpa4.starter import DPA4Starter
 from ..descriptors.dpa4c.presets import with_preset_applied
+from ..extrapolation.grade import KEY as GRADE_KEY
+from ..extrapolation.grade import Grade
 from ..potential import POTENTIALS, Potential, PotentialConfig
 from ..schema import Section, by_type, parse
 from .fitted.potential import Fitted
@@ -52,7 +54,14 @@ def parse_model(section: Any, source: str) -> PotentialConfig:
 
 
 def build(config: PotentialConfig, capped: bool = False, min_distance: float | None = None) -> Potential:
-    return POTENTIALS[config.type](config, capped, min_distance)
+    """A stored config may bring a grade, which holds once the model has the weights that it was fitted for."""
+    info = dict(config.info)
+    stored = info.pop(GRADE_KEY, None)
+    if stored is None:
+        return POTENTIALS[config.type](config, capped, min_distance)
+    model = POTENTIALS[config.type](config.model_copy(update={"info": info}), capped, min_distance)
+    model.grade = Grade.from_plain(stored)
+    return model
 
 
 def starter_of(name: object) -> type[Starter]:

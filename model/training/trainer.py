@@ -15,6 +15,7 @@ from ...runtime.host.files import PathLike
 from ...runtime.host.machine import default_threads
 from .assembly import assemble, is_assembly
 from .distributed import World
+from .grading import fit_grade
 from .inputs.records import resolved_input, write_records
 from .run.curve import CurveFile
 from .run.folder import RunFolder
@@ -225,10 +226,12 @@ class Trainer:
         self.series.write(self.step, self.setup.models, state_of_run(common, by_task))
 
     def _finish(self) -> None:
-        if self.options.change_bias_after_training and self.world.rank == 0:
-            for part in self.learner.parts.values():
-                for model in filter(None, (part.task.model, part.averaged)):
+        for name, part in self.learner.parts.items() if self.world.rank == 0 else ():
+            for model in filter(None, (part.task.model, part.averaged)):
+                if self.options.change_bias_after_training:
                     part.task.statistics(model).fit_bias(residual=True)
+                with about(name):
+                    fit_grade(model, part.task.training_data, self.steps)
         self._save()
         self.observer.note(f"saved {self.series.link}")
         for name, watch in self.watches.items():

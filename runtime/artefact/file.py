@@ -18,6 +18,7 @@ VERSION = 1
 MANIFEST = "manifest.json"
 CONFIG = "model/config.json"
 WEIGHTS = "model/weights.safetensors"
+GRADE = "extrapolation"  # the manifest's key for the program of the grade
 KINDS = ("fused", "native", "aoti", "torchscript", "onnx")  # fastest first
 
 
@@ -69,6 +70,7 @@ class Artefact:
             self.manifest: dict[str, Any] = json.loads(text)
             self.info = ModelInfo.from_manifest(model_section)
             self.programs = [ProgramEntry.from_manifest(entry) for entry in self.manifest["programs"]]
+            self.grade = ProgramEntry.from_manifest(self.manifest[GRADE]) if GRADE in self.manifest else None
 
     def read(self, member: str) -> bytes:
         with self._reading() as archive:
@@ -129,9 +131,14 @@ def _fingerprint(artefact: Artefact) -> bytes:
 
 
 def write_artefact(
-    path: PathLike, info: ModelInfo, programs: list[ProgramEntry], members: dict[str, bytes], versions: dict[str, str]
+    path: PathLike,
+    info: ModelInfo,
+    programs: list[ProgramEntry],
+    members: dict[str, bytes],
+    versions: dict[str, str],
+    grade: ProgramEntry | None = None,
 ) -> None:
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "versions": versions,
@@ -140,6 +147,8 @@ def write_artefact(
         "programs": [asdict(program) for program in programs],
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in members.items()},
     }
+    if grade:
+        manifest[GRADE] = asdict(grade)
     encoded = json.dumps(manifest, indent=1, ensure_ascii=False, allow_nan=False).encode()
     with zipfile.ZipFile(path, "w", zipfile.ZIP_STORED) as archive:
         for name, data in {MANIFEST: encoded, **members}.items():

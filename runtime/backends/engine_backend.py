@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_void_p
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import library
-from ..declarations import Output
+from ..declarations import EXTRAPOLATION, Output
 from ..frames import Frame
 from ..info import ModelInfo
 from ..result import Result, result_of
@@ -68,6 +69,15 @@ class FusedBackend(EngineBackend):
         options = library.Options(backend=kind.encode(), threads=threads, device=b"cpu")
         library.check(library.engine().dpaot_open_abi(library.ABI, os.fsencode(path), byref(options), byref(handle)))
         super().__init__(info, handle)
+
+
+class GradeBackend(EngineBackend):
+    """Its one output is the extrapolation grade of the artefact at `path`, whose model `info` describes."""
+
+    def __init__(self, info: ModelInfo, path: Path, threads: int) -> None:
+        handle = c_void_p()
+        library.check(library.engine().dpaot_private_open_grade(os.fsencode(path), threads, byref(handle)))
+        super().__init__(replace(info, outputs=(EXTRAPOLATION,)), handle)
 
 
 def _in_groups(frames: list[Frame]) -> Iterator[tuple[int, list[Frame]]]:

@@ -136,7 +136,9 @@ DPAOT_API const dpaot_quantity* dpaot_model_input(const dpaot_model* model, int3
 DPAOT_API const dpaot_quantity* dpaot_model_output(const dpaot_model* model, int32_t index);
 
 /* As dpaot_compute, for any inputs and outputs. Each list ends with an entry whose name is NULL.
- * `inputs` may be NULL, and `atoms` still gives fparam and aparam. Only the outputs that are listed are written. */
+ * `inputs` may be NULL, and `atoms` still gives fparam and aparam. Only the outputs that are listed are written.
+ * A model with an extrapolation grade has the output "extrapolation", [count]: above 1, the surroundings of a centre
+ * are unlike the training data. It takes a run of its own, and no forces are computed if it is the only output. */
 DPAOT_API dpaot_status dpaot_compute_named(dpaot_model* model, const dpaot_atoms* atoms, const dpaot_input* inputs,
                                            const dpaot_output* outputs);
 

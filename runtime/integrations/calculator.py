@@ -28,10 +28,19 @@ class Calculator(calculator.Calculator):
 
     Given a `Committee` or a list of models, it gives their mean, and `results` also has the fields of `Deviation`.
     It reads the inputs of a model by their names, as in `atoms.info["fparam"]` and `atoms.arrays["aparam"]`.
+    `get_property("extrapolation", atoms)` gives the grade of each atom, which in a committee is the first model's.
     """
 
     name = "dpaot"
-    implemented_properties: tuple[str, ...] = ("energy", "free_energy", "forces", "stress", "energies", "stresses")
+    implemented_properties: tuple[str, ...] = (
+        "energy",
+        "free_energy",
+        "forces",
+        "stress",
+        "energies",
+        "stresses",
+        "extrapolation",
+    )
     committee: Committee | None = None  # `runtime` is then its first model
 
     def __init__(
@@ -95,6 +104,8 @@ class Calculator(calculator.Calculator):
             out = self.committee._mean(frame, atomic)
         else:
             (out,) = self.runtime._compute([frame], atomic)
+        if "extrapolation" in properties:
+            (out,) = self.runtime._with_grades([out], [frame])
         self.results = as_ase_results(out, frame)
         if "virial" in self.implemented_properties:
             self.results["virial"] = out.virial
@@ -112,6 +123,8 @@ def as_ase_results(out: Result, frame: Frame) -> dict[str, Any]:
         results["energies"] = out.atom_energy
     if out.atom_virial is not None and out.stress is not None:
         results["stresses"] = full_3x3_to_voigt_6_stress(-out.atom_virial / frame.volume)
+    if out.extrapolation is not None:
+        results["extrapolation"] = out.extrapolation
     if out.deviation is not None:
         results |= vars(out.deviation)
     return results

@@ -55,6 +55,14 @@ class Linear(Potential):
             energy = energy + weight * model(self._view(graph, k))["atom_energy"]
         return {"atom_energy": energy * self.has_output[graph.center_types, None]}
 
+    @property
+    def has_features(self) -> bool:
+        return any(each.has_features for each in self.models)
+
+    def graded_features(self, graph: Graph) -> Sequence[Tensor]:
+        with_features = [(k, model) for k, model in enumerate(self.models) if model.has_features]
+        return [each for k, model in with_features for each in model.graded_features(self._view(graph, k))]
+
     def _view(self, graph: Graph, k: int) -> Graph:
         return graph.part(f"model{k}", self.own_types[k], self._own_columns(graph.parameters, k))
 
@@ -116,9 +124,8 @@ class Linear(Potential):
     def with_names(self, names: Sequence[str]) -> Self:
         new_name = dict(zip(self.type_map, names, strict=False))
         models = [each.with_names([new_name.get(name, name) for name in each.type_map]) for each in self.models]
-        return self.rebuilt(
-            self.config.model_copy(update={"type_map": list(names), "models": [each.config for each in models]})
-        )
+        changes = {"type_map": list(names), "models": [each.config for each in models]}
+        return self.rebuilt(self.config.model_copy(update=changes))._with_grade_of(self)
 
     def select_types(self, kept: list[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
         models = [each.with_elements([self.type_map[t] for t in kept]) for each in self.models]

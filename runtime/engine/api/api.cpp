@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "../driver/evaluation.h"
+#include "../driver/grade.h"
 #include "private.h"
 #include "status.h"
 
@@ -26,6 +27,7 @@ void summarise(dpaot_model& model) {
         model.type_names.push_back(name.c_str());
     model.inputs = for_c(info.inputs);
     model.outputs = for_c(info.outputs);
+    if (model.grade) model.outputs.push_back(for_c(model.grade->info.outputs)[0]);
 
     dpaot_info& summary = model.summary;
     summary.cutoff = info.cutoff;
@@ -98,6 +100,20 @@ std::vector<const double*> inputs_in(const dpaot_atoms& atoms, const dpaot_input
     for (const dpaot_input* input = named; input && input->name; ++input)
         arrays[position_of(input->name, info.inputs, "input")] = input->values;
     return arrays;
+}
+
+bool names_grade(const dpaot_output& output, const dpaot_model& model) {
+    return std::string_view(output.name) == grade_name && !model.info.output(grade_name);
+}
+
+// The model, its grade, or both in this order: a grade alone costs no forces.
+std::vector<dpaot_model*> models_for(dpaot_model* model, const dpaot_output* outputs) {
+    bool wants_grade = false, wants_others = false;
+    for (const dpaot_output* output = outputs; model && output && output->name; ++output)
+        (names_grade(*output, *model) ? wants_grade : wants_others) = true;
+    if (!wants_grade || !model->grade) return {model};
+    if (!wants_others) return {model->grade.get()};
+    return {model, model->grade.get()};
 }
 
 // `find_arrays` returns the caller's Arrays.
@@ -175,12 +191,16 @@ dpaot_status dpaot_private_compute_committee(dpaot_model* const* models, int32_t
 
 dpaot_status dpaot_compute_named(dpaot_model* model, const dpaot_atoms* atoms, const dpaot_input* inputs,
                                  const dpaot_output* outputs) {
-    return compute(&model, 1, atoms, [&] {
+    const std::vector<dpaot_model*> models = models_for(model, outputs);
+    return compute(models.data(), int32_t(models.size()), atoms, [&] {
         require_pointers(outputs);
-        const ModelInfo& info = model->info;
-        Arrays arrays{inputs_in(*atoms, inputs, info), std::vector<double*>(info.outputs.size())};
+        std::vector<Quantity> declared;
+        for (const dpaot_model* each : models)
+            declared.insert(declared.end(), each->info.outputs.begin(), each->info.outputs.end());
+        Arrays arrays{inputs_in(*atoms, inputs, model->info), std::vector<double*>(declared.size())};
         for (const dpaot_output* output = outputs; output->name; ++output) {
-            double*& array = arrays.outputs[position_of(output->name, info.outputs, "output")];
+            if (names_grade(*output, *model) && !model->grade) throw no_grade(model->info.output("energy"));
+            double*& array = arrays.outputs[position_of(output->name, declared, "output")];
             if (array) throw Error(DPAOT_BAD_INPUT, "the output '", output->name, "' is asked for twice");
             array = output->values;
         }

@@ -2,6 +2,7 @@
 
 #include "../driver/edge_driver.h"
 #include "../driver/evaluation.h"
+#include "../driver/grade.h"
 #include "../driver/out_of_memory.h"
 #include "questions.h"
 #include "status.h"
@@ -52,6 +53,16 @@ dpaot_status dpaot_private_open(const char* model_json, dpaot_private_run run, i
     });
 }
 
+dpaot_status dpaot_private_open_grade(const char* path, int32_t threads, dpaot_model** grade) {
+    return guarded([&] {
+        blaming(path, [&] {
+            Archive archive(path);
+            *grade = open_grade(Manifest(archive.read("manifest.json"), path), archive, path, threads).release();
+        });
+        if (!*grade) throw no_grade(true);
+    });
+}
+
 dpaot_status dpaot_private_compute(dpaot_model* const* models, int32_t count, const dpaot_atoms* frames,
                                    int32_t n_frames, int64_t first_frame, const double* const* inputs,
                                    double* const* outputs) {
@@ -71,6 +82,11 @@ dpaot_status dpaot_private_compute(dpaot_model* const* models, int32_t count, co
 
 dpaot_status dpaot_private_warn(dpaot_model* model, const char* lines) {
     return guarded([&] { model->warnings.once_each(lines); });
+}
+
+void dpaot_private_forget_warnings(dpaot_model* model) {
+    model->warnings = {};
+    model->unseen = {};
 }
 
 dpaot_status dpaot_private_warn_of_unseen(dpaot_model* model, const int32_t* types, int64_t count) {

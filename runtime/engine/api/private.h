@@ -20,6 +20,9 @@ typedef void (*dpaot_private_run)(dpaot_private_block* block);
 DPAOT_API dpaot_status dpaot_private_open(const char* model_json, dpaot_private_run run, int64_t block_edges,
                                           dpaot_model** model);
 
+// The extrapolation grade of an artefact, as a model whose one output it is.
+DPAOT_API dpaot_status dpaot_private_open_grade(const char* path, int32_t threads, dpaot_model** grade);
+
 // Several models on several frames. Each frame has an entry in `inputs` for each input of the models, and in `outputs`
 // for each output of each model. Messages count the frames from `first_frame`, and name none if that is negative.
 DPAOT_API dpaot_status dpaot_private_compute(dpaot_model* const* models, int32_t count, const dpaot_atoms* frames,
@@ -33,6 +36,9 @@ DPAOT_API dpaot_status dpaot_private_compute_committee(dpaot_model* const* model
 
 // Adds each line to the warnings of the model, unless it has had one of that kind.
 DPAOT_API dpaot_status dpaot_private_warn(dpaot_model* model, const char* lines);
+
+// Lets the model give again the warnings that it has given.
+DPAOT_API void dpaot_private_forget_warnings(dpaot_model* model);
 
 // Adds a warning if the model was not trained on some of these types.
 DPAOT_API dpaot_status dpaot_private_warn_of_unseen(dpaot_model* model, const int32_t* types, int64_t count);

@@ -1,6 +1,7 @@
 #include "questions.h"
 
 #include "../driver/edge_driver.h"
+#include "../driver/grade.h"
 #include "../driver/selection.h"
 #include "../host/conversion.h"
 #include "../host/machine.h"
@@ -107,6 +108,7 @@ const std::map<std::string, Answer> answers = {
     {"candidates", candidates_in_order},
     {"obstacle", obstacle_of},
     {"verdict", verdict},
+    {"no grade", [](const Json& q) { return Json(no_grade(q["is_energy_model"].boolean()).what()); }},
     {"remedy", [](const Json& q) { return Json(remedy_for(q["path"].string())); }},
 };
 

@@ -14,6 +14,7 @@ struct dpaot_model {
     std::string backend, precision, target, device;
     dpaot::Warnings warnings;
     dpaot::UnseenTypes unseen;
+    std::unique_ptr<dpaot_model> grade;  // see grade.h; or null
 
     dpaot::CellList cells;
     dpaot::CellList committee_cells;  // for a longer cutoff than its own, so that calls in turn keep both lists

@@ -4,6 +4,7 @@
 #include "../programs/fused/fused.h"
 #include "../programs/native/native.h"
 #include "../programs/torch/open.h"
+#include "grade.h"
 #include "model.h"
 #include "selection.h"
 
@@ -64,6 +65,7 @@ void open_fastest(dpaot_model& model, const std::string& path, const dpaot_optio
     Archive archive(is_ready ? path : converted(path, wish.backend, wish.device, options.python, model.warnings));
     const Manifest manifest(archive.read("manifest.json"), path);
     model.info = manifest.info;
+    model.grade = open_grade(manifest, archive, path, std::max(options.threads, 1));
 
     std::vector<Candidate> passed;
     for (Candidate candidate : candidates(manifest.programs, wish)) {

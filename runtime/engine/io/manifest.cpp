@@ -247,6 +247,9 @@ Manifest::Manifest(const std::string& text, const std::string& path) {
     info = read_info(model);
     for (const Json& entry : manifest["programs"].items())
         programs.emplace_back(entry);
+    if (manifest.has("extrapolation")) grade.emplace(manifest["extrapolation"]);
+    if (grade && (grade->kind != "native" || !info.output("energy") || info.output("extrapolation")))
+        throw Malformed("its extrapolation grade is not declared rightly");
 
     // Python reads these.
     for (const char* section : {"versions", "sha256"})

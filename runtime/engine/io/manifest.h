@@ -77,6 +77,7 @@ struct Manifest {
     Json model;
     ModelInfo info;
     std::vector<ProgramEntry> programs;
+    std::optional<ProgramEntry> grade;  // the native program of the extrapolation grade
 };
 
 }  // namespace dpaot

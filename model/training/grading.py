@@ -1,0 +1,27 @@
+"""Fits the extrapolation grade at the end of a run."""
+
+import warnings
+
+from ..extrapolation.fitting import fitted_grade
+from ..extrapolation.sample import MOST_ATOMS, chosen_atoms
+from ..potential import Potential
+from .sampler import Dataset
+
+# The sample grows with the run, so that it takes a small share of a short one's time.
+ATOMS_PER_STEP = 5
+FEWEST_ATOMS = 2000
+
+
+def fit_grade(model: Potential, data: Dataset, n_steps: int) -> None:
+    """A model that can have no grade is left without one. No fault here may cost the run its last checkpoint."""
+    if not model.is_gradable:
+        return
+    budget = min(max(ATOMS_PER_STEP * n_steps, FEWEST_ATOMS), MOST_ATOMS)
+    drawn = [
+        frames if chance else frames[:0]
+        for frames, chance in zip(data.surveyed_frames, data.probabilities, strict=True)
+    ]
+    try:
+        model.grade = fitted_grade(model, chosen_atoms(data.systems, drawn, len(model.type_map), budget))
+    except (ValueError, RuntimeError, MemoryError) as error:
+        warnings.warn(f"the model gets no extrapolation grade: {error}", RuntimeWarning, stacklevel=2)
