@@ -31,6 +31,7 @@ DPA3 = {
     "repflow": {"e_rcut": 4.0, "e_rcut_smth": 2.0, "e_sel": 28, "a_rcut": 3.0, "a_rcut_smth": 2.0, "a_sel": 14}
     | {"nlayers": 3, "n_dim": 6, "e_dim": 5, "a_dim": 4, "axis_neuron": 2},
 }
+DPA4C = {"type": "dpa4c", "rcut": 4.0, "n_radial": 6, "precision": "float64"}
 RADIAL = {"type": "se_e2_r", "sel": [14, 14, 14], "rcut": 3.8, "rcut_smth": 1.0, "neuron": [3, 6]}
 ANGULAR = {"type": "se_e3", "sel": [9, 10, 8], "rcut": 3.0, "rcut_smth": 1.0, "neuron": [2, 4]}
 TYPED_ANGULAR = ANGULAR | {"type": "se_e3_tebd", "sel": 14, "tebd_dim": 3}
@@ -116,6 +117,10 @@ MODELS = {
     "sum": (DPA1, {"models": [{"descriptor": DPA2, "fitting_net": {"neuron": [5]}}, PAIRTAB], "weights": "mean"}),
     "sum with exclusions": (DPA1, {"models": [PAIRTAB], "weights": "sum", "pair_exclude_types": [[0, 2]]}),
     "dpa3 dipole": (DPA3, {"fitting_net.type": "dipole", "descriptor.repflow.smooth_edge_update": True}),
+    "dpa4c 16": (DPA4C | {"channels": 16, "lmax": 3}, {"pair_exclude_types": [[1, 1]]}),
+    "dpa4c 64": (DPA4C | {"channels": 64, "radial_modes": 4}, {"atom_exclude_types": [1]}),
+    "dpa4c 128": (DPA4C | {"channels": 128, "lmax": 4}, {"fitting_net.atom_ener": [0.0, None, None]}),
+    "dpa4c charged": (DPA4C | {"channels": 8, "add_chg_spin_ebd": True, "default_chg_spin": [-1, 2]}, {}),
 }
 
 
@@ -164,6 +169,8 @@ def folders(tmp_path_factory, request):
 @pytest.mark.parametrize("name", MODELS)
 def test_outputs(folders, name, file):
     folder = folders[name]
+    if name.startswith("dpa4c") and file == "frozen.pth":
+        pytest.skip("only the pt-expt backend has it")
     if name == "sum" and file == "frozen.pth":
         with pytest.raises(ValueError, match="use the checkpoint"):
             load(folder / file)
@@ -186,6 +193,7 @@ def statistics_of(model):
 # offsets of lone atoms from atom_ener.
 OTHER_STATISTICS = ["hybrid with binding caps", "srtab with exclusions", "sum with exclusions"]
 OTHER_STATISTICS += [name for name, (_, changes) in MODELS.items() if "fitting_net.atom_ener" in changes]
+OTHER_STATISTICS += [name for name in MODELS if name.startswith("dpa4c")]  # they depend on the random first weights
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in OTHER_STATISTICS])

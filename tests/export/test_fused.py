@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from ase.data import chemical_symbols
-from support import assert_close, model_file, new_model, quietly, random_frame, spawn
+from support import assert_close, assert_same, model_file, new_model, random_frame, spawn
 
 from dpaot.export import export
 from dpaot.model import load
@@ -40,13 +40,6 @@ OPTIONS = {
     "constant vacuum": ({}, {"atom_ener": [None, 0.0], "dim_case_embd": 1}),
     "everything excluded": ({"exclude_types": [[0, 0], [0, 1]]}, {}),
 }
-
-
-def assert_same(fused, eager, frame, tolerance, **parameters):
-    found, expected = (quietly(rt.evaluate, *frame, atomic=True, **parameters) for rt in (fused, eager))
-    for name in ("atom_energy", "forces", "atom_virial"):
-        scale = 4 if name == "atom_virial" else 1  # a force times a distance
-        assert_close(getattr(found, name), getattr(expected, name), atol=scale * tolerance)
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ WITH_EMBEDDING = [
     "dpa3",
     "dpa4_mini",
     "dpa4_zbl",
+    "dpa4c_modes",
     "se_e3_tebd",
     "tf_se_atten",
     "tf_type_embedding",

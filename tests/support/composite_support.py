@@ -21,6 +21,7 @@ DPA1 = {"type": "se_atten_v2", "attn_layer": 0, "sel": 14, **EMBEDDING}
 FLOW = {"e_rcut": 3.5, "e_rcut_smth": 2.0, "e_sel": 12, "a_rcut": 2.8, "a_rcut_smth": 2.0, "a_sel": 6}
 DPA3 = {"type": "dpa3", "seed": 1, "repflow": FLOW | {"nlayers": 2, "n_dim": 4, "e_dim": 4, "a_dim": 4}}
 DPA3["repflow"]["smooth_edge_update"] = True
+DPA4C = {"type": "dpa4c", "rcut": 3.8, "channels": 8, "n_radial": 6, "precision": "float64", "seed": 1}
 SRTAB = {"use_srtab": "table.txt", "sw_rmin": 0.9, "sw_rmax": 1.7, "smin_alpha": 0.2}
 PAIRTAB = {"type": "pairtab", "tab_file": "table.txt", "rcut": 4.6, "sel": 25}
 
@@ -44,6 +45,7 @@ TABULATED = {  # those that have a fused program
     "hybrid with one net": standard(hybrid(DPA1 | {"rcut": 3.2}, SE_E2_A), {"atom_ener": [1.0]}, **SRTAB),
     "srtab with exclusions": standard(SE_E2_A, **SRTAB, **EXCLUSIONS, srtab_floor=True) | {"smin_alpha": 0.04},
     "sum with a hybrid": weighted(PAIRTAB, standard(hybrid(SE_E2_A, RADIAL), {"numb_fparam": 1}), **EXCLUSIONS),
+    "sum with DPA-4C": weighted(PAIRTAB, standard(DPA4C, type_map=["C", "O", "H"]), **EXCLUSIONS),
     "sum with other types": weighted(standard(DPA1, type_map=["C", "N", "O", "H"]), PAIRTAB | {"rcut": 3.0}, PAIRTAB),
 }
 SECTIONS = TABULATED | {

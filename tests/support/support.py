@@ -91,7 +91,7 @@ def new_model(descriptor=(), fitting_net=(), capped=False, **model):
         "fitting_net": {"neuron": [8, 8], "seed": 2, **dict(fitting_net)},
         **model,
     }
-    if dict(descriptor).get("type") in ("dpa2", "dpa3", "dpa4"):
+    if dict(descriptor).get("type") in ("dpa2", "dpa3", "dpa4", "dpa4c"):
         section["descriptor"] = {"seed": 1}
     section["descriptor"] |= dict(descriptor)
     built = build(parse_model(section, "test"), capped)
@@ -133,6 +133,13 @@ def deviations_of(results, relative=None, relative_v=None, size=np.abs):
 def quietly(function, *arguments, **keywords):
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return function(*arguments, **keywords)
+
+
+def assert_same(fused, eager, frame, tolerance, **parameters):
+    found, expected = (quietly(rt.evaluate, *frame, atomic=True, **parameters) for rt in (fused, eager))
+    for name in ("atom_energy", "forces", "atom_virial"):
+        scale = 4 if name == "atom_virial" else 1  # a force times a distance
+        assert_close(getattr(found, name), getattr(expected, name), atol=scale * tolerance)
 
 
 def rewrite_zip(source, target, change):

@@ -14,6 +14,10 @@ from ...nn.layers import Linear, Maker
 from ...nn.mlp import normal
 from .config import DPA4CConfig
 
+# On the usual first weights of the radial net. Without them its curves start a hundred times smaller than the shifts
+# by type, so that a new model hardly sees distances, and spends its first few hundred steps on growing them.
+RADIAL_GAINS = 4, 2
+
 
 def swiglu(x: Tensor) -> Tensor:
     gate, value = x.chunk(2, dim=-1)
@@ -36,6 +40,8 @@ class Radial(nn.Module):
         omega = (steps + 1) * math.pi / config.rcut if self.is_bessel else steps * self.delta
         self.omega = nn.Parameter(omega[None].to(make.dtype), not config.basis_type.endswith("/fix"))
         self.layers = gated_net(config.n_radial, config.radial_width, config.channels, make)
+        for layer, gain in zip(self.layers, RADIAL_GAINS, strict=True):
+            layer.get_parameter("matrix").detach().mul_(gain)
         self.modes = Linear(config.radial_width, config.radial_modes, make, False) if config.radial_modes else None
 
     def forward(self, r: Tensor) -> Tensor:

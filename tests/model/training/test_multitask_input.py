@@ -19,6 +19,7 @@ CHARGED = {"add_chg_spin_ebd": True, "default_chg_spin": [0, 1]}
 REPFLOW = {"e_rcut": 3.5, "e_rcut_smth": 3.0, "e_sel": 30, "a_rcut": 3.0, "a_rcut_smth": 2.5, "a_sel": 20}
 DPA3 = {"type": "dpa3", "repflow": REPFLOW | {"nlayers": 1, "n_dim": 4, "e_dim": 4, "a_dim": 4}, **CHARGED}
 DPA4 = {"type": "dpa4", "rcut": 3.5, "channels": 4, "lmax": 1, "n_blocks": 1, "ffn_neurons": 4, **CHARGED}
+DPA4C = {"type": "dpa4c", "rcut": 3.5, "channels": 8, **CHARGED}
 FEATURES, HARD_HEAD = "model.shared_dict.features", "model.model_dict.Hard"
 
 
@@ -40,8 +41,9 @@ def within(names, *starts):
         (DPA2, ["type_embedding."], ["type_to_node."]),
         (DPA3, ["type_embedding."], ["charge_spin."]),
         (DPA4, ["edges.embedding", "charge_spin."], []),
+        (DPA4C, ["embedding", "charge_state."], []),
     ],
-    ids=["dpa1", "dpa2", "dpa3", "dpa4"],
+    ids=["dpa1", "dpa2", "dpa3", "dpa4", "dpa4c"],
 )
 def test_what_each_level_shares(descriptor, at_level_1, never):
     document = two_heads({FEATURES: descriptor, "model.type": "dpa4" if descriptor is DPA4 else "standard"})

@@ -362,6 +362,7 @@ def example_input(name, steps):
         "molecules",
         "dpa1",
         "dpa2",
+        "dpa4c",
         *(pytest.param(n, marks=pytest.mark.full) for n in ("dpa1_attention", "dpa3")),
     ],
 )

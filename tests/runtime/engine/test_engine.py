@@ -7,6 +7,7 @@ import subprocess
 from collections import Counter
 
 import pytest
+from compact_support import compact_model
 from composite_support import composite_model
 from filelock import FileLock
 from mutations import members_of, mutated_artefact, rounds
@@ -52,7 +53,15 @@ def check(request, tmp_path_factory):
 
 @pytest.mark.parametrize("isa", ["", "portable"])
 @pytest.mark.parametrize(
-    "case", ["se_e2_a_overflow", "se_e2_a_one_side_excluded", "dpa1_v2_strip", "tf_se_atten_v2_compressed", "srtab"]
+    "case",
+    [
+        "se_e2_a_overflow",
+        "se_e2_a_one_side_excluded",
+        "dpa1_v2_strip",
+        "tf_se_atten_v2_compressed",
+        "srtab",
+        "dpa4c_modes",
+    ],
 )
 def test_interface(check, artefact, case, isa):
     done = spawn(check, artefact(case, "fused"), DPAOT_ISA=isa)
@@ -84,13 +93,15 @@ def to_damage(name):
         return composite_model("sum with a hybrid", capped=True).with_core(1.2)
     if name == "handover":
         return composite_model("srtab with exclusions", capped=True)
+    if name == "dpa4c":
+        return compact_model({"radial_modes": 1, "precision": "float32"}, {"precision": "float32"}).with_core(1.2)
     if name == "compressed":
         return load(model_file("tf_se_atten_v2_compressed"))
     descriptor = {"type": "se_atten_v2", "attn_layer": 0, "sel": 6} if name == "dpa1" else {}
     return new_model(descriptor | {"precision": "float32"}, {"numb_fparam": 1, "precision": "float32"}, capped=True)
 
 
-@pytest.mark.parametrize("name", ["se_e2_a", "dpa1", "compressed", "composite", "handover"])
+@pytest.mark.parametrize("name", ["se_e2_a", "dpa1", "compressed", "composite", "handover", "dpa4c"])
 def test_damaged_artefacts_are_refused_or_run(check, tmp_path, name):
     path = export(to_damage(name), tmp_path / "model", programs=["fused"], tolerance=0.01)
     assert_refused_or_run(check, path, tmp_path, ("manifest.json", *["tables.safetensors"] * 2))

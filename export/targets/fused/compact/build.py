@@ -21,7 +21,7 @@ from .polynomials import Polynomials
 
 PIECES = [round(16 * 2 ** (k / 4)) for k in range(37)]  # up to 8,192
 BEND = 0.5  # of the cutoff. Pieces are uniform in r / (r + bend): short where the curves are sharp and count most
-NEAR_ZERO = 1e-4  # Angstrom. The first knot is taken here, as a Bessel function is 0 / 0 at zero
+NEAR_ZERO = 1e-4  # Angstrom. A Bessel function is 0 / 0 at zero, so the first knot is the mean of two this near
 
 
 class RestatedCompact(RestatedNet):
@@ -62,8 +62,9 @@ class CompactBuilder:
 
         def curves(position: Tensor) -> Tensor:
             share = position / pieces * cutoff / (cutoff + bend)
-            r = bend * share / (1 - share)
-            return descriptor.radial(r[:, None] + NEAR_ZERO * (position == 0)[:, None])[None]
+            r = (bend * share / (1 - share))[:, None]
+            aside = NEAR_ZERO * (position == 0).double()[:, None]
+            return (descriptor.radial(r + aside) + descriptor.radial(r - aside))[None] / 2
 
         table = {"curves": quintic_pieces(curves, pieces)[0].to(dtype), "bend": floats(bend)}
         return packed(self._fixed(dtype) | table, precision, {"reach": self._reach, "pieces": pieces})
