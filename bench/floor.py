@@ -23,6 +23,7 @@ LIST_BYTES = 4 * 214 + 48  # that an atom of water must move: its list with a sk
 # For each channel of an edge: the quintic and four moments; then the quintic, its slope, and eight sums.
 EDGE_FMAS = (5 + 4) + (9 + 8)
 TERM_FMAS = (1 + 4) + (3 + 8)  # the same for each term of the series, from its recurrence
+CHANNEL_FMAS = 5 + 9 + 4  # of DPA-4C: the quintic; the quintic and its slope; the scale and shift by type, and f
 PAIR_FMAS = 4 + 8  # for each input of the fitting net
 
 
@@ -86,6 +87,16 @@ def fused_operations(path):
         fmas += TERM_FMAS * n_far * terms + 8 * terms * channels * len(artefact.info.type_map)
         fmas += PAIR_FMAS * details["net_inputs"][t] + _net_fmas(arrays, t)
     return 2 * fmas / len(types)
+
+
+def compact_operations(path):
+    """The same for DPA-4C without modes: its edges, its polynomials, and its net there and back."""
+    artefact, _, arrays = _program_of(path, "fused", "tables")
+    widths = arrays["widths"].tolist()
+    n_sums = sum((2 * degree + 1) * width for degree, width in enumerate(widths))
+    n_edges = np.mean(np.sum(_distances() < artefact.info.cutoff, axis=1))
+    of_edges = n_edges * (CHANNEL_FMAS * widths[0] + 3 * n_sums)
+    return 2 * (of_edges + 3 * arrays["terms.factors"].size + 2 * _size(arrays, "net.layer.", "matrix"))
 
 
 def lone_atom_operations(path):

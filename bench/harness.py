@@ -179,12 +179,12 @@ def example_input(name, folder, precision="float32", learning_rate=(), **trainin
     return document
 
 
-def training_rows(side, folder, timed=True, flags=()):
+def training_rows(side, folder, timed=True, flags=(), backend="--pt"):
     """Trains input.json. Returns, for each row of the learning curve, the time it appeared; and the peak memory."""
     path = folder / "lcurve.out"
     path.unlink(missing_ok=True)
     start, times = time.monotonic(), {}
-    process = side.start(["dp", "--pt", "train", "input.json", *flags], folder, timed)
+    process = side.start(["dp", backend, "train", "input.json", *flags], folder, timed)
     running = True
     while running:
         time.sleep(0.01)

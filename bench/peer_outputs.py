@@ -19,7 +19,7 @@ for folder in sys.argv[1:]:
     main(["--pt-expt" if is_exportable else "--pt", "train", "input.json", "--skip-neighbor-stat"])
     if is_exportable:  # its commands convert only a frozen model, and freezing this one takes minutes
         evaluator = DeepEval("model.ckpt.pt").deep_eval
-        tree = {"model": evaluator.serialize(), "model_def_script": evaluator.get_model_def_script()}
+        tree = {"model": evaluator._dpmodel.serialize(), "model_def_script": evaluator.get_model_def_script()}
         save_dp_model("frozen.dp", tree)
     else:
         main(["--pt", "freeze", "-c", "model.ckpt.pt", "-o", "frozen"])

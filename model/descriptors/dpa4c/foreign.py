@@ -40,5 +40,6 @@ FAMILY = Family(
         Invariants: {"alignments": "channel_alignment", "projections": "probe_projections"},
         Radial: {"omega": "radial_basis.adam_freqs", "layers": "radial_embedding.layers", "modes": "radial_mode_head"},
     },
+    neutral_names=[(r"\.(radial_embedding|network)\.(\d)\.", r".\1.layers.\2.")],
     completed=_completed,
 )
