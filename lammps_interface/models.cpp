@@ -46,11 +46,16 @@ std::string kind_of(const std::string& message) {
     return letters;
 }
 
-bool takes_charge_spin(const dpaot_model* model) {
-    for (int32_t k = 0; const dpaot_quantity* input = dpaot_model_input(model, k); ++k)
-        if (std::strcmp(input->name, "charge_spin") == 0) return true;
+constexpr const char* grade_name = "extrapolation";
+
+// `entry_at` gives the model's inputs, or its outputs.
+bool lists(decltype(dpaot_model_input) entry_at, const dpaot_model* model, const char* name) {
+    for (int32_t k = 0; const dpaot_quantity* entry = entry_at(model, k); ++k)
+        if (std::strcmp(entry->name, name) == 0) return true;
     return false;
 }
+
+bool takes_charge_spin(const dpaot_model* model) { return lists(dpaot_model_input, model, "charge_spin"); }
 
 }  // namespace
 
@@ -129,30 +134,41 @@ std::string Models::message_of(int rank, const char* text) const {
     return message;
 }
 
-// A failure on one rank becomes an error on all, so that none is left waiting. A warning is given once for all.
 // `file` is the one that is being opened, whose name may differ from another's in its figures alone.
 void Models::settle(dpaot_status status, const std::string& file) {
+    for (const std::string& message : new_warnings(status, file))
+        warn_once(file + kind_of(message), message);
+}
+
+// A failure on one rank becomes an error on all, so that none is left waiting. All get the warnings of all.
+std::vector<std::string> Models::new_warnings(dpaot_status status, const std::string& file) {
     const char* hint =
         utils::has_utf8(file) ? ". LAMMPS garbles characters that are not ASCII; link the file to a plain name" : "";
     if (status == DPAOT_FAILED && halo_width())  // the others may be waiting in an exchange
         error->one(FLERR, style_ + ": " + dpaot_last_error());
     const int none = comm->nprocs;
     const bool failed = status != DPAOT_OK && status != DPAOT_ELSEWHERE;
+    std::vector<std::string> messages;
+    const auto is_known = [&](const char* warning) {
+        const std::string kind = kind_of(warning);
+        const auto is_alike = [&](const std::string& other) { return kind_of(other) == kind; };
+        return warned_.count(file + kind) || std::any_of(messages.begin(), messages.end(), is_alike);
+    };
     for (const char* warning = nullptr;;) {
+        if (warning && is_known(warning)) warning = nullptr;
         for (dpaot_model* model : handles_)
-            if (!warning) warning = dpaot_next_warning(model);
+            while (const char* next = warning ? nullptr : dpaot_next_warning(model))
+                if (!is_known(next)) warning = next;
         int first[2] = {failed ? comm->me : none, warning ? comm->me : none};
         MPI_Allreduce(MPI_IN_PLACE, first, 2, MPI_INT, MPI_MIN, world);
         if (first[0] != none) fail(message_of(first[0], dpaot_last_error()) + hint);
-        if (first[1] == none) return;
-        const std::string message = message_of(first[1], warning);
-        warn_once(file + kind_of(message), message);
+        if (first[1] == none) return messages;
+        messages.push_back(message_of(first[1], warning));
         if (comm->me == first[1]) warning = nullptr;
     }
 }
 
-void Models::compute(int first, int n, const Configuration& configuration, const NeighList& list,
-                     dpaot_results* results) {
+dpaot_atoms Models::for_engine(const Configuration& configuration, const NeighList& list) {
     dpaot_atoms atoms{};
     atoms.count = atom->nlocal + atom->nghost;
     atom_types_.resize(size_t(atoms.count));
@@ -170,7 +186,7 @@ void Models::compute(int first, int n, const Configuration& configuration, const
     atoms.aparam = configuration.aparam;
     if (atom->tag_enable && std::is_same_v<tagint, int32_t>) atoms.ids = reinterpret_cast<const int32_t*>(atom->tag);
 
-    dpaot_exchange exchange{
+    exchange_ = {
         this,
         [](void* self, int32_t failed) {
             int any = failed;
@@ -181,23 +197,68 @@ void Models::compute(int first, int n, const Configuration& configuration, const
         [](void* self, double* rows, int32_t width) {
             static_cast<Models*>(self)->rows_.exchange(false, rows, width);
         }};
-    if (comm->nprocs == 1 && atoms.ids) exchange.forward = exchange.reverse = nullptr;  // all ghosts are images
+    if (comm->nprocs == 1 && atoms.ids) exchange_.forward = exchange_.reverse = nullptr;  // all ghosts are images
     revision_ += neighbor->ago == 0 || neighbor->ncalls != builds_seen_;
     builds_seen_ = neighbor->ncalls;
-    const dpaot_neighbors neighbors{list.inum,
-                                    list.ilist,
-                                    list.numneigh,
-                                    list.firstneigh,
-                                    ~int32_t(NEIGHMASK),
-                                    &exchange,
-                                    list.occasional ? 0 : revision_};
-    atoms.list = &neighbors;
-    compute(first, n, atoms, results);
+    neighbors_ = {list.inum,
+                  list.ilist,
+                  list.numneigh,
+                  list.firstneigh,
+                  ~int32_t(NEIGHMASK),
+                  &exchange_,
+                  list.occasional ? 0 : revision_};
+    atoms.list = &neighbors_;
+    return atoms;
+}
+
+std::array<dpaot_input, 2> Models::further_inputs() const {
+    return {{{charge_spin_.empty() ? nullptr : "charge_spin", charge_spin_.data()}, {}}};
+}
+
+void Models::compute(int first, int n, const Configuration& configuration, const NeighList& list,
+                     dpaot_results* results) {
+    compute(first, n, for_engine(configuration, list), results);
 }
 
 void Models::compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results) {
-    const dpaot_input inputs[] = {{charge_spin_.empty() ? nullptr : "charge_spin", charge_spin_.data()}, {}};
-    settle(dpaot_private_compute_committee(&handles_[size_t(first)], n, &atoms, inputs, results));
+    settle(dpaot_private_compute_committee(&handles_[size_t(first)], n, &atoms, further_inputs().data(), results));
+}
+
+std::vector<std::string> Models::compute_quietly(const Configuration& configuration, const NeighList& list,
+                                                 dpaot_results& results) {
+    const dpaot_atoms atoms = for_engine(configuration, list);
+    const dpaot_status status =
+        dpaot_private_compute_committee(handles_.data(), 1, &atoms, further_inputs().data(), &results);
+    const std::vector<std::string> warnings = new_warnings(status);
+    dpaot_private_forget_warnings(handles_[0]);
+    return warnings;
+}
+
+bool Models::has_grade() const { return lists(dpaot_model_output, handles_[0], grade_name); }
+
+void Models::require_grade() const {
+    if (has_grade()) return;
+    const dpaot_atoms none{};
+    const dpaot_output outputs[] = {{grade_name, nullptr}, {}};
+    dpaot_compute_named(handles_[0], &none, nullptr, outputs);  // the engine's refusal says how to get one
+    fail(dpaot_last_error());
+}
+
+std::vector<double> Models::grades(const Configuration& configuration, const NeighList& list,
+                                   const std::vector<int32_t>& wanted) {
+    const dpaot_atoms atoms = for_engine(configuration, list);
+    if (!info().halo_width) {  // or else an atom needs the messages of all others
+        neighbors_.n_centers = int32_t(wanted.size());
+        neighbors_.centers = wanted.data();
+    }
+    return grades(atoms);
+}
+
+std::vector<double> Models::grades(const dpaot_atoms& atoms) {
+    std::vector<double> found(size_t(atoms.count));
+    const dpaot_output outputs[] = {{grade_name, found.data()}, {}};
+    settle(dpaot_compute_named(handles_[0], &atoms, further_inputs().data(), outputs));
+    return found;
 }
 
 bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {

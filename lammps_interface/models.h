@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
 #include <set>
@@ -99,6 +100,17 @@ public:
     void compute(int first, int n, const Configuration& configuration, const NeighList& list, dpaot_results* results);
     void compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results);
 
+    // The first model. It returns its new warnings, and they stay new until they are passed to `warn`.
+    std::vector<std::string> compute_quietly(const Configuration& configuration, const NeighList& list,
+                                             dpaot_results& results);
+
+    // The first model's extrapolation grade. The result goes by atom, and holds at least for `wanted`.
+    bool has_grade() const;
+    void require_grade() const;
+    std::vector<double> grades(const Configuration& configuration, const NeighList& list,
+                               const std::vector<int32_t>& wanted);
+    std::vector<double> grades(const dpaot_atoms& atoms);
+
     // Warns of pairs of visible atoms that the list leaves out.
     void check_list(const std::vector<int32_t>& types, const NeighList& list);
 
@@ -111,7 +123,10 @@ public:
 
 private:
     void warn_once(const std::string& kind, const std::string& message);
+    dpaot_atoms for_engine(const Configuration& configuration, const NeighList& list);
+    std::array<dpaot_input, 2> further_inputs() const;
     void settle(dpaot_status status, const std::string& file = "");
+    std::vector<std::string> new_warnings(dpaot_status status, const std::string& file = "");
     std::string message_of(int rank, const char* text) const;
     bool drops_bonded_pairs(const std::vector<int32_t>& types) const;
 
@@ -121,8 +136,13 @@ private:
     std::vector<dpaot_model*> handles_;
     std::set<std::string> warned_;
     int64_t revision_ = 0, builds_seen_ = -1;  // of the neighbour list
+    std::vector<double> charge_spin_;
+
+    // What the result of `for_engine` points to.
     std::vector<int32_t> atom_types_;
-    std::vector<double> positions_, charge_spin_;
+    std::vector<double> positions_;
+    dpaot_exchange exchange_{};
+    dpaot_neighbors neighbors_{};
 };
 
 }  // namespace dpaot_lammps

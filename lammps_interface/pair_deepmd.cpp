@@ -5,10 +5,14 @@
 #include "atom.h"
 #include "error.h"
 #include "fix_deviation.h"
+#include "fix_watch.h"
 #include "force.h"
 #include "memory.h"
 #include "modify.h"
+#include "neigh_list.h"
 #include "neighbor.h"
+#include "update.h"
+#include "whole_system.h"
 
 namespace dpaot_lammps {
 namespace {
@@ -45,6 +49,7 @@ void PairDeepmd::settings(int narg, char** arg) {
     const Settings given(lmp, narg, arg);
     model_type_.clear();  // the names of an earlier pair_coeff were another model's
     deviations_.reset();
+    watch_.reset();
     parameters_.reset();
     models_.reset();
     auto models = std::make_unique<Models>(lmp, "pair_style deepmd", given.files, rows, given.backend, given.device);
@@ -55,10 +60,12 @@ void PairDeepmd::settings(int narg, char** arg) {
     if (given.atomic && !atom->tag_enable) models->fail("atomic orders its columns by atom ID; use atom_modify id yes");
     models->set_charge_spin(given.charge_spin);
     auto parameters = std::make_unique<Parameters>(lmp, given, *models);
+    auto watch = std::make_shared<Watch>(lmp, given, *models);
     if (models->count() > 1 && given.out_freq > 0)
         deviations_ = std::make_shared<Deviations>(lmp, given, *models, rows, restarted.count(lmp));
     models_ = std::move(models);
     parameters_ = std::move(parameters);
+    watch_ = std::move(watch);
     cutoff_ = models_->cutoff();
     comm_forward = models_->halo_width();
     comm_reverse = std::max(comm_forward, 3 * models_->count());
@@ -121,6 +128,8 @@ void PairDeepmd::init_style() {
     cutoff_ = models_->cutoff();  // `units` may have followed pair_style
     neighbor->add_request(this, NeighConst::REQ_FULL);
     check_heat_flux();
+    parameters_step_.reset();
+    FixWatch::attach(lmp, watch_);
     if (deviations_) FixDeviation::attach(lmp, deviations_);
 }
 
@@ -161,11 +170,53 @@ void PairDeepmd::compute(int eflag, int vflag) {
     results.atom_energy = sized(buffers_.atom_energy, eflag_atom, n);
     results.atom_virial = sized(buffers_.atom_virial, vflag_atom || cvflag_atom, 9 * n);
 
-    const double* positions = n ? atom->x[0] : nullptr;
-    const Configuration configuration{model_type_, positions, parameters_->of_frame(), parameters_->of_atoms()};
-    models_->compute(0, 1, configuration, *list, &results);
+    read_parameters();
+    watch_->compute(configuration(), *list, results);
     tally(results);
-    if (deviations_) deviations_->remember(configuration, *list, results);
+    if (deviations_) deviations_->remember(configuration(), *list, results);
+}
+
+void PairDeepmd::finish() {
+    if (watch_) watch_->print_summary();
+}
+
+void PairDeepmd::read_parameters() {
+    fparam_ = parameters_->of_frame();
+    aparam_ = parameters_->of_atoms();
+    parameters_step_ = update->ntimestep;
+}
+
+Configuration PairDeepmd::configuration() const {
+    return {model_type_, atom->nlocal + atom->nghost ? atom->x[0] : nullptr, fparam_, aparam_};
+}
+
+void PairDeepmd::require_grade() const {
+    if (model_type_.empty()) error->all(FLERR, "compute deepmd/extrapolation needs a pair_coeff after pair_style");
+    models_->require_grade();
+}
+
+std::vector<double> PairDeepmd::grades(int groupbit) {
+    require_grade();
+    const bool is_between_runs = update->whichflag == 0;  // the script may have changed anything since the last
+    if (is_between_runs || !parameters_step_) parameters_->connect();
+    if (is_between_runs || parameters_step_ != update->ntimestep) read_parameters();
+    if (is_between_runs) return grades_without_list();
+
+    comm->forward_comm();  // a barostat may have moved the atoms since the forces
+    std::vector<int32_t> wanted;
+    std::copy_if(list->ilist, list->ilist + list->inum, std::back_inserter(wanted),
+                 [&](int i) { return atom->mask[i] & groupbit; });
+    return models_->grades(configuration(), *list, wanted);
+}
+
+// Every rank grades all atoms, and keeps its own.
+std::vector<double> PairDeepmd::grades_without_list() {
+    const size_t n_values = size_t(atom->nlocal) * size_t(models_->info().n_aparam);
+    const WholeSystem system(lmp, *models_, model_type_, {aparam_, aparam_ + n_values});
+    dpaot_atoms atoms = system.atoms();
+    atoms.fparam = fparam_;
+    const std::vector<double> all = models_->grades(atoms);
+    return {all.begin() + system.first_own(), all.end()};
 }
 
 void PairDeepmd::tally(const dpaot_results& results) {

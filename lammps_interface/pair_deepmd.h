@@ -5,6 +5,7 @@
 #include "deviation.h"
 #include "pair.h"
 #include "parameters.h"
+#include "watch.h"
 
 namespace dpaot_lammps {
 
@@ -19,7 +20,12 @@ public:
     double init_one(int i, int j) override;
     void setup() override;
     void compute(int eflag, int vflag) override;
+    void finish() override;
     void* extract(const char* name, int& dim) override;
+
+    // The first model's extrapolation grade, for at least this rank's own atoms of the group.
+    void require_grade() const;
+    std::vector<double> grades(int groupbit);
 
     // A restart file holds the style's name alone, as DeePMD-kit's do.
     void write_restart(FILE*) override {}
@@ -33,15 +39,21 @@ private:
     };
 
     void check_heat_flux();
+    void read_parameters();
+    Configuration configuration() const;
+    std::vector<double> grades_without_list();
     void tally(const dpaot_results& results);
 
     std::unique_ptr<Models> models_;
     std::unique_ptr<Parameters> parameters_;
     std::shared_ptr<Deviations> deviations_;
+    std::shared_ptr<Watch> watch_;
     Buffers buffers_;
-    std::vector<int32_t> model_type_;  // by LAMMPS type; -1 hides it
-    double** scale_ = nullptr;         // for fix adapt; entry [1][1] scales everything
-    double cutoff_ = 0;                // in LAMMPS's units
+    const double *fparam_ = nullptr, *aparam_ = nullptr;  // as `parameters_` last gave them
+    std::optional<bigint> parameters_step_;               // when that was, in this run
+    std::vector<int32_t> model_type_;                     // by LAMMPS type; -1 hides it
+    double** scale_ = nullptr;                            // for fix adapt; entry [1][1] scales everything
+    double cutoff_ = 0;                                   // in LAMMPS's units
 };
 
 }  // namespace dpaot_lammps

@@ -6,7 +6,9 @@
 #include <cstring>
 
 #include "compute_deeptensor.h"
+#include "compute_extrapolation.h"
 #include "fix_deviation.h"
+#include "fix_watch.h"
 #include "pair_deepmd.h"
 
 namespace dpaot_lammps {
@@ -79,12 +81,10 @@ std::string mismatch(void* lammps, const void* function) {
 
 void* create_pair(void* lammps) { return new PairDeepmd(static_cast<LAMMPS*>(lammps)); }
 
-void* create_compute(void* lammps, int narg, char** arg) {
-    return new ComputeDeeptensor(static_cast<LAMMPS*>(lammps), narg, arg);
-}
-
-void* create_fix(void* lammps, int narg, char** arg) {
-    return new FixDeviation(static_cast<LAMMPS*>(lammps), narg, arg);
+// A compute or a fix.
+template <class Style>
+void* create(void* lammps, int narg, char** arg) {
+    return new Style(static_cast<LAMMPS*>(lammps), narg, arg);
 }
 
 }  // namespace
@@ -103,9 +103,13 @@ extern "C" void lammpsplugin_init(void* lammps, void* handle, void* callback) {
     Registration styles[] = {
         {version, "pair", "deepmd", "Deep Potential models", "dpaot", reinterpret_cast<void*>(create_pair), handle},
         {version, "fix", FixDeviation::style_name, "Internal to pair_style deepmd", "dpaot",
-         reinterpret_cast<void*>(create_fix), handle},
+         reinterpret_cast<void*>(create<FixDeviation>), handle},
+        {version, "fix", FixWatch::style_name, "Internal to pair_style deepmd", "dpaot",
+         reinterpret_cast<void*>(create<FixWatch>), handle},
+        {version, "compute", "deepmd/extrapolation", "Extrapolation grades of a Deep Potential", "dpaot",
+         reinterpret_cast<void*>(create<ComputeExtrapolation>), handle},
         {version, "compute", "deeptensor/atom", "Deep Potential tensors", "dpaot",
-         reinterpret_cast<void*>(create_compute), handle}};
+         reinterpret_cast<void*>(create<ComputeDeeptensor>), handle}};
     for (Registration& style : styles)
         reinterpret_cast<void (*)(Registration*, void*)>(callback)(&style, lammps);
 }

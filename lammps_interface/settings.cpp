@@ -7,6 +7,17 @@
 #include "error.h"
 
 namespace dpaot_lammps {
+namespace {
+
+std::optional<int> interval_in(LAMMPS_NS::LAMMPS* lmp, const std::string& word) {
+    if (word == "auto") return std::nullopt;
+    if (word == "off") return 0;
+    if (!LAMMPS_NS::utils::is_integer(word) || word[0] == '-')
+        lmp->error->all(FLERR, "pair_style deepmd: extrapolation takes auto, off or a number of steps, not '{}'", word);
+    return LAMMPS_NS::utils::inumeric(FLERR, word, false, lmp);
+}
+
+}  // namespace
 
 Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
     using namespace LAMMPS_NS;
@@ -24,6 +35,7 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
                                                                         {"fparam_from_fix", {1, 2}},
                                                                         {"aparam_from_compute", {1, 1}},
                                                                         {"charge_spin", {2, 2}},
+                                                                        {"extrapolation", {1, 1}},
                                                                         {"virtual_len", {-1, -1}},
                                                                         {"spin_norm", {-1, -1}},
                                                                         {"device", {1, 1}}};
@@ -63,6 +75,7 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
         if (keyword == "device") device = *word;
         if (keyword == "out_file") out_file = *word;
         if (keyword == "out_freq") out_freq = utils::inumeric(FLERR, *word, false, lmp);
+        if (keyword == "extrapolation") grade_interval = interval_in(lmp, *word);
         if (keyword == "atomic") atomic = true;
         if (keyword == "relative") relative = number(*word);
         if (keyword == "relative_v") relative_v = number(*word);

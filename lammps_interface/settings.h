@@ -23,6 +23,7 @@ struct Settings {
     std::vector<std::string> files;
     std::string backend = "auto", device = "auto", out_file = "model_devi.out", ttm;
     int out_freq = 100;
+    std::optional<int> grade_interval;  // steps between samples of the grade, 0 for none; or nothing for `auto`
     bool atomic = false;
     std::optional<double> relative, relative_v;
     Source fparam, aparam;
