@@ -37,7 +37,7 @@ class CheckedFused:
             program = builder.build(aim / margin)
             errors = self._reference.errors(reloaded(self._model, program))
             largest = max(errors.values())
-            if largest <= aim or largest <= self._unavoidable_error:
+            if largest <= aim or self._is_only_rounding(largest, aim):
                 break
         if not largest <= aim:
             self._accept_rounding(errors, aim)
@@ -96,6 +96,11 @@ class CheckedFused:
         """Where float32 itself misses the default, a program about as good as the eager model is worth having."""
         by_default = self._model.info.precision == "float32" and self._tolerance is None
         return self._reference.rounding()["forces"] if by_default else 0.0
+
+    def _is_only_rounding(self, error: float, aim: float) -> bool:
+        """Then finer tables would cost time, and gain nothing."""
+        rounding = self._unavoidable_error
+        return error <= rounding or (aim < rounding and error <= FUSED_ROUNDING_ALLOWANCE * rounding)
 
     def _accept_rounding(self, errors: Errors, aim: float) -> None:
         if not max(errors.values()) <= FUSED_ROUNDING_ALLOWANCE * self._unavoidable_error:

@@ -20,7 +20,7 @@ from ..tables import quintic_pieces
 from .polynomials import Polynomials
 
 PIECES = [round(16 * 2 ** (k / 4)) for k in range(37)]  # up to 8,192
-BEND = 0.5  # of the cutoff. Pieces are uniform in r / (r + bend): short where the curves are sharp and count most
+BEND = 0.25  # of the cutoff. Pieces are uniform in r / (r + bend): short where the curves are sharp and count most
 NEAR_ZERO = 1e-4  # Angstrom. A Bessel function is 0 / 0 at zero, so the first knot is the mean of two this near
 
 

@@ -48,21 +48,22 @@ private:
     };
 
     // For a vector of edges. It also notes where they lie in the table.
-    DPAOT_INLINE Geometry locate(int e) {
+    DPAOT_INLINE void locate(int e, Geometry& at) {
         const V x = load(edges_.x + first_ + e), y = load(edges_.y + first_ + e), z = load(edges_.z + first_ + e);
         const V r = S::sqrt(x * x + y * y + z * z), inverse_r = 1 / r, inverse_bent = 1 / (r + curves_.bend);
         const V xi = S::min(r * curves_.inverse_cutoff, all(1)), rest = 1 - xi, cube = rest * rest * rest;
-        const V f = cube * rest * (1 + xi * (4 + xi * (10 + xi * (20 + xi * 35))));
-        const V f_slope = -280 * curves_.inverse_cutoff * cube * (xi * xi) * (xi * xi);
+        at.x = x * inverse_r, at.y = y * inverse_r, at.z = z * inverse_r;
+        at.inverse_r = inverse_r;
+        at.f = cube * rest * (1 + xi * (4 + xi * (10 + xi * (20 + xi * 35))));
+        at.f_slope = -280 * curves_.inverse_cutoff * cube * (xi * xi) * (xi * xi);
 
         const V position = curves_.density * r * inverse_bent;
         const Index piece = __builtin_convertvector(S::min(position, all(Real(curves_.pieces - 1))), Index);
         const Index start = piece * ((curves_.chunks + curves_.mode_chunks) * chunk_size);
-        const V place = position - __builtin_convertvector(piece, V);
         __builtin_memcpy(start_ + e, &start, sizeof start);
-        store(place_ + e, place);
-        const V place_slope = curves_.density * curves_.bend * inverse_bent * inverse_bent;
-        return {x * inverse_r, y * inverse_r, z * inverse_r, inverse_r, f, f_slope, place, place_slope};
+        at.place = position - __builtin_convertvector(piece, V);
+        at.place_slope = curves_.density * curves_.bend * inverse_bent * inverse_bent;
+        store(place_ + e, at.place);
     }
 
     // Harmonics are products of these.
@@ -95,45 +96,63 @@ private:
         return curves_.film + size_t(edges_.table[first_ + e]) * size_t(curves_.chunks * film_size_);
     }
 
-    static DPAOT_INLINE V value_of(const Real* terms, V place) {
-        V value = load(terms + (table_terms - 1) * lanes);
-        DPAOT_UNROLL for (int k = table_terms - 2; k >= 0; --k) value = value * place + load(terms + k * lanes);
-        return value;
+    // These take several chunks in step, so that their chains of dependent operations overlap.
+    template <int n>
+    static DPAOT_INLINE void values_of(const Real* terms, V place, V* values) {
+        DPAOT_UNROLL for (int k = table_terms - 1; k >= 0; --k) {
+            DPAOT_UNROLL for (int c = 0; c < n; ++c) {
+                const V term = load(terms + c * chunk_size + k * lanes);
+                values[c] = k == table_terms - 1 ? term : values[c] * place + term;
+            }
+        }
     }
 
-    static DPAOT_INLINE V weighted(const Real* terms, const V* weights) {
-        V sum = weights[0] * load(terms);
-        DPAOT_UNROLL for (int k = 1; k < table_terms; ++k) sum += weights[k] * load(terms + k * lanes);
-        return sum;
+    template <int n>
+    DPAOT_INLINE void slopes_of(const Real* terms, const Real (*weights)[batch], int e, V* slopes) const {
+        DPAOT_UNROLL for (int k = 0; k < table_terms; ++k) {
+            DPAOT_UNROLL for (int c = 0; c < n; ++c) {
+                const V term = weights[k][e] * load(terms + c * chunk_size + k * lanes);
+                slopes[c] = k ? slopes[c] + term : term;
+            }
+        }
     }
 
-    // gamma g + shift + U q
-    DPAOT_INLINE V mixed(const Real* film, V g, V shift, const Real* q) const {
-        V a = load(film) * g + shift;
-        if constexpr (has_modes)
-            for (int k = 0; k < curves_.modes; ++k)
-                a += load(film + (2 + k) * lanes) * q[k];
-        return a;
+    // g becomes gamma g + share beta + U q.
+    template <int n>
+    DPAOT_INLINE void mix(const Real* film, Real share, const Real* q, V* g) const {
+        const int size = has_modes ? film_size_ : 2 * lanes;
+        DPAOT_UNROLL for (int c = 0; c < n; ++c) g[c] =
+            load(film + c * size) * g[c] + share * load(film + c * size + lanes);
+        for (int k = 0; has_modes && k < curves_.modes; ++k) {
+            DPAOT_UNROLL for (int c = 0; c < n; ++c) g[c] += load(film + c * size + (2 + k) * lanes) * q[k];
+        }
     }
 
-    DPAOT_INLINE V channels(const Real* piece, const Real* film, int chunk, V place, const Real* q) const {
-        film += chunk * film_size_;
-        return mixed(film, value_of(piece + chunk * chunk_size, place), load(film + lanes), q);
+    // a, from the chunk `first` on.
+    template <int n>
+    DPAOT_INLINE void channels(int e, int first, V* a) const {
+        values_of<n>(piece_of(e) + first * chunk_size, all(place_[e]), a);
+        mix<n>(film_of(e) + first * film_size_, 1, q_[has_modes ? e : 0], a);
     }
 
-    DPAOT_INLINE void find_modes(const Real* piece, V place, Real* q) const {
-        for (int c = 0; c < curves_.mode_chunks; ++c)
-            store(q + c * lanes, value_of(piece + (curves_.chunks + c) * chunk_size, place));
+    DPAOT_INLINE void find_modes() {
+        for (int e = 0; has_modes && e < count_; ++e)
+            for (int c = 0; c < curves_.mode_chunks; ++c) {
+                V q;
+                values_of<1>(piece_of(e) + (curves_.chunks + c) * chunk_size, all(place_[e]), &q);
+                store(q_[e] + c * lanes, q);
+            }
     }
 
     // Where the sums of harmonic m begin. The scalars count as harmonic 0.
     DPAOT_INLINE int row_of(int m) const { return m ? curves_.scalars + (m - 1) * width_step : 0; }
 
     DPAOT_INLINE void add_sums(Real* sums) {
-        alignas(64) Real weights[n_harmonics][batch], q[has_modes ? batch : 1][most_modes];
+        alignas(64) Real weights[n_harmonics][batch];
         V squares{}, fourths{};
         for (int e = 0; e < count_; e += lanes) {
-            const Geometry at = locate(e);
+            Geometry at;
+            locate(e, at);
             const Factors of(at.x, at.y, at.z);
             const V f2 = at.f * at.f;
             squares += f2;
@@ -151,23 +170,22 @@ private:
         masses[square_0] += S::total(squares);
         masses[square_1] += S::total(fourths);
 
-        for (int e = 0; has_modes && e < count_; ++e)
-            find_modes(piece_of(e), all(place_[e]), q[e]);
+        find_modes();
         for (int chunk = 0; chunk < angular_chunks_; ++chunk)
-            add_chunks<1, n_harmonics>(chunk, weights, q, sums);
+            add_chunks<1, n_harmonics>(chunk, weights, sums);
         for (int chunk = angular_chunks_; chunk < curves_.chunks; chunk += 4)
-            with_count<4>(curves_.chunks - chunk, [&](auto count) { add_chunks<count, 1>(chunk, weights, q, sums); });
+            with_count<4>(curves_.chunks - chunk, [&](auto count) { add_chunks<count, 1>(chunk, weights, sums); });
     }
 
     // As many chunks and harmonics as the registers hold.
     template <int n_chunks, int n_rows>
-    DPAOT_INLINE void add_chunks(int chunk, const Real (*weights)[batch], const Real (*q)[most_modes], Real* sums) {
+    DPAOT_INLINE void add_chunks(int chunk, const Real (*weights)[batch], Real* sums) {
         V total[n_chunks][n_rows] = {};
         for (int e = 0; e < count_; ++e) {
-            const Real *piece = piece_of(e), *film = film_of(e);
+            V a[n_chunks];
+            channels<n_chunks>(e, chunk, a);
             DPAOT_UNROLL for (int c = 0; c < n_chunks; ++c) {
-                const V a = channels(piece, film, chunk + c, all(place_[e]), q[has_modes ? e : 0]);
-                DPAOT_UNROLL for (int m = 0; m < n_rows; ++m) total[c][m] += weights[m][e] * a;
+                DPAOT_UNROLL for (int m = 0; m < n_rows; ++m) total[c][m] += weights[m][e] * a[c];
             }
         }
         DPAOT_UNROLL for (int c = 0; c < n_chunks; ++c) {
@@ -178,75 +196,77 @@ private:
         }
     }
 
-    // What the table gives for a vector of edges, with ' for d/dr.
-    struct Looked {
-        V scalars[lanes];                 // by edge: (f a)' times the gradient of the scalars
-        Real a[lanes][width_step];        // by edge and channel
-        Real a_slope[lanes][width_step];  // (f^2 a)' / f
+    // What the way back keeps for each edge, with ' for d/dr.
+    struct Slopes {
+        V scalars[batch];                  // (f a)' times the gradient of the scalars; its lanes are to be added
+        Real weights[table_terms][batch];  // of the terms of a piece, in (f g)'. The first is f'
+        Real q[has_modes ? batch : 1][most_modes];  // (f q)'
+        Real a[batch][width_step];                  // of the channels that meet a direction
+        Real a_slope[batch][width_step];            // (f^2 a)' / f
     };
 
     DPAOT_INLINE void write_gradients(const Real* d_sums) {
-        alignas(64) Real weights[table_terms][batch];  // of the terms of a piece, in (f g)'
+        Slopes slopes;
         Geometry geometry[batch / lanes];
         for (int e = 0; e < count_; e += lanes) {
-            const Geometry at = geometry[e / lanes] = locate(e);
+            Geometry& at = geometry[e / lanes];
+            locate(e, at);
             const V steepness = at.f * at.place_slope;
             V power = all(1);
-            store(weights[0] + e, at.f_slope);
+            store(slopes.weights[0] + e, at.f_slope);
             DPAOT_UNROLL for (int k = 1; k < table_terms; ++k) {
-                store(weights[k] + e, power * (at.f_slope * at.place + Real(k) * steepness));
+                store(slopes.weights[k] + e, power * (at.f_slope * at.place + Real(k) * steepness));
                 power *= at.place;
             }
         }
-        Looked looked[batch / lanes];
-        for (int e = 0; e < count_; ++e)
-            look_up(e, weights, d_sums, looked[e / lanes]);
-        for (int e = count_; e % lanes; ++e) {
-            Looked& last = looked[e / lanes];
-            last.scalars[e % lanes] = V{};
-            __builtin_memset(last.a[e % lanes], 0, sizeof last.a[0]);
-            __builtin_memset(last.a_slope[e % lanes], 0, sizeof last.a[0]);
+        find_modes();
+        for (int e = 0; has_modes && e < count_; ++e)
+            for (int c = 0; c < curves_.mode_chunks; ++c) {
+                V q;
+                slopes_of<1>(piece_of(e) + (curves_.chunks + c) * chunk_size, slopes.weights, e, &q);
+                store(slopes.q[e] + c * lanes, q);
+            }
+        // The spare lanes of the last vector must hold numbers.
+        const int n_places = (count_ + lanes - 1) / lanes * lanes;
+        for (int e = count_; e < n_places; ++e) {
+            slopes.scalars[e] = V{};
+            for (int c = 0; c < width_step; c += lanes)
+                store(slopes.a[e] + c, V{}), store(slopes.a_slope[e] + c, V{});
         }
+        for (int chunk = 0; chunk < angular_chunks_; ++chunk)
+            look_up<1, true>(chunk, d_sums, slopes);
+        for (int chunk = angular_chunks_; chunk < curves_.chunks; chunk += 4)
+            with_count<4>(curves_.chunks - chunk, [&](auto count) { look_up<count, false>(chunk, d_sums, slopes); });
         for (int e = 0; e < count_; e += lanes)
-            finish(e, geometry[e / lanes], looked[e / lanes], d_sums);
+            finish(e, geometry[e / lanes], slopes, d_sums);
     }
 
-    DPAOT_INLINE void look_up(int e, const Real (*all_weights)[batch], const Real* d_sums, Looked& looked) const {
-        const Real *piece = piece_of(e), *film = film_of(e);
-        const V place = all(place_[e]);
-        V weights[table_terms];
-        DPAOT_UNROLL for (int k = 0; k < table_terms; ++k) weights[k] = all(all_weights[k][e]);
-        const V f_slope = weights[0];
-
-        alignas(64) Real q[most_modes], q_slope[most_modes];
-        if constexpr (has_modes) {
-            find_modes(piece, place, q);
-            for (int c = 0; c < curves_.mode_chunks; ++c)
-                store(q_slope + c * lanes, weighted(piece + (curves_.chunks + c) * chunk_size, weights));
+    template <int n, bool is_angular>
+    DPAOT_INLINE void look_up(int chunk, const Real* d_sums, Slopes& slopes) const {
+        V d_scalars[n];
+        DPAOT_UNROLL for (int c = 0; c < n; ++c) d_scalars[c] = load(d_sums + (chunk + c) * lanes);
+        for (int e = 0; e < count_; ++e) {
+            const Real f_slope = slopes.weights[0][e];
+            V slope[n];
+            slopes_of<n>(piece_of(e) + chunk * chunk_size, slopes.weights, e, slope);
+            mix<n>(film_of(e) + chunk * film_size_, f_slope, slopes.q[has_modes ? e : 0], slope);
+            V total = chunk ? slopes.scalars[e] : V{};
+            DPAOT_UNROLL for (int c = 0; c < n; ++c) total += slope[c] * d_scalars[c];
+            if constexpr (is_angular) {
+                V a;
+                channels<1>(e, chunk, &a);
+                store(slopes.a[e] + chunk * lanes, a);
+                store(slopes.a_slope[e] + chunk * lanes, slope[0] + f_slope * a);
+            }
+            slopes.scalars[e] = total;
         }
-        const auto slope_of = [&](int chunk) {  // (f a)'
-            const Real* own = film + chunk * film_size_;
-            return mixed(own, weighted(piece + chunk * chunk_size, weights), f_slope * load(own + lanes), q_slope);
-        };
-        const unsigned lane = unsigned(e) % lanes;
-        V total{};
-        int chunk = 0;
-        for (; chunk < angular_chunks_; ++chunk) {
-            const V slope = slope_of(chunk), a = channels(piece, film, chunk, place, q);
-            total += slope * load(d_sums + chunk * lanes);
-            store(looked.a[lane] + chunk * lanes, a);
-            store(looked.a_slope[lane] + chunk * lanes, slope + f_slope * a);
-        }
-        for (; chunk < curves_.chunks; ++chunk)
-            total += slope_of(chunk) * load(d_sums + chunk * lanes);
-        looked.scalars[lane] = total;
     }
 
-    DPAOT_INLINE void finish(int e, const Geometry& at, const Looked& looked, const Real* d_sums) const {
+    DPAOT_INLINE void finish(int e, const Geometry& at, const Slopes& slopes, const Real* d_sums) const {
         alignas(64) Real a[width_step][lanes], a_slope[width_step][lanes];
         for (int c = 0; c < angular_chunks_ * lanes; c += lanes) {
-            S::transpose(looked.a[0] + c, width_step, a[c], lanes);
-            S::transpose(looked.a_slope[0] + c, width_step, a_slope[c], lanes);
+            S::transpose(slopes.a[e] + c, width_step, a[c], lanes);
+            S::transpose(slopes.a_slope[e] + c, width_step, a_slope[c], lanes);
         }
         const Factors of(at.x, at.y, at.z);
         V along{}, by_x{}, by_y{}, by_z{};  // the last three are derivatives by the direction
@@ -272,7 +292,7 @@ private:
         const Real* d_masses = d_sums + row_of(n_harmonics);
         const V f2 = at.f * at.f, across = f2 * at.inverse_r;
         const V of_masses = at.f_slope * (2 * d_masses[square_0] + 4 * d_masses[square_1] * f2);
-        const V radial = S::row_sums(looked.scalars) + at.f * (along + of_masses) -
+        const V radial = S::row_sums(slopes.scalars + e) + at.f * (along + of_masses) -
                          across * (by_x * at.x + by_y * at.y + by_z * at.z);
         store(edges_.gx + first_ + e, radial * at.x + across * by_x);
         store(edges_.gy + first_ + e, radial * at.y + across * by_y);
@@ -284,6 +304,7 @@ private:
     const int first_, count_, angular_chunks_, film_size_;
     alignas(64) int32_t start_[batch];  // of each edge's piece in the table
     alignas(64) Real place_[batch];
+    alignas(64) Real q_[has_modes ? batch : 1][most_modes];
 };
 
 // The kernels for these curves.
