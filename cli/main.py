@@ -3,6 +3,7 @@
 import difflib
 import os
 import sys
+import time
 from argparse import REMAINDER, SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -59,6 +60,7 @@ def dp_parser() -> ArgumentParser:
 
 def _run(program: str, command: str, words: list[str], context: Namespace) -> NoReturn:
     """Faults that a user can mend end in one message. DPAOT_DEBUG=1 shows where they arose."""
+    context.started = time.monotonic()  # before the imports, which a command with a time limit must count
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     with short_warnings(program), ExitStack() as log:  # the log stays open for the message of an error

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from typing import Any
@@ -63,6 +64,21 @@ def at_least(lowest: int) -> Callable[[str], int]:
         return int(text)
 
     return integer
+
+
+def finite(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"'{text}' is not a number")
+
+
+def positive(text: str) -> float:
+    if finite(text) <= 0:
+        raise ArgumentTypeError("must be above 0")
+    return float(text)
 
 
 def _radii(text: str) -> bool | float | dict[str, float]:

@@ -20,6 +20,7 @@ COMMANDS = {
     "convert-from": Command("convert", "write an old TensorFlow graph as an artefact", "add_from_arguments"),
     "test": Command("test", "measure a model's errors on labelled data"),
     "label": Command("label", "write a model's energies, forces and virials as training data"),
+    "distill": Command("distill", "make a small, fast model that learns from a large one"),
     "model-devi": Command("model_devi", "measure how far several models disagree on data"),
     "eval-desc": Command("eval_desc", "write the descriptor of each atom in some data"),
     "show": Command("show", "describe a model file"),

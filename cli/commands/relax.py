@@ -1,10 +1,9 @@
 """`dp relax`."""
 
-import math
 import sys
 import time
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from ...runtime.integrations.relaxation import MOST_ATOMS_FOR_BFGS, OPTIMIZERS, 
 from ..data_options import type_names
 from ..files.inputs import model_named
 from ..files.overwrites import Files, attempt
-from ..options import HEAD_HELP, MODEL_HELP, at_least
+from ..options import HEAD_HELP, MODEL_HELP, at_least, finite, positive
 from ..streams import printing_at_no_risk
 
 QUIET_SECONDS = 30  # after so long with no structure finished, a line says how they stand
@@ -41,9 +40,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-s", "--structures", "--system", nargs="+", action="extend", required=True, help="files or folders")
     add("-o", "--output", required=True, metavar="OUT.xyz", help="gets every structure, in the order of the input")
     add("--cell", action="store_true", help="relax the cells too")
-    add("--fmax", type=_positive, default=0.05, metavar="F", help="the largest force, in eV/A (default: 0.05)")
+    add("--fmax", type=positive, default=0.05, metavar="F", help="the largest force, in eV/A (default: 0.05)")
     add("--steps", type=at_least(0), default=500, metavar="N", help="the most for a structure (default: 500)")
-    add("--pressure", type=_finite, default=0.0, metavar="P", help="in GPa, with --cell (default: 0)")
+    add("--pressure", type=finite, default=0.0, metavar="P", help="in GPa, with --cell (default: 0)")
     add(
         "--optimizer",
         "--optimiser",
@@ -57,21 +56,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--device", default="auto", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     add("--type-map", nargs="+", metavar="NAME", help="the elements of the types 1, 2, ... in files that number them")
     parser.set_defaults(run=run, files=_files)
-
-
-def _finite(text: str) -> float:
-    try:
-        if math.isfinite(value := float(text)):
-            return value
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"'{text}' is not a number")
-
-
-def _positive(text: str) -> float:
-    if _finite(text) <= 0:
-        raise ArgumentTypeError("must be above 0")
-    return float(text)
 
 
 def _files(arguments: Namespace) -> Files:

@@ -1,6 +1,5 @@
 """`dp train`."""
 
-import ctypes
 import datetime
 import os
 import sys
@@ -20,6 +19,7 @@ from ...model.training.trainer import Stopped, train
 from ..backends import TENSORFLOW
 from ..files.inputs import refuse_tensorflow_checkpoint
 from ..files.overwrites import Files, attempt
+from ..memory import keep_freed_memory
 from ..options import HEAD_HELP, NO_EFFECT, at_least
 from ..streams import printing_at_no_risk
 
@@ -102,14 +102,6 @@ def _errors(scores: Scores) -> str:
     return f"{'val' if scores.validation else 'trn'}: {'  '.join(errors)}"
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc hands large blocks back to the kernel, and every step pays to have them zeroed again."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
-        mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD, at its largest
-        mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
-
-
 def _refuse_tensorflow_workflow() -> None:
     """By default DP-GEN waits for TensorFlow's files, which shows only after all the training. Its command tells."""
     with suppress(OSError):
@@ -149,7 +141,7 @@ def _train(arguments: Namespace) -> int:
             raise ValueError("--nproc starts the ranks itself; leave it out under torchrun")
         return launch([sys.executable, "-m", "dpaot.cli", *arguments.command_line], arguments.nproc)
     end_with_launcher()
-    _keep_freed_memory()
+    keep_freed_memory()
 
     start = _start(arguments)
     try:

@@ -1,0 +1,1 @@
+"""What is measured on the finished student, and what follows from it."""

@@ -1,0 +1,131 @@
+"""Reads and checks all that the user has given, before any long work."""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...model.data import Request, Sample, open_systems
+from ...model.formats import ModelFile
+from ...model.kept_frames import to_plain
+from ...model.plain_data import Keys
+from ...runtime.host.files import check_writable
+from ...runtime.info import HOW_TO_NAME, ModelInfo, is_unnamed
+from .folder import LABELS
+from .job import Job
+from .sampling.dynamics import Condition, conditions_for
+from .sampling.seeds import Inputs, Seed, read_seeds, with_elements
+from .student.recipe import recipe_for
+from .student.training import set_up_on
+
+MOST_TEST_FRAMES = 1000
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    teacher_head: str | None  # by its own name
+    inputs: Inputs
+    seeds: Sequence[Seed]
+    conditions: Sequence[Condition]
+    recipe: Keys
+    test: Sequence[Sample]  # in random order
+    test_frames: int  # in all of the user's data
+    record: Keys  # all that the data and the student depend on
+
+    @property
+    def elements(self) -> list[str]:
+        return self.recipe["model"]["type_map"]
+
+    @property
+    def student_name(self) -> str:
+        return str(self.job.student_input or f"the size {self.job.size}")
+
+
+def prepare(job: Job) -> Plan:
+    if job.output.suffix != ".dpaot":
+        raise ValueError(f"the student is an artefact, so end its name in .dpaot, and not as {job.output}")
+    check_writable(job.output)
+    head, teacher = _teacher(job)
+    seeds, inputs = read_seeds(job.structures, teacher, job.type_names)
+    _check_pressures(job, seeds)
+    recipe = recipe_for(job, seeds[0].elements)
+    seeds = [with_elements(seed, recipe["model"]["type_map"]) for seed in seeds]
+    test, test_frames = _test_data(job, teacher, recipe["model"]["type_map"], inputs)
+    record = {
+        "teacher": _checksum_of(job.teacher),
+        "head": head,
+        "inputs for the teacher": inputs,
+        "structures": hashlib.sha256(repr([to_plain(seed.frame) for seed in seeds]).encode()).hexdigest(),
+        "temperatures": sorted(job.temperatures),
+        "pressures": sorted(job.pressures),
+        "student": recipe,
+    }
+    conditions = conditions_for(seeds, job.temperatures, job.pressures)
+    plan = Plan(job, head, inputs, seeds, conditions, recipe, test, test_frames, record)
+    _try_recipe(plan)
+    return plan
+
+
+def _teacher(job: Job) -> tuple[str | None, ModelInfo]:
+    source = ModelFile(job.teacher)
+    head = source.choose(job.teacher_head) if source.heads else None
+    info = source.model(head or job.teacher_head).info
+    if info.kind != "energy":
+        raise ValueError(f"{job.teacher} is a {info.kind} model, and a teacher must give energies")
+    if is_unnamed(info.type_map):
+        raise ValueError(f"{job.teacher} names no elements; {HOW_TO_NAME}")
+    return head, info
+
+
+def _checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def _check_pressures(job: Job, seeds: Sequence[Seed]) -> None:
+    others = [seed for seed in seeds if not seed.is_bulk]
+    if not job.pressures or not others:
+        return
+    if len(others) == len(seeds):
+        raise ValueError("--pressures needs a periodic structure without vacuum, and there is none; leave it out")
+    message = f"{len(others)} structure(s) have vacuum, such as {others[0].where}; --pressures does not apply to them"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _try_recipe(plan: Plan) -> None:
+    """With made-up labels, so that a fault shows before the teacher has worked."""
+    frames = [seed.frame for seed in plan.seeds]
+    samples = [Sample(frame, {"energy": np.zeros(1), "force": 0 * frame.coords}, "") for frame in frames]
+    with warnings.catch_warnings(action="ignore"):
+        model = set_up_on(samples, plan.recipe, plan.student_name).tasks[0].model
+    model.config.check_core(True)
+    model.check_gradable()
+
+
+def _test_data(job: Job, teacher: ModelInfo, elements: list[str], inputs: Inputs) -> tuple[list[Sample], int]:
+    """Some of the frames, and the number of all."""
+    if job.test is None:
+        return [], 0
+    declared = [replace(each, default=inputs[each.name]) for each in teacher.inputs]
+    request = Request(elements, teacher.cutoff, LABELS, declared, type_names=job.type_names, is_for_model=True)
+    try:
+        systems = open_systems([job.test], request)
+    except ValueError as error:
+        raise ValueError(f"--test: {error}") from None
+    labelled = [(system, k) for system in systems for k in np.flatnonzero(system.has["force"]).tolist()]
+    if not labelled:
+        raise ValueError(f"--test: no frame of {job.test} has forces; give labelled data")
+
+    samples = []
+    for choice in np.random.default_rng(0).permutation(len(labelled))[:MOST_TEST_FRAMES]:
+        system, k = labelled[choice]
+        sample = system.sample(k)
+        if differing := [name for name, values in sample.frame.inputs.items() if values.tolist() != inputs[name]]:
+            raise ValueError(f"--test: {sample.where} has another {differing[0]} than the structures")
+        labels = sample.labels | {"force": sample.labels["force"][sample.frame.types >= 0]}
+        samples.append(Sample(replace(sample.frame.without_virtual(), inputs={}), labels, sample.where))
+    return samples, len(labelled)

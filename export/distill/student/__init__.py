@@ -1,0 +1,1 @@
+"""The student: its training input, its training from round to round, and its artefact."""

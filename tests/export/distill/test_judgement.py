@@ -1,0 +1,110 @@
+"""What `dp distill` decides: which labels are nonsense, when to stop, and whether the student will do."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ase import Atoms
+from distill_support import alloy, morse_metal, seed_of
+
+from dpaot.cli.distill_report.text import verdict
+from dpaot.export.distill import clock
+from dpaot.export.distill.checking.accuracy import Compared
+from dpaot.export.distill.checking.findings import Findings, Speed
+from dpaot.export.distill.checking.trials import Trial
+from dpaot.export.distill.history import History, Round
+from dpaot.export.distill.job import Job
+from dpaot.export.distill.sampling.dynamics import Condition
+from dpaot.export.distill.sampling.teacher import Nonsense, Teacher
+from dpaot.export.distill.timetable import Timetable
+from dpaot.model.data import Sample
+from dpaot.runtime import Result
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+@pytest.mark.parametrize(
+    ("hole", "distance", "message"),
+    [(False, 1.85, None), (False, 1.0, "a force of"), (True, 1.6, "pulls together"), (True, 2.2, None)],
+)
+def test_labels_that_are_nonsense_are_refused(hole, distance, message):
+    seed = seed_of(Atoms("Cu2Ag2", [[0, 0, 0], [2.6, 0, 0], [0, 9, 0], [2.8, 9, 0]]))
+    teacher = Teacher(morse_metal(hole), seed.elements, {}, 1)
+    coords = seed.frame.coords.copy()
+    coords[1, 0] = distance
+    arguments = replace(seed.frame, coords=coords), Condition(seed, 300, None), "a test"
+    if message:
+        with pytest.raises(Nonsense, match=message):
+            teacher.label(*arguments)
+    else:
+        assert teacher.label(*arguments).labels["force"][1, 0] > 0.1
+
+
+def test_a_frame_far_above_its_structure_in_energy_is_refused():
+    seed = seed_of(alloy())
+    teacher = Teacher(morse_metal(), seed.elements, {}, 1)
+    torn = replace(seed.frame, coords=2 * seed.frame.coords, box=2 * seed.frame.box)
+    with pytest.raises(Nonsense, match="eV per atom"):
+        teacher.label(torn, Condition(seed, 300, None), "a test")
+
+
+def history_of(errors, failures=0):
+    """Each round adds validation frames that are harder than the earlier ones."""
+    rounds = [
+        Round(k, 60 * k, 100, 1000 * k, failures=failures, errors=[(error * (1 + n / 20)) ** 2 for n in range(10 * k)])
+        for k, error in enumerate(errors, 1)
+    ]
+    return History(rounds)
+
+
+def test_error_has_stopped_falling_only_if_it_has_on_the_same_frames():
+    assert history_of([9, 5, 4, 4, 4, 4, 4, 4]).has_stalled()
+    assert not history_of([9, 5, 4, 4, 3.9, 3.8, 3.7, 3.6]).has_stalled()
+    assert not history_of([9, 5, 4, 4, 4, 4, 3.5, 4]).has_stalled()
+    assert not history_of([4, 4, 4, 4]).has_stalled()
+    assert not history_of([9, 5, 4, 4, 4, 4, 4, 4], failures=1).has_stalled()
+
+
+@pytest.mark.parametrize("stalled_after", [None, 400])
+def test_rate_falls_to_zero_in_time_for_the_check(monkeypatch, stalled_after):
+    timetable, factors = Timetable(1000, 1800, export_seconds=20, stalled_after=stalled_after), []
+    for now in np.linspace(1000 + (stalled_after or 0), timetable.training_end, 50):
+        monkeypatch.setattr(clock, "now", lambda now=now: now)
+        factors.append(timetable.rate_factor())
+    assert (factors[0], factors[-1]) == (1, 0)
+    assert -0.05 < np.diff(factors).min() <= np.diff(factors).max() <= 0
+    assert timetable.training_end + 20 + 100 < timetable.end <= (1800 if stalled_after else 2800)
+
+
+def findings_with(force=0.01, energy=0.0, virial=0.0, student_speed=10, refused=0, **of_trial):
+    seed = seed_of(alloy())
+    labels = {"energy": np.zeros(1), "force": np.ones((32, 3)), "virial": np.zeros(9)}
+    result = Result(energy, labels["force"] + force, virial * np.eye(3))
+    compared = [Compared(Sample(seed.frame, labels, ""), result)]
+    trial = Trial(Condition(seed, 600, None), **{"picoseconds": 20, "compared": compared, "flagged": 0.0} | of_trial)
+    job = Job(Path("teacher.pt"), [], Path("student.dpaot"), [600], [], 30)
+    history = History([Round(1, 60, 100, 1000, labelled=100, refused=refused)])
+    speeds = Speed(1000, "native", "cpu"), Speed(student_speed, "fused", "cpu")
+    return Findings(job, seed.elements, "", history, [trial], [], [], 0, *speeds, 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "start"),
+    [
+        ({}, "The student was stable at every condition for 20 ps"),
+        ({"force": 0.2}, "POOR: Ag8Cu24 at 600 K: its force error is 200 meV/A"),
+        ({"force": np.nan}, "POOR: Ag8Cu24 at 600 K: its force error is nan"),
+        ({"energy": 0.64}, "POOR: Ag8Cu24 at 600 K: its energy error is 20 meV/atom"),
+        ({"virial": 5.0}, "POOR: Ag8Cu24 at 600 K: its stress error is 1.2 GPa"),
+        ({"flagged": 0.3}, "POOR: Ag8Cu24 at 600 K: 30% of the atoms"),
+        ({"fault": "it came apart", "force": 0.2}, "UNSTABLE: Ag8Cu24 at 600 K, after 20 ps: it came apart"),
+        ({"refused": 20}, "DOUBTFUL: the teacher gave nonsense for 20 of the last 120"),
+        ({"flagged_by_teacher": 0.5}, "DOUBTFUL: Ag8Cu24 at 600 K: 50% of the atoms are unlike the teacher's"),
+        ({"flagged": None}, "UNGRADED"),
+        ({"student_speed": 2000}, "SLOW"),
+        ({"picoseconds": 0.3}, "UNPROVEN"),
+    ],
+)
+def test_gravest_problem_comes_first(changes, start):
+    assert verdict(findings_with(**changes))[0].startswith(start)
