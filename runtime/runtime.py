@@ -81,6 +81,7 @@ class Runtime:
             grading = fork_safe(grading_of_model)(self._origin.model(), str(opened.device), threads)
             self._kind = "eager"
         self._grading: Grading | None = grading
+        self._has_grade = grading.has_grade
         self._device, self._opened_in = str(opened.device), os.getpid()
         return opened
 

@@ -231,7 +231,7 @@ class Trainer:
                 if self.options.change_bias_after_training:
                     part.task.statistics(model).fit_bias(residual=True)
                 with about(name):
-                    fit_grade(model, part.task.training_data, self.steps)
+                    fit_grade(model, part.task.training_data, self.steps, self.observer.note)
         self._save()
         self.observer.note(f"saved {self.series.link}")
         for name, watch in self.watches.items():

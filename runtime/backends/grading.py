@@ -17,16 +17,25 @@ class Grading:
         self._info = info
         self._backend = backend
 
+    @property
+    def has_grade(self) -> bool:
+        return self._backend is not None
+
     def of_frames(self, frames: list[Frame]) -> list[Any]:
         """[N] for each. The warnings are left unfetched, as the forces give the same."""
         backend = self._backend
         if backend is None:
-            raise ValueError(library.ask("no grade", is_energy_model=self._info.kind == "energy"))
+            raise ValueError(no_grade(self._info))
         if isinstance(backend, GradeBackend):
             (results,) = backend.compute([backend], [frame.on_host() for frame in frames], False)
         else:
             (results,) = fork_safe(backend.compute)([backend], frames, False)
         return [result.extrapolation for result in results]
+
+
+def no_grade(info: ModelInfo) -> str:
+    """What to tell a caller who asks for the grade of a model that has none."""
+    return library.ask("no grade", is_energy_model=info.kind == "energy")
 
 
 def grading_of_artefact(artefact: Artefact, threads: int) -> Grading:

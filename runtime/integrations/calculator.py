@@ -9,6 +9,7 @@ from ase.calculators import calculator
 from ase.outputs import Properties, all_outputs
 from ase.stress import full_3x3_to_voigt_6_stress
 
+from ..backends.grading import no_grade
 from ..committee import Committee
 from ..frames import Frame
 from ..host.files import PathLike
@@ -32,15 +33,7 @@ class Calculator(calculator.Calculator):
     """
 
     name = "dpaot"
-    implemented_properties: tuple[str, ...] = (
-        "energy",
-        "free_energy",
-        "forces",
-        "stress",
-        "energies",
-        "stresses",
-        "extrapolation",
-    )
+    implemented_properties: tuple[str, ...] = ("energy", "free_energy", "forces", "stress", "energies", "stresses")
     committee: Committee | None = None  # `runtime` is then its first model
 
     def __init__(
@@ -62,6 +55,13 @@ class Calculator(calculator.Calculator):
         if len(runtimes) != 1:
             self.committee = Committee(runtimes)
         self.runtime = runtimes[0]
+        if self.runtime._has_grade:  # some programs ask for all that is listed
+            self.implemented_properties = (*self.implemented_properties, "extrapolation")
+
+    def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
+        if name == "extrapolation" and name not in self.implemented_properties:
+            raise ValueError(no_grade(self.runtime._info))  # ASE's own refusal would not say how to get one
+        return super().get_property(name, atoms, allow_calculation)
 
     def set(self, **keywords: Any) -> Any:
         """Other calculators take these here. Ignoring them would give the results of another state."""

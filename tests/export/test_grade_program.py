@@ -5,6 +5,7 @@ import pickle
 import shutil
 import sys
 
+import ase.io
 import numpy as np
 import pytest
 import torch
@@ -93,7 +94,7 @@ def test_it_needs_no_torch(path):
 
 
 @pytest.mark.slow
-def test_ase_and_committees(model, path, committee):
+def test_ase_and_committees(model, path, committee, tmp_path):
     coords, types, box = FRAME
     atoms = Atoms(np.array(["O", "H"])[types], coords, cell=box, pbc=True, calculator=Calculator(path))
     atoms.get_forces()
@@ -101,6 +102,10 @@ def test_ase_and_committees(model, path, committee):
     assert_close(atoms.calc.get_property("extrapolation", atoms), grades_of(model, FRAME), rtol=1e-8)
     atoms.set_cell(0.8 * box, scale_atoms=True)
     assert_close(atoms.calc.get_property("extrapolation", atoms), grades_of(model, FRAMES[1]), rtol=1e-8)
+
+    ase.io.write(tmp_path / "graded.xyz", atoms)
+    ase.io.write(tmp_path / "graded.traj", atoms)
+    assert "extrapolation" not in Calculator(committee[0]).implemented_properties
 
     found = Committee([path, committee[0]]).evaluate(*FRAME, extrapolation=True)
     assert_close(found.extrapolation, grades_of(model, FRAME), rtol=1e-8)

@@ -280,7 +280,13 @@ dpaot_status try_file(const std::string& path) {
     const Model model = open(path, 1, &status);
     if (status != DPAOT_OK) return status;
     Case system(*dpaot_model_info(model.get()), 12, 3, 1);
-    return system.run(model);
+    status = system.run(model);
+    // The program of a grade is read when it is first asked for.
+    const dpaot_output grades[] = {{"extrapolation", system.energies.data()}, {}};
+    for (int32_t k = 0; const dpaot_quantity* output = dpaot_model_output(model.get(), k); ++k)
+        if (status == DPAOT_OK && std::string(output->name) == grades[0].name)
+            status = dpaot_compute_named(model.get(), &system.atoms, nullptr, grades);
+    return status;
 }
 
 }  // namespace

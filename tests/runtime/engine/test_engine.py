@@ -10,6 +10,7 @@ import pytest
 from compact_support import compact_model
 from composite_support import composite_model
 from filelock import FileLock
+from grade_support import usual_frame, with_grade
 from mutations import members_of, mutated_artefact, rounds
 from shortcut_support import export_with_shortcuts
 from support import DEVICE, ROOT, environment, instruction_sets, model_file, new_model, spawn
@@ -125,6 +126,13 @@ def test_damaged_shortcuts_are_refused_or_run(check, tmp_path):
 def test_damaged_native_programs_are_refused_or_run(check, artefact, tmp_path, case, n_rounds):
     endings = "manifest.json", *["plan.json", "arrays.safetensors"] * 3
     assert_refused_or_run(check, artefact(case, "native"), tmp_path, endings, n_rounds)
+
+
+@pytest.mark.full
+def test_damaged_grades_are_refused_or_run(check, tmp_path):
+    model = with_grade(new_model(type_map=["O", "H", "C"]), [usual_frame(0)])
+    endings = "manifest.json", "extrapolation/plan.json", "extrapolation/arrays.safetensors"
+    assert_refused_or_run(check, export(model, tmp_path / "model", programs=["native"]), tmp_path, endings, 700)
 
 
 def assert_refused_or_run(check, path, tmp_path, endings, n_rounds=1000):
