@@ -12,7 +12,7 @@ from .....model.potential import Potential
 from ....packing import Built
 from ....verify.reference import Reference
 from .. import layout
-from ..build import WIDTH_SHARE, OutOfReach, opened, packed
+from ..build import GRID_SHARE, OutOfReach, opened, packed
 from ..frames import FusedFrames
 from ..layout import Arrays, floats, integers
 from ..restated import RestatedNet
@@ -45,7 +45,7 @@ class CompactBuilder:
         self._error = cache(self._error_with)
 
     def build(self, tolerance: float) -> Built:
-        first_good = bisect.bisect(PIECES, False, key=lambda pieces: self._error(pieces) <= WIDTH_SHARE * tolerance)
+        first_good = bisect.bisect(PIECES, False, key=lambda pieces: self._error(pieces) <= GRID_SHARE * tolerance)
         if first_good == len(PIECES):
             raise OutOfReach(f"its table gets no closer than {self._error(PIECES[-1]):.1e} eV/A")
         return self._program(PIECES[first_good], self._precision)
