@@ -1,6 +1,7 @@
 """From nothing to molecular dynamics: python demo.py FOLDER [--inputs-only]
 
 Labels Cu-Ag alloys with ASE's EMT potential, trains a model on them, exports it, and runs it in LAMMPS.
+Then it squeezes the alloy beyond the training data, to show how the model tells of that.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +20,9 @@ from ase import Atoms
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
+from ase.units import GPa
+
+from dpaot.runtime.ase import Calculator
 
 
 def alloys(count: int, seed: int) -> Iterator[Atoms]:
@@ -56,6 +61,23 @@ def write_inputs(folder: Path) -> None:
     ase.io.write(folder / "test.xyz", list(alloys(40, seed=1)))
 
 
+def squeeze(model: Path) -> None:
+    """The training data reach down to 0.97 of the usual length."""
+    atoms = bulk("Cu", "fcc", a=3.85, cubic=True).repeat(3)
+    atoms.symbols[np.random.default_rng(0).random(len(atoms)) < 0.5] = "Ag"
+    atoms.rattle(0.05)
+    cell, calculator = atoms.cell.copy(), Calculator(model)
+    for scale in (1.0, 0.96, 0.92, 0.88):
+        atoms.set_cell(scale * cell, scale_atoms=True)
+        with warnings.catch_warnings(action="ignore"):  # of close pairs, of which the grade tells too
+            found, true = (-each.get_stress(atoms)[:3].mean() / GPa for each in (calculator, EMT()))
+            grades = calculator.get_property("extrapolation", atoms)
+        print(
+            f"at {scale:.2f} of its length: {found:3.0f} GPa for EMT's {true:3.0f}; highest extrapolation grade "
+            f"{grades.max():4.1f}, and {(grades > 1).mean():.0%} of the atoms are unlike the training data"
+        )
+
+
 def main(folder: Path) -> None:
     start = time.monotonic()
     write_inputs(folder)
@@ -72,7 +94,10 @@ def main(folder: Path) -> None:
     print(f"\nerrors on held-out frames: {1e3 * energy:.1f} meV/atom, {1e3 * force:.0f} meV/A (RMSE)")
     print(f"LAMMPS: {atoms:.0f} atoms, {steps:.0f} steps, {1e6 * seconds / steps / atoms:.2f} us per atom and step")
     print(f"total energy steady to {1e3 * np.ptp(totals) / atoms:.3f} meV/atom")
-    print(f"the demo took {time.monotonic() - start:.0f} s")
+    print(*re.findall(r"dpaot: (extrapolation .*)", log))
+    print("\nthe alloy, squeezed:")
+    squeeze(folder / "model.dpaot")
+    print(f"\nthe demo took {time.monotonic() - start:.0f} s")
 
 
 if __name__ == "__main__":
