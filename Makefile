@@ -84,7 +84,8 @@ docs: install
 	$(BIN)/python docs/generate_plot.py
 
 # The timed benchmarks write the tables of docs/performance.md. With ARGS, only their own rows.
-TIMED := $(addprefix bench/test_,dynamics.py compact.py full_graphs.py scaling.py native.py screening.py drivers.py training.py lmdb.py)
+TIMED := $(addprefix bench/test_,dynamics.py compact.py full_graphs.py scaling.py native.py screening.py drivers.py \
+    extrapolation.py training.py lmdb.py distill.py)
 BENCH := DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) DEEPMD_TF_VENV=$(abspath $(DEEPMD_TF_VENV)) \
     $(BIN)/pytest --benchmark-columns=min,median,rounds
 bench: install $(DEEPMD_VENV)/installed $(DEEPMD_TF_VENV)/installed

@@ -104,6 +104,13 @@ def export(
 export_quickly = partial(export, thorough=False)
 
 
+def advice_to_distil(model: Potential) -> str | None:
+    """For an energy model that no fused program can serve."""
+    if model.info.kind != "energy" or not why_not_fused(model):
+        return None
+    return "For long MD, `dp distill` teaches a small model that has one, and so runs many times faster"
+
+
 def _check_arguments(
     programs: Sequence[str] | None, device: str, precision: str | None, tolerance: float | None
 ) -> None:
@@ -160,7 +167,8 @@ def _kinds(model: Potential, programs: Sequence[str] | None) -> list[str]:
     if programs is None:
         return [kind for kind in KINDS if kind != "onnx" and (kind != "fused" or not why_not)]
     if "fused" in programs and why_not:
-        raise ValueError(f"this model can have no fused program: {why_not}")
+        advice = f". {advice_to_distil(model)}" if advice_to_distil(model) else ""
+        raise ValueError(f"this model can have no fused program: {why_not}{advice}")
     return [kind for kind in KINDS if kind in programs]
 
 

@@ -5,7 +5,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from ...export import export
-from ...model.formats import find_model
+from ...export.pipeline import advice_to_distil
+from ...model.formats import find_model, load
 from ...runtime.artefact import is_artefact
 from ..files.command_files import files_of_export
 from ..files.inputs import refuse_tensorflow_checkpoint
@@ -29,4 +30,6 @@ def run(arguments: Namespace) -> None:
         refuse_replacing(source, target)
     with sparing_deepmd_model(target) if target else nullcontext():
         path = export(source, target, **export_options(arguments), report=print)
-    announce(path)
+    has_fused = any(program.kind == "fused" for program in announce(path).programs)
+    if not has_fused and (advice := advice_to_distil(load(path))):
+        print(f"This model can have no fused program. {advice}.")

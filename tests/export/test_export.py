@@ -135,3 +135,12 @@ def test_without_a_compiler_native_serves(tmp_path):
 def test_export_for_a_gpu_that_is_absent(here, capsys):
     assert command("dp-export", model_file("se_e2_a"), "-o", "model", "--device", "cuda:99") == 1
     assert "the device cuda:99 cannot be used: " in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_model_without_fused_is_pointed_to_distill(here, capsys):
+    for case, points in (("se_e3", True), ("se_e2_a", False), ("dipole", False)):
+        assert command("dp-export", model_file(case), "-o", "model.dpaot", "--programs", "native") == 0
+        assert ("`dp distill`" in capsys.readouterr().out) == points
+    with pytest.raises(ValueError, match=r"no fused program: .*`dp distill`"):
+        export(model_file("se_e3"), "model.dpaot", programs=["fused"])
