@@ -38,8 +38,10 @@ class Helper:
 class _Process(Helper):
     is_parallel = True
 
-    def __init__(self, connection: Connection, process: "subprocess.Popen[bytes]") -> None:
+    def __init__(self, connection: Connection, process: "subprocess.Popen[bytes]", territory: Territory) -> None:
         self._connection, self._process = connection, process
+        with self._noticing_its_end():
+            connection.send(territory)
 
     def send(self, errand: Errand, *arguments: Any) -> None:
         with self._noticing_its_end():
@@ -80,15 +82,17 @@ def helping(explorer: Explorer, threads: int) -> Iterator[Helper]:
         )
     try:
         with Connection(ours.detach()) as connection:
-            connection.send(explorer.territory)
-            yield _Process(connection, process)
+            yield _Process(connection, process, explorer.territory)
     finally:
         process.kill()
         process.wait()
 
 
 def _serve(connection: Connection, threads: int) -> None:
-    end_with_launcher()
+    try:
+        end_with_launcher()
+    except RuntimeError:  # it was killed while we started
+        return
     warnings.simplefilter("ignore")  # exploring leaves the data on purpose
     territory: Territory = connection.recv()
     explorer = Explorer(territory, threads)

@@ -1,5 +1,6 @@
 """The order of events in a run. In each round the student trains, while a copy of it explores for the next."""
 
+import filecmp
 import json
 import math
 import shutil
@@ -89,7 +90,10 @@ def _repeat_outcome(job: Job, folder: Folder, history: History, observer: Observ
         observer.note(line)
     if not job.output.exists():
         _copy(folder.artefact, job.output)
-    observer.note(f"the run in {folder.path} is finished, and its student is {job.output}; raise --minutes to go on")
+    student = job.output if filecmp.cmp(folder.artefact, job.output, shallow=False) else folder.artefact
+    observer.note(f"the run in {folder.path} is finished, and its student is {student}; raise --minutes to go on")
+    if job.test:
+        observer.note("its report is not made again; dp test scores the student on other data")
 
 
 def _timetable(job: Job, history: History, explorer: Explorer, start: float) -> Timetable:

@@ -49,6 +49,9 @@ def prepare(job: Job) -> Plan:
     if job.output.suffix != ".dpaot":
         raise ValueError(f"the student is an artefact, so end its name in .dpaot, and not as {job.output}")
     check_writable(job.output)
+    for path in filter(None, [*job.structures, job.test]):
+        if job.folder.resolve().is_relative_to(Path(path).expanduser().resolve()):
+            raise ValueError(f"{path} would hold the run's own frames, in {job.folder}; give -o in another folder")
     head, teacher = _teacher(job)
     seeds, inputs = read_seeds(job.structures, teacher, job.type_names)
     _check_pressures(job, seeds)

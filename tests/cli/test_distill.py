@@ -191,6 +191,7 @@ def student_with(**model):
     [
         ({}, [water()], ["-o", "small.pb"], "end its name in .dpaot"),
         ({}, [water()], ["-o", "nowhere/small.dpaot"], "does not exist"),
+        ({}, [water()], ["-s", "."], "would hold the run's own frames"),
         ({}, [molecule("CH4")], [], "in.xyz, frame 0: .*C"),
         ({}, [Atoms("O")], [], "no two atoms"),
         ({}, [Atoms("OH", [[0, 0, 0], [0, 0, 0.1]])], [], "0.10 A apart; check that the structure is in Angstrom"),
@@ -264,7 +265,7 @@ def test_teacher_gets_its_head_and_the_inputs_of_the_structure():
 @pytest.mark.usefixtures("inputs")
 def test_two_processes_survive_kills():
     """The first kill falls in the cold start or just after it, and the second while the student explores."""
-    words = ["dp", "distill", *WORDS, "--minutes", "4"]
+    words = ["dp", "distill", *WORDS, "--minutes", "3"]
 
     def children_of(process):
         return Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
