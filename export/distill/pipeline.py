@@ -38,6 +38,7 @@ EXPLORING_SHARE = 0.4  # of a round, where one core does everything
 FEWEST_LABELS = 100  # that the time must allow
 FIRST_FRAMES = 12, 150  # the fewest and the most in the cold start
 VISITS = 8  # frames are labelled no faster than the training could take each so many times
+LEAST_QUOTA = 60  # labels that any round may have
 EARLY_ROUNDS = 4  # in which walkers start anew, as a crude student may have led them astray
 VALIDATION_SPACING = 12  # one of so many frames is not trained on
 MOST_VALIDATION_FRAMES = 200
@@ -145,6 +146,7 @@ class _Run:
         self.helper = helper
         self.observer = observer
         self.validation: list[Sample] = []
+        self._pace = 0.0  # frames that the last round trained on, for each of its seconds
 
     def begin(self, state: State | None) -> None:
         """From the folder's data if it has any, and else from a cold start."""
@@ -200,7 +202,7 @@ class _Run:
     def train(self) -> Reference:
         """Returns what the teacher has done for the report meanwhile."""
         self.history.finished_for = None
-        while seconds := self.timetable.round_seconds():
+        while seconds := self.timetable.round_seconds(len(self.history.rounds)):
             self._round(seconds)
         seconds = self.timetable.training_end - clock.now()
         self.observer.note("last round: the rate falls to zero, and the teacher works for the report")
@@ -209,19 +211,21 @@ class _Run:
         return self.helper.result()
 
     def _round(self, seconds: float) -> None:
-        end, until = clock.now() + seconds, self._end_of_errand(seconds)
+        start, steps_before = clock.now(), self.student.steps
+        until = self._end_of_errand(seconds)
         if self.student.steps:
             until = max(until, clock.now() + self.timetable.export_seconds + EXPLORING_SHARE * seconds / 2)
             starts_anew = len(self.history.rounds) < EARLY_ROUNDS
             self.helper.send(Explorer.explore, self._snapshot(), until, self._quota(seconds), starts_anew)
         else:
             self.helper.send(Explorer.start_cold, until, 0, FIRST_FRAMES[1])
-        end = max(end, clock.now() + (1 - EXPLORING_SHARE) * seconds)
+        end = max(start + seconds, clock.now() + (1 - EXPLORING_SHARE) * seconds)
 
         def is_over() -> bool:
             return self._is_training_over() or (clock.now() >= end and self.helper.is_done())
 
         self.student.train(self.timetable.rate_factor, is_over, is_last=False)
+        self._pace = (self.student.steps - steps_before) * self.student.frames_per_step / (clock.now() - start)
         self._take_in(self.helper.result())
 
     def _end_of_errand(self, round_seconds: float) -> float:
@@ -237,8 +241,7 @@ class _Run:
 
     def _quota(self, seconds: float) -> int:
         """The most labels for a round of this length."""
-        frames_per_second = self.student.steps * self.student.frames_per_step / self.timetable.elapsed
-        return max(math.ceil(frames_per_second * seconds / VISITS), len(self.plan.conditions))
+        return max(math.ceil(self._pace * seconds / VISITS), len(self.plan.conditions), LEAST_QUOTA)
 
     def _next_round(self) -> int:
         return max([self.folder.next_round(), *(each.number + 1 for each in self.history.rounds)])

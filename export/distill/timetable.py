@@ -12,8 +12,9 @@ LAST_ROUND_SHARE = 0.07  # new frames would come too late, so the teacher works 
 CHECK_SHARE = 0.06
 LONGEST_PART = 600.0  # seconds, of any of those three
 LONGEST_ROUND = 300.0  # seconds: what a kill may cost
+ROUND_GROWTH = 1.15
 DECAY_SHARE = 0.5  # of the training time, at its end
-REPORT_SECONDS = 8.0  # with Python's exit
+REPORT_SECONDS = 12.0  # with Python's start and exit
 EXPORT_MARGIN = 1.5  # the last export may take so much longer than the one before
 LABELS_IN_CHECK = 4  # the fewest for each condition that there should be time for
 
@@ -64,11 +65,11 @@ class Timetable:
         decay = DECAY_SHARE * span if self.stalled_after is None else span - self.stalled_after
         return min(max(self.training_end - clock.now(), 0) / max(decay, 1e-9), 1)
 
-    def round_seconds(self) -> float | None:
+    def round_seconds(self, rounds_done: int) -> float | None:
         """Of the round that begins now; None if it is the last. Early ones are short, as the student changes fast."""
         shortest = max(3 * self.export_seconds, self._part(COLD_START_SHARE))
         longest = max(8 * self.export_seconds, min(self.length / 25, LONGEST_ROUND))
-        usual = min(max(self.elapsed / 3, shortest), longest)
+        usual = min(shortest * ROUND_GROWTH ** min(rounds_done, 50), longest)
         last_round = min(self._part(LAST_ROUND_SHARE), (self.training_end - self.start) / 5)
         room = self.training_end - last_round - clock.now()
         if room < 2 * self.export_seconds:
