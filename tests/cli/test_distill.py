@@ -73,7 +73,7 @@ def test_whole_run_with_an_interruption(monkeypatch, capsys):
         atoms.rattle(0.07, seed=k)
     ase.io.write("shaken.xyz", test_frames)
     assert command("dp", "label", "-m", "teacher.dpaot", "-s", "shaken.xyz", "-o", "test.xyz") == 0
-    words = [*WORDS, "--temperatures", "400,200", "--pressures", "0", "--minutes", 6, "--test", "test.xyz"]
+    words = [*WORDS, "--temperatures", "250,100", "--pressures", "0", "--minutes", 6, "--test", "test.xyz"]
     work = WorkClock(monkeypatch)
 
     def interrupt(self, done, seconds_left):
@@ -95,7 +95,7 @@ def test_whole_run_with_an_interruption(monkeypatch, capsys):
 
     figures = json.loads((FOLDER / "report.json").read_text())
     assert figures["steps"] > steps
-    assert [(each["temperature"], each["fault"]) for each in figures["conditions"]] == [(200, None), (400, None)]
+    assert [(each["temperature"], each["fault"]) for each in figures["conditions"]] == [(100, None), (250, None)]
     assert_close([each["mean_pressure"] for each in figures["conditions"]], 0, atol=0.3)
     assert figures["teacher_on_test"]["force"] < 1e-9
     check_data()

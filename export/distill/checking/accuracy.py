@@ -40,13 +40,14 @@ class Accuracy:
     force: float | None  # eV/A, of the components
     stress: float | None  # GPa
     force_size: float | None  # eV/A, of the labels themselves
+    stress_size: float | None  # GPa, the same
 
     @classmethod
     def of(cls, compared: Sequence[Compared]) -> "Accuracy":
-        errors = {name: Errors() for name in ("energy", "force", "stress", "force_size")}
+        errors = {name: Errors() for name in ("energy", "force", "stress", "force_size", "stress_size")}
         for each in compared:
             for name, (label, prediction) in each.columns().items():
                 errors[name].add(label, prediction)
-                if name == "force":
-                    errors["force_size"].add(label, 0 * label)
+                if name != "energy":
+                    errors[f"{name}_size"].add(label, 0 * label)
         return cls(len(compared), **{name: sums.rmse if sums.count else None for name, sums in errors.items()})

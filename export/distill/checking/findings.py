@@ -12,7 +12,7 @@ POOR_FORCE_SHARE = 0.15  # of the teacher's forces
 HARMLESS_FORCE = 0.01  # eV/A: an error that is small, however small the forces are
 POOR_ENERGY = 0.01  # eV/atom
 POOR_STRESS = 0.5  # GPa, and
-POOR_STRESS_SHARE = 0.02  # of the pressure
+POOR_STRESS_SHARE = 0.05  # of the teacher's stress
 POOR_ON_TEST = 1.5  # times the teacher's force error
 MANY_FLAGGED = 0.1
 MANY_FLAGGED_BY_TEACHER = 0.25
@@ -65,7 +65,7 @@ class Findings:
         ]
         for trial in self.trials:
             lines += [f"POOR: {self.title_of(trial)}: {flaw}" for flaw in _flaws_of(trial)]
-        lines += [f"POOR: strained copies: {flaw}" for flaw in _large_errors(Accuracy.of(self.strained), 0.0)]
+        lines += [f"POOR: strained copies: {flaw}" for flaw in _large_errors(Accuracy.of(self.strained))]
         return [*lines, *self._on_test(), *self._doubts()]
 
     def _on_test(self) -> Iterator[str]:
@@ -100,17 +100,17 @@ class Findings:
 
 
 def _flaws_of(trial: Trial) -> Iterator[str]:
-    yield from _large_errors(Accuracy.of(trial.compared), trial.pressure or 0.0)
+    yield from _large_errors(Accuracy.of(trial.compared))
     if trial.flagged is not None and trial.flagged > MANY_FLAGGED:
         yield f"{trial.flagged:.0%} of the atoms in its MD are unlike its training data"
 
 
-def _large_errors(errors: Accuracy, pressure: float) -> Iterator[str]:
+def _large_errors(errors: Accuracy) -> Iterator[str]:
     if errors.force is not None and errors.force_size is not None:
         allowed = max(POOR_FORCE_SHARE * errors.force_size, HARMLESS_FORCE)
         if not errors.force <= allowed:
             yield f"its force error is {1000 * errors.force:.3g} meV/A, for forces of {1000 * errors.force_size:.0f}"
     if errors.energy is not None and not errors.energy <= POOR_ENERGY:
         yield f"its energy error is {1000 * errors.energy:.3g} meV/atom"
-    if errors.stress is not None and not errors.stress <= POOR_STRESS + POOR_STRESS_SHARE * abs(pressure):
+    if errors.stress is not None and not errors.stress <= POOR_STRESS + POOR_STRESS_SHARE * (errors.stress_size or 0):
         yield f"its stress error is {errors.stress:.3g} GPa"

@@ -9,7 +9,7 @@ from ....runtime.frames import Floats, Frame
 from .seeds import Seed
 
 LARGEST_STRETCH = 0.04  # of all lengths together
-LARGEST_SHEAR = 0.03  # the standard deviation of each component
+LARGEST_SHEAR = 0.05  # of each component
 LARGEST_SHARE_SWAPPED = 0.5
 SIMILAR_SIZE = 1.25  # the largest ratio of the radii of two metals that may change places
 NON_METALS = "H He B C N O F Ne Si P S Cl Ar Ge As Se Br Kr Sb Te I Xe At Rn"
@@ -34,7 +34,7 @@ def varied(frame: Frame, seed: Seed, random: np.random.Generator) -> Frame:
         frame = _swapped(frame, random)
     if not seed.strainable.any():
         return frame
-    shear = random.normal(0, random.uniform(0, LARGEST_SHEAR), (3, 3))
+    shear = random.uniform(0, LARGEST_SHEAR) * random.uniform(-1, 1, (3, 3))
     stretch = random.triangular(-LARGEST_STRETCH, 0, LARGEST_STRETCH)
     return deformed(frame, seed.strainable * ((shear + shear.T) / 2 + stretch * np.eye(3)))
 

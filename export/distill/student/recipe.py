@@ -9,7 +9,7 @@ from ....model.training.inputs.config import read_input
 from ..job import Job
 
 PRESET = "dpa4c-{size}-v20260901"
-START_LR = 3e-3
+START_LR = 1e-2
 BATCH = "auto:128"
 OPTIMIZER = {"type": "HybridMuon", "weight_decay": 0.001}
 # Absolute errors, so that a few wild frames cannot outweigh the others.

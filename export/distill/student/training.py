@@ -18,6 +18,7 @@ from ....model.training.sampler import Dataset
 from ....model.training.setup import Setup, set_up
 from ....model.training.start import Start
 from ....model.training.step.learner import Learner, NotFinite
+from ....model.training.step.stepper import Stepper
 from ....model.training.task import State
 from ....model.training.trainer import TABLE_CHECK_STEPS
 from ..folder import write_samples
@@ -25,6 +26,8 @@ from .recipe import with_data
 from .samples import InMemory
 
 WARM_UP_STEPS = 100
+FULL_RATE_STEPS = 3000  # after so many, the rate falls as one over the square root of the steps
+HARMLESS_TO_LOSS = 0.01  # the share by which interpolation may change it
 AVERAGED_SHARE = 0.03  # of the steps so far. The average of the weights over those is a far better model
 FEWEST_AVERAGED = 20  # steps
 
@@ -94,17 +97,34 @@ class Student:
         learner = self._learner(1 - 1 / averaged_steps)
         (part,) = learner.parts.values()
         while not is_over():
-            warmth = min((learner.step - self._steps_before + 1) / WARM_UP_STEPS, 1)
             try:
-                learner.advance(self._setup.input.learning_rate.start_lr * warmth * rate_factor(), 0)
+                learner.advance(self._rate(learner.step) * rate_factor(), 0)
             except NotFinite as fault:
                 raise RuntimeError(f"{fault}; give a lower learning_rate.start_lr with --input") from None
             if learner.step % TABLE_CHECK_STEPS == 0:
-                part.stepper.check_tables()
+                self._check_tables(part.stepper)
         if not all(math.isfinite(weight.detach().sum()) for weight in learner.weights):
             raise RuntimeError("the student's weights are not finite; give a lower learning_rate.start_lr with --input")
         self._state = learner.state_dict() | part.state_dict()
         del self._state["sampler"]  # the next round has other data
+
+    def _rate(self, step: int) -> float:
+        """A high rate suits a short run, and a lower one a long run. How long this one will be is not known."""
+        warmth = min((step - self._steps_before + 1) / WARM_UP_STEPS, 1)
+        slowing = math.sqrt(FULL_RATE_STEPS / max(step, FULL_RATE_STEPS))
+        return self._setup.input.learning_rate.start_lr * warmth * slowing
+
+    def _check_tables(self, stepper: Stepper) -> None:
+        """Without interpolation a step takes far longer, so it stays while its error is lost in the student's own."""
+        if stepper.tables is None or stepper.tables.is_accurate():
+            return
+        samples = self.samples[-1:]
+        example, gradients = stepper.prepare(samples)
+        weights = example.counts.new_ones(len(example.counts))
+        interpolated, _ = gradients(example, weights)
+        exact, _ = stepper.exact.gradients(stepper.exact.example(samples, stepper.graphs(samples)), weights)
+        if not (interpolated - exact).abs().sum() <= HARMLESS_TO_LOSS * exact.sum():
+            stepper.check_tables()
 
     def _dataset(self) -> Dataset:
         return Dataset([InMemory(self.samples)], self._task.settings.data.training_data, "training.training_data")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ase import Atoms
-from distill_support import alloy, morse_metal, seed_of
+from distill_support import alloy, morse_metal, seed_of, write_small_student
 
 from dpaot.cli.distill_report.text import verdict
 from dpaot.export.distill import clock
@@ -17,6 +17,9 @@ from dpaot.export.distill.history import History, Round
 from dpaot.export.distill.job import Job
 from dpaot.export.distill.sampling.dynamics import Condition
 from dpaot.export.distill.sampling.teacher import Nonsense, Teacher
+from dpaot.export.distill.sampling.variations import rattled
+from dpaot.export.distill.student import training
+from dpaot.export.distill.student.recipe import recipe_for
 from dpaot.export.distill.timetable import Timetable
 from dpaot.model.data import Sample
 from dpaot.runtime import Result
@@ -75,6 +78,24 @@ def test_rate_falls_to_zero_in_time_for_the_check(monkeypatch, stalled_after):
     assert (factors[0], factors[-1]) == (1, 0)
     assert -0.05 < np.diff(factors).min() <= np.diff(factors).max() <= 0
     assert timetable.training_end + 20 + 100 < timetable.end <= (1800 if stalled_after else 2800)
+
+
+@pytest.mark.parametrize(("frequencies", "is_kept"), [(4, True), (100, False)])
+def test_interpolation_stays_until_it_changes_the_loss(monkeypatch, frequencies, is_kept):
+    """The radial basis is made so much finer that `dp train` would drop the interpolation in both cases."""
+    monkeypatch.setattr(training, "TABLE_CHECK_STEPS", 1)
+    seed = seed_of(alloy())
+    frame = rattled(seed.frame, seed, 0.05, np.random.default_rng(0))
+    sample = Teacher(morse_metal(), seed.elements, {}, 1).label(frame, Condition(seed, 300, None), "a test")
+    recipe = recipe_for(Job(Path(), [], Path(), [300], [], 1, student_input=Path(write_small_student())), seed.elements)
+    student = training.Student(training.set_up_on([sample], recipe, "a test"))
+    student.add([sample])
+    (omega,) = [weight for name, weight in student.model.named_parameters() if "omega" in name]
+    omega.detach().mul_(frequencies)
+    assert not student.model.tabulated(2.0).tables.is_accurate()
+
+    student.train(lambda: 0.0, iter([False, True]).__next__, is_last=False)
+    assert student.state_dict()["tabulated"] == is_kept
 
 
 def findings_with(force=0.01, energy=0.0, virial=0.0, student_speed=10, refused=0, **of_trial):
