@@ -104,9 +104,7 @@ def _timetable(job: Job, history: History, explorer: Explorer, start: float) -> 
     timetable = Timetable(start - history.seconds, 60 * job.minutes, stalled_after=history.stalled_after)
     timetable.export_seconds = history.export_seconds or timetable.export_seconds
     conditions = explorer.territory.conditions
-    for condition in conditions:
-        explorer.teacher.at_start(condition.seed)
-        timetable.labelling_seconds += explorer.teacher.seconds_for(condition.seed)
+    timetable.labelling_seconds = sum(explorer.teacher.seconds_for(each.seed) for each in conditions)
 
     label_seconds = timetable.labelling_seconds / len(conditions)
     needed = timetable.elapsed + timetable.closing_seconds + max(FEWEST_LABELS * label_seconds, 20)
@@ -214,7 +212,6 @@ class _Run:
         start, steps_before = clock.now(), self.student.steps
         until = self._end_of_errand(seconds)
         if self.student.steps:
-            until = max(until, clock.now() + self.timetable.export_seconds + EXPLORING_SHARE * seconds / 2)
             starts_anew = len(self.history.rounds) < EARLY_ROUNDS
             self.helper.send(Explorer.explore, self._snapshot(), until, self._quota(seconds), starts_anew)
         else:

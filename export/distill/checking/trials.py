@@ -65,7 +65,6 @@ def _run_trial(explorer: Explorer, k: int, teachers: ShortRun | None, seconds: f
         until = start + REPEATING_SHARE * seconds
         trial.repeated_run = short_run(explorer.run_student, teachers.start, teachers.steps, until)
 
-    explorer.teacher.at_start(trial.condition.seed)
     label_seconds = max(explorer.teacher.seconds_for(trial.condition.seed), 1e-6)
     n_labels = int(np.clip(LABELLING_SHARE * seconds / label_seconds, 1, MOST_LABELS))
     if explorer.is_at_rest(trial.condition):

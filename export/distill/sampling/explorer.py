@@ -89,7 +89,9 @@ class Explorer:
 
     def explore(self, snapshot: Snapshot, until: float, most: int, starts_anew: bool) -> Harvest:
         """Each condition in turn gets a leg of MD and one label, so the frames are spread over time and conditions."""
+        seconds = until - clock.now()
         harvest = self._take_student(snapshot)
+        until = max(until, clock.now() + seconds / 2)  # a slow export must not leave the round without frames
         if starts_anew:
             self._walkers.clear()
         while (left := until - clock.now()) > 0 and len(harvest.samples) < most:

@@ -30,15 +30,15 @@ class Teacher:
 
     def __init__(self, artefact: Path, elements: Sequence[str], inputs: Inputs, threads: int) -> None:
         self.runtime = Runtime(artefact, threads=threads)
-        self.seconds_per_atom = 0.0  # in its last call
         self._types = np.array([self.runtime.type_map.index(name) for name in elements], dtype=np.int32)
         self._inputs = {name: np.array(values) for name, values in inputs.items()}
         self._of_seeds: dict[str, Result] = {}
+        self._seconds: dict[int, float] = {}  # of its last call with so many atoms
 
     def __call__(self, frame: Frame) -> Result:
         start = clock.now()
         result = self._results(frame)
-        self.seconds_per_atom = (clock.now() - start) / len(frame.types)
+        self._seconds[len(frame.types)] = clock.now() - start
         return result
 
     def _results(self, frame: Frame) -> Result:
@@ -51,7 +51,8 @@ class Teacher:
         return grades_by(self.runtime, self._as_its_own(frame))
 
     def seconds_for(self, seed: Seed) -> float:
-        return self.seconds_per_atom * seed.n_atoms
+        self.at_start(seed)
+        return self._seconds[seed.n_atoms]
 
     def at_start(self, seed: Seed) -> Result:
         """For the user's own structure, which others are measured against."""
