@@ -116,7 +116,7 @@ def report_speed(target, case, atoms, elements, folder):
     their_script = script(elements, frozen, 300, 1e-4, names=["O", "H"])
     theirs = harness.dynamics(deepmd(), their_script, folder, 6).microseconds
     ratio = theirs / ours, "times as fast"
-    target(case, "µs per atom and step", ours, theirs, ratio, form="the teacher's `.pt2`", at_least=300)
+    target(case, "µs per atom in LAMMPS", ours, theirs, ratio, form="the teacher's `.pt2`", at_least=300)
 
 
 def test_water(tmp_path, rounds, target, note):

@@ -82,11 +82,11 @@ class Relaxation:
         self.atoms.calc = _Served()
 
         settings, moved = self._settings, self.atoms
-        is_solid = self.atoms.pbc & ~_has_vacuum(self.atoms, info.cutoff)
+        is_solid = self.atoms.pbc & ~has_vacuum(self.atoms, info.cutoff)
         if settings.pressure and not is_solid.all():
             raise ValueError("a pressure needs a cell that is periodic in all directions, and has no vacuum")
         if settings.cell and is_solid.any():
-            self._strained = _free_strains(self.atoms, is_solid)
+            self._strained = free_strains(self.atoms, is_solid)
             # FrechetCellFilter takes longer for a step than the model does for a small crystal.
             moved = UnitCellFilter(self.atoms, mask=self._strained, scalar_pressure=settings.pressure * units.GPa)
 
@@ -135,7 +135,7 @@ class Relaxation:
         self._optimizer = None  # it holds a Hessian
 
 
-def _has_vacuum(atoms: Atoms, cutoff: float) -> NDArray[np.bool_]:
+def has_vacuum(atoms: Atoms, cutoff: float) -> NDArray[np.bool_]:
     """For each cell vector, whether it crosses an empty layer that no neighbour reaches over, as in a slab's POSCAR."""
     fractions = np.sort(atoms.get_scaled_positions(), axis=0)
     gaps = np.diff(fractions, axis=0, append=fractions[:1] + 1).max(axis=0)
@@ -143,7 +143,7 @@ def _has_vacuum(atoms: Atoms, cutoff: float) -> NDArray[np.bool_]:
     return gaps * heights > cutoff
 
 
-def _free_strains(atoms: Atoms, is_solid: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def free_strains(atoms: Atoms, is_solid: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """A slab or a wire keeps its vacuum."""
     if atoms.cell.rank < 3:
         raise ValueError("its cell cannot relax without three vectors; give the open directions one each")

@@ -18,7 +18,7 @@ from ....model.pair_terms.core import FARTHEST
 from ....runtime.frames import Floats, Frame
 from ....runtime.info import ModelInfo
 from ....runtime.integrations.atoms_inputs import frame_of, watched_keys
-from ....runtime.integrations.relaxation import _free_strains, _has_vacuum
+from ....runtime.integrations.relaxation import free_strains, has_vacuum
 from ....runtime.library import limits
 from ....runtime.neighbors.cells import completed_cell
 from ....runtime.neighbors.edges import Pairs, find_pairs
@@ -159,8 +159,8 @@ def _seed(where: str, atoms: Atoms, elements: list[str], may_repeat: bool) -> Se
     is_solid, strainable = np.zeros(3, dtype=bool), np.zeros((3, 3), dtype=bool)
     if atoms.pbc.any():
         atoms.cell = completed_cell(atoms.cell.array, atoms.pbc)
-        is_solid = atoms.pbc & ~_has_vacuum(atoms, VACUUM)
-        strainable = _free_strains(atoms, is_solid)
+        is_solid = atoms.pbc & ~has_vacuum(atoms, VACUUM)
+        strainable = free_strains(atoms, is_solid)
         widths = 1 / np.linalg.norm(atoms.cell.reciprocal(), axis=1)
         repeats = np.where(is_solid & may_repeat, np.ceil(NARROWEST_CELL / widths), 1)
         atoms = atoms.repeat(repeats.astype(int))

@@ -15,7 +15,7 @@ from ...graph.layout import take
 from ..parts.stencil import STENCIL, TOLERANCE, lagrange_matrix, powers_of, reaches
 from .descriptor import DPA4C
 
-PIECES = 251
+PIECES = 507
 KNOTS = PIECES + STENCIL - 1
 
 
@@ -64,7 +64,7 @@ class TabulatedDPA4C(DPA4C):
         position = (r - self.reach) / self.spacing
         piece = position.floor().clamp(0, PIECES - 1)
         terms = powers_of(position - piece - 0.5).T
-        table, order = self.knots(), piece.to(torch.uint8).argsort(stable=True)
+        table, order = self.knots(), piece.to(torch.int16).argsort(stable=True)
         values = _Interpolation.apply(table, piece.long(), terms @ self.lagrange, order)
         slopes = _Interpolation.apply(table, piece.long(), terms[:, :-1] @ self.lagrange_slope, order)
         return values, slopes

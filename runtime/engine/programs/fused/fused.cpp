@@ -10,7 +10,8 @@
 namespace dpaot {
 namespace {
 
-// Deals out centres in numbered blocks, each from one of the model's queues, keeping to the order of the list.
+// Deals out centres in numbered blocks of one type, keeping to the order of the list for locality. Even where all types
+// share a net, that keeps the numbers of the centre's type in the cache. There, the last few of each type share blocks.
 template <class Model>
 class Dealer {
 public:
@@ -19,27 +20,36 @@ public:
 
     bool next(std::vector<int32_t>& centers, size_t& number) {
         const std::lock_guard<std::mutex> lock(mutex_);
-        const int queue = fill();
-        if (queue < 0) return false;
         centers.clear();
-        centers.swap(waiting_[size_t(queue)]);
+        if (const int type = fill(); type >= 0) {
+            centers.swap(waiting_[size_t(type)]);
+        } else {
+            take_the_rest(centers);
+        }
+        if (centers.empty()) return false;
         number = dealt_++;
         return true;
     }
 
 private:
-    // A queue whose block is ready, or -1 when no centre is left.
+    // A type whose block is full, or -1 at the end of the list.
     int fill() {
         while (cursor_ < system_.list.n_centers) {
             const int32_t i = system_.list.centers[cursor_++], type = system_.atoms.types[i];
-            const int queue = type < 0 ? -1 : model_.queue_of(type);
-            if (queue < 0) continue;
-            waiting_[size_t(queue)].push_back(i);
-            if (waiting_[size_t(queue)].size() == block_) return queue;
+            if (type < 0 || !model_.has_energy(type)) continue;
+            waiting_[size_t(type)].push_back(i);
+            if (waiting_[size_t(type)].size() == block_) return type;
         }
-        for (size_t queue = 0; queue < waiting_.size(); ++queue)
-            if (!waiting_[queue].empty()) return int(queue);
         return -1;
+    }
+
+    void take_the_rest(std::vector<int32_t>& centers) {
+        for (std::vector<int32_t>& rest : waiting_) {
+            const auto end = rest.begin() + ptrdiff_t(std::min(rest.size(), block_ - centers.size()));
+            centers.insert(centers.end(), rest.begin(), end);
+            rest.erase(rest.begin(), end);
+            if (!centers.empty() && !Model::mixes_types) return;
+        }
     }
 
     const System& system_;

@@ -176,8 +176,9 @@ template <class Real>
 struct FusedModel {
     FusedModel(const NamedArrays& arrays, const ModelInfo& info);
 
-    // A block has centres of one type. An atom without an energy is in none.
-    int queue_of(int type) const { return centers[size_t(type)].has_energy ? type : -1; }
+    static constexpr bool mixes_types = false;  // in a block
+
+    bool has_energy(int type) const { return centers[size_t(type)].has_energy; }
 
     double cutoff;           // the longest of its descriptors
     double reach = 0;        // of the first one's tables

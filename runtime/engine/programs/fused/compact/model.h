@@ -10,8 +10,9 @@ class CompactModel {
 public:
     CompactModel(const NamedArrays& arrays, const ModelInfo& info, int lanes);
 
-    // All types have one net, and so share blocks. An atom without an energy is in none.
-    int queue_of(int type) const { return has_energy_[size_t(type)] ? 0 : -1; }
+    static constexpr bool mixes_types = true;  // in a block, as they share the net
+
+    bool has_energy(int type) const { return has_energy_[size_t(type)]; }
 
     const Curves<Real>& curves() const { return curves_; }
     Polynomials<Real> polynomials() const { return {n_sums_, n_rows_, n_features, starts_.data(), terms_.data()}; }
