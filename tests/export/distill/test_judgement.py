@@ -80,7 +80,7 @@ def test_rate_falls_to_zero_in_time_for_the_check(monkeypatch, stalled_after):
     assert timetable.training_end + 20 + 100 < timetable.end <= (1800 if stalled_after else 2800)
 
 
-@pytest.mark.parametrize(("frequencies", "is_kept"), [(4, True), (100, False)])
+@pytest.mark.parametrize(("frequencies", "is_kept"), [(8, True), (200, False)])
 def test_interpolation_stays_until_it_changes_the_loss(monkeypatch, frequencies, is_kept):
     """The radial basis is made so much finer that `dp train` would drop the interpolation in both cases."""
     monkeypatch.setattr(training, "TABLE_CHECK_STEPS", 1)

@@ -36,10 +36,8 @@ public:
             if (k + 1 < centers.size()) prefetch_list(task.system, centers[k + 1]);
             collect(task.system, centers[k]);
         }
-        for (const BlockAtom& atom : atoms_) {
-            prefetch_pairs(task.system, atom.row);
+        for (const BlockAtom& atom : atoms_)
             passes_.sums(model_.curves(), edges_.view(atom.row), &sums_[atom.row * n_sums_]);
-        }
 
         Real* const panel = fitting_.prepare(model_.net);
         compact.features(model_.polynomials(), sums_.data(), rows_.data(), panel);
@@ -49,7 +47,6 @@ public:
 
         std::fill_n(virial_, 9, 0.0);
         for (BlockAtom& atom : atoms_) {
-            prefetch_pairs(task.system, atom.row);
             passes_.gradients(model_.curves(), edges_.view(atom.row), &sums_[atom.row * n_sums_]);
             atom.energy = model_.offsets[size_t(task.system.atoms.types[atom.index])] + energies[atom.row];
             const double nearest = std::sqrt(atom.nearest_squared);
@@ -78,18 +75,6 @@ public:
     Findings findings;
 
 private:
-    static constexpr size_t most_prefetched = 1 << 16;  // bytes
-
-    // At the first centre of each type. With many elements, its edges would each wait for their pair's numbers.
-    void prefetch_pairs(const System& system, size_t row) const {
-        const int32_t type = system.atoms.types[atoms_[row].index];
-        if (row > 0 && type == system.atoms.types[atoms_[row - 1].index]) return;
-        const Curves<Real>& curves = model_.curves();
-        const size_t size = model_.terms.n_types * size_t(curves.chunks * (2 + curves.modes) * kernels_.lanes);
-        for (size_t at = 0; size * sizeof(Real) <= most_prefetched && at < size; at += 64 / sizeof(Real))
-            __builtin_prefetch(curves.film + size_t(type) * size + at);
-    }
-
     void collect(const System& system, int32_t i) {
         grow(within_, size_t(system.list.counts[i]) + 1);
         const int32_t* within = within_.data();
