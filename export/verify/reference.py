@@ -55,10 +55,11 @@ class Reference:
     def _of_source(self, backend: EngineBackend) -> list[Result]:
         return _evaluate(backend, [replace(frame, types=self._source_type[frame.types]) for frame in self.frames])
 
-    def first(self, count: int) -> "Reference":
-        """On the first of the frames alone."""
+    def only(self, frames: list[Frame]) -> "Reference":
+        """On some of its frames alone."""
+        result_of = {id(frame): result for frame, result in zip(self.frames, self._results, strict=True)}
         part = copy.copy(self)
-        part.frames, part._results = self.frames[:count], self._results[:count]
+        part.frames, part._results = frames, [result_of[id(frame)] for frame in frames]
         return part
 
     def errors(self, backend: EngineBackend) -> Errors:

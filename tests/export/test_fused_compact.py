@@ -1,5 +1,7 @@
 """DPA-4C's fused program against the eager model, over the options of the model and the builds of the engine."""
 
+import warnings
+
 import numpy as np
 import pytest
 from ase.data import chemical_symbols
@@ -8,6 +10,7 @@ from composite_support import composite_model
 from support import assert_same, instruction_sets, parameters_for, random_frame
 
 from dpaot.export import export
+from dpaot.model.kept_frames import bare_frame
 from dpaot.runtime import Runtime
 from dpaot.runtime.artefact import Artefact
 
@@ -46,6 +49,17 @@ def test_options_with_every_instruction_set(name, tmp_path, monkeypatch):
         for n in (1, 2, 33, 70):  # around the sizes of blocks
             frame = random_frame(n, n=n, side=max(5, 2.4 * n ** (1 / 3)))
             assert_same(fused, eager, frame, tolerance, **parameters_for(fused, frame[1]))
+
+
+@pytest.mark.parametrize(("distance", "warns"), [(3.9, False), (0.9, True)])
+def test_rounding_is_warned_of_only_if_real_frames_show_it(distance, warns, tmp_path):
+    model = compact_model(SINGLE, SINGLE)
+    model.head.net.layers[-1].matrix.detach().mul_(256)
+    model.frames = [bare_frame(np.array([[0, 0, 0], [distance, 0, 0]]), np.array([0, 1]), None, (False,) * 3)]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        (program,) = Artefact(fused_of(model, tmp_path)).programs
+    assert program.error["forces"] > 1e-4
+    assert any("rounding alone" in str(each.message) for each in caught) == warns
 
 
 def test_any_number_of_neighbours_at_any_distance(tmp_path):

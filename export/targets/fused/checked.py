@@ -27,6 +27,8 @@ class CheckedFused:
         self._source = source
         self._tolerance = tolerance
         self._data = data
+        # DPA-4C's one approximation is tuned in float64, so what is left is the rounding that any exact program has.
+        self._allowance = ROUNDING_ALLOWANCE if is_compact(model) else FUSED_ROUNDING_ALLOWANCE
 
     @cached_property
     def on_cpu(self) -> Built:
@@ -40,7 +42,7 @@ class CheckedFused:
             if largest <= aim or self._is_only_rounding(largest, aim):
                 break
         if not largest <= aim:
-            self._accept_rounding(errors, aim)
+            self._accept_rounding(program, errors, aim)
         if self._smooth is not self._model:
             errors = self._errors_with_noise(program, max(aim, largest))
 
@@ -57,7 +59,7 @@ class CheckedFused:
         on_cpu = self.on_cpu.entry
         backend = reloaded(self._model, program, device)
         errors = self._reference.errors(backend)
-        aim = max(on_cpu.details["tolerance"], FUSED_ROUNDING_ALLOWANCE * self._unavoidable_error)
+        aim = max(on_cpu.details["tolerance"], self._allowance * self._unavoidable_error)
         if not max(errors.values()) <= aim:
             raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A on the GPU, above {aim:.2g}")
         if self._smooth is not self._model:
@@ -88,7 +90,7 @@ class CheckedFused:
     def _tuning_reference(self) -> Reference:
         """Of the weights that the tables are made of: no finer table makes up for their rounding in a cut or cast."""
         if self._source is self._model:
-            return self._reference.first(len(self._frames.tuning))
+            return self._reference.only(self._frames.tuning)
         return Reference(self._smooth, self._frames.tuning)
 
     @cached_property
@@ -100,17 +102,26 @@ class CheckedFused:
     def _is_only_rounding(self, error: float, aim: float) -> bool:
         """Then finer tables would cost time, and gain nothing."""
         rounding = self._unavoidable_error
-        return error <= rounding or (aim < rounding and error <= FUSED_ROUNDING_ALLOWANCE * rounding)
+        return error <= rounding or (aim < rounding and error <= self._allowance * rounding)
 
-    def _accept_rounding(self, errors: Errors, aim: float) -> None:
-        if not max(errors.values()) <= FUSED_ROUNDING_ALLOWANCE * self._unavoidable_error:
+    def _accept_rounding(self, program: Built, errors: Errors, aim: float) -> None:
+        if not max(errors.values()) <= self._allowance * self._unavoidable_error:
             precision = self._model.info.precision
             raise OutOfReach(f"its force error is {errors['forces']:.1e} eV/A in {precision}, above {aim:g}")
+        if self._meets_aim_on_real_frames(program, aim):
+            return
         message = (
             f"float32 rounding alone moves this model's forces by {self._unavoidable_error:.1e} eV/A on the test "
             f"frames. The fused program is within {errors['forces']:.1e}; for less, export with --precision float64"
         )
         warnings.warn(message, RuntimeWarning, stacklevel=7)
+
+    def _meets_aim_on_real_frames(self, program: Built, aim: float) -> bool:
+        """Generated frames may have forces of 1,000 eV/A, whose rounding says nothing about a simulation."""
+        if not self._frames.real:
+            return False
+        errors = self._reference.only(self._frames.real).errors(reloaded(self._model, program))
+        return max(errors.values()) <= aim
 
     def _errors_with_noise(self, program: Built, aim: float) -> Errors:
         """Against the model's own tables, not the smoothed ones."""

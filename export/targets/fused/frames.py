@@ -31,6 +31,7 @@ class FusedFrames(NamedTuple):
     reach: float  # Angstrom
     density: float  # of the densest generated frames, in atoms per cubic Angstrom
     known: list[Frame]  # those of `tuning` that come from the model or from data
+    real: list[Frame]  # the members of `tuning` and `unseen` that are not generated
 
 
 def fused_frames(model: Potential, data: PathLike | None) -> FusedFrames:
@@ -39,13 +40,17 @@ def fused_frames(model: Potential, data: PathLike | None) -> FusedFrames:
     possible = min(probes.densest_lattice(reach), 0.9 * limits().max_neighbors / probes.sphere(model))
     density = min(BEYOND * _density_of_use(model, known), possible)
 
+    real: list[Frame] = []
+
     def half(seed: int) -> list[Frame]:
         random = np.random.default_rng(seed)
-        real = [probes.with_parameters(model, frame, random) for frame in known[seed::2]]
+        own = [probes.with_parameters(model, frame, random) for frame in known[seed::2]]
         varied = probes.varied_frames(model, reach, density, seed)
-        return probes.dense_frames(model, reach, seed) + [_without_ties(model, each, random) for each in real + varied]
+        untied = [_without_ties(model, each, random) for each in own + varied]
+        real.extend(untied[: len(own)])
+        return probes.dense_frames(model, reach, seed) + untied
 
-    return FusedFrames(half(0) + probes.small_frames(model, reach), half(1), reach, density, known[::2])
+    return FusedFrames(half(0) + probes.small_frames(model, reach), half(1), reach, density, known[::2], real)
 
 
 def _data_frames(model: Potential, path: PathLike) -> tuple[list[Frame], float]:
