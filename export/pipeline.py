@@ -167,8 +167,9 @@ def _kinds(model: Potential, programs: Sequence[str] | None) -> list[str]:
     if programs is None:
         return [kind for kind in KINDS if kind != "onnx" and (kind != "fused" or not why_not)]
     if "fused" in programs and why_not:
-        advice = f". {advice_to_distil(model)}" if advice_to_distil(model) else ""
-        raise ValueError(f"this model can have no fused program: {why_not}{advice}")
+        refusal = f"this model can have no fused program: {why_not}"
+        advice = advice_to_distil(model)
+        raise ValueError(f"{refusal}. {advice}" if advice else refusal)
     return [kind for kind in KINDS if kind in programs]
 
 

@@ -12,7 +12,7 @@ from torch.nn.functional import embedding_bag, pad
 
 from ...graph.graph import Graph
 from ...graph.layout import take
-from ..parts.stencil import STENCIL, TOLERANCE, lagrange_matrix, powers_of, reaches
+from ..parts.stencil import STENCIL, interpolates_well, lagrange_matrix, powers_of, reaches
 from .descriptor import DPA4C
 
 PIECES = 507
@@ -87,10 +87,7 @@ class TabulatedDPA4C(DPA4C):
 
     @torch.no_grad()
     def is_accurate(self) -> bool:
-        """Compares with the net itself in the middle of every piece."""
-        exact = self.at(torch.arange(PIECES) + 0.5)
-        interpolated = self.knots().unfold(0, STENCIL, 1) @ self.lagrange[0]
-        return bool((interpolated - exact).abs().max() <= TOLERANCE[self.dtype] * exact.abs().max())
+        return interpolates_well(self.knots(), self.at(torch.arange(PIECES) + 0.5), self.lagrange)
 
     def reaches(self, vec: Tensor) -> bool:
         return reaches(self.reach, vec)

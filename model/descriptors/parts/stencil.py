@@ -21,5 +21,11 @@ def powers_of(place: Tensor) -> Tensor:
     return torch.stack(powers)
 
 
+def interpolates_well(knots: Tensor, middles: Tensor, lagrange: Tensor) -> bool:
+    """From a net's outputs [..., n, width] at the knots, and in the middle of every piece."""
+    interpolated = knots.unfold(-2, STENCIL, 1) @ lagrange[0]
+    return bool((interpolated - middles).abs().max() <= TOLERANCE[knots.dtype] * middles.abs().max())
+
+
 def reaches(shortest: float, vec: Tensor) -> bool:
     return not len(vec) or bool(vec.square().sum(1).min() >= shortest**2)

@@ -16,7 +16,7 @@ from ...graph.graph import Graph
 from ...graph.layout import take
 from ...graph.prepare import Grouping
 from ...nn.activations import Activation
-from ..parts.stencil import STENCIL, TOLERANCE, lagrange_matrix, powers_of, reaches
+from ..parts.stencil import STENCIL, TOLERANCE, interpolates_well, lagrange_matrix, powers_of, reaches
 from .descriptor import SeE2A
 
 PIECES = 123
@@ -70,10 +70,7 @@ class TabulatedSeE2A(SeE2A):
 
     @torch.no_grad()
     def is_accurate(self) -> bool:
-        """Compares with the nets themselves in the middle of every piece."""
-        exact = self.at(torch.arange(PIECES) + 0.5)
-        interpolated = self.knots().unfold(2, STENCIL, 1) @ self.lagrange[0]
-        return bool((interpolated - exact).abs().max() <= TOLERANCE[self.dtype] * exact.abs().max())
+        return interpolates_well(self.knots(), self.at(torch.arange(PIECES) + 0.5), self.lagrange)
 
     def reaches(self, vec: Tensor) -> bool:
         return reaches(self.reach, vec)
