@@ -67,7 +67,8 @@ def distill(job: Job, observer: Observer, seconds_used: float = 0.0) -> list[str
         cores = default_threads()
         threads = min(max(cores // 2, 1), MOST_TRAINING_THREADS)
         teacher = artefact_for(job.teacher, head=plan.teacher_head)
-        territory = Territory(teacher, plan.inputs, plan.conditions, folder.scratch, folder.next_round())
+        seed = folder.next_round()
+        territory = Territory(teacher, plan.inputs, plan.conditions, folder.scratch, seed, plan.teacher_reach)
         explorer = Explorer(territory, threads)
         timetable = _timetable(job, history, explorer, start)
         with helping(explorer, cores - threads) as helper, torch_threads(threads):

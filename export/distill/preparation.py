@@ -11,7 +11,10 @@ import numpy as np
 from ...model.data import Request, Sample, open_systems
 from ...model.formats import ModelFile
 from ...model.kept_frames import to_plain
+from ...model.pair_terms.core import FARTHEST
 from ...model.plain_data import Keys
+from ...model.potential import Potential
+from ...runtime.frames import Floats
 from ...runtime.host.files import check_writable
 from ...runtime.info import HOW_TO_NAME, ModelInfo, is_unnamed
 from .folder import LABELS
@@ -21,6 +24,7 @@ from .sampling.seeds import Inputs, Seed, read_seeds, with_elements
 from .student.recipe import recipe_for
 from .student.training import set_up_on
 
+REACH_SHARE = 0.9  # of the shortest distance in the teacher's data: it is trusted down to there
 MOST_TEST_FRAMES = 1000
 
 
@@ -29,6 +33,7 @@ class Plan:
     job: Job
     teacher_head: str | None  # by its own name
     inputs: Inputs
+    teacher_reach: Floats | None  # see `Teacher`
     seeds: Sequence[Seed]
     conditions: Sequence[Condition]
     recipe: Keys
@@ -52,7 +57,8 @@ def prepare(job: Job) -> Plan:
     for path in filter(None, [*job.structures, job.test]):
         if job.folder.resolve().is_relative_to(Path(path).expanduser().resolve()):
             raise ValueError(f"{path} would hold the run's own frames, in {job.folder}; give -o in another folder")
-    head, teacher = _teacher(job)
+    head, model = _teacher(job)
+    teacher = model.info
     seeds, inputs = read_seeds(job.structures, teacher, job.type_names)
     _check_pressures(job, seeds)
     recipe = recipe_for(job, seeds[0].elements)
@@ -68,20 +74,32 @@ def prepare(job: Job) -> Plan:
         "student": recipe,
     }
     conditions = conditions_for(seeds, job.temperatures, job.pressures)
-    plan = Plan(job, head, inputs, seeds, conditions, recipe, test, test_frames, record)
+    plan = Plan(job, head, inputs, _reach(model, seeds), seeds, conditions, recipe, test, test_frames, record)
     _try_recipe(plan)
     return plan
 
 
-def _teacher(job: Job) -> tuple[str | None, ModelInfo]:
+def _teacher(job: Job) -> tuple[str | None, Potential]:
     source = ModelFile(job.teacher)
     head = source.choose(job.teacher_head) if source.heads else None
-    info = source.model(head or job.teacher_head).info
+    model = source.model(head or job.teacher_head)
+    info = model.info
     if info.kind != "energy":
         raise ValueError(f"{job.teacher} is a {info.kind} model, and a teacher must give energies")
     if is_unnamed(info.type_map):
         raise ValueError(f"{job.teacher} names no elements; {HOW_TO_NAME}")
-    return head, info
+    return head, model
+
+
+def _reach(teacher: Potential, seeds: Sequence[Seed]) -> Floats | None:
+    """By the student's types. A teacher's own core holds at any distance, and the user's structures are trusted."""
+    if teacher.pair_distances is None or teacher.core is not None:
+        return None
+    types = [teacher.type_map.index(name) for name in seeds[0].elements]
+    trained = teacher.pair_distances[np.ix_(types, types)]
+    shortest = np.min([trained, *(seed.distances for seed in seeds)], axis=0)
+    reach = np.where(trained < FARTHEST, REACH_SHARE * shortest, 0)
+    return reach if reach.any() else None
 
 
 def _checksum_of(path: Path) -> str:

@@ -16,6 +16,7 @@ POOR_STRESS_SHARE = 0.05  # of the teacher's stress
 POOR_ON_TEST = 1.5  # times the teacher's force error
 MANY_FLAGGED = 0.1
 MANY_FLAGGED_BY_TEACHER = 0.25
+MANY_BEYOND_TEACHER = 0.25
 MANY_REFUSED = 0.05
 SHORT_TRIAL = 1000  # steps
 
@@ -86,6 +87,11 @@ class Findings:
                 yield f"DOUBTFUL: the teacher's own MD failed for {self.title_of(trial)}: {trial.teachers_run.fault}"
             if (share := trial.flagged_by_teacher or 0) > MANY_FLAGGED_BY_TEACHER:
                 yield f"DOUBTFUL: {self.title_of(trial)}: {share:.0%} of the atoms are unlike the teacher's own data"
+            if trial.beyond_teacher > MANY_BEYOND_TEACHER:
+                yield (
+                    f"DOUBTFUL: {self.title_of(trial)}: in {trial.beyond_teacher:.0%} of the frames, "
+                    "two atoms are closer than any in the teacher's training data"
+                )
         if any(trial.compared and trial.flagged is None for trial in self.trials):
             yield "UNGRADED: the student has no extrapolation grade, so nothing will tell when MD leaves its data"
         refused, labelled = self.history.refused_lately()

@@ -40,6 +40,7 @@ class Trial:
     strained: list[Compared] = field(default_factory=list)  # the same, for cold copies of the structure
     flagged: float | None = None  # the share of atoms with a grade above 1
     flagged_by_teacher: float | None = None  # the same for the teacher's grade, if it has one
+    beyond_teacher: float = 0.0  # the share of frames with a pair that is closer than the teacher's reach
     pressure: float | None = None  # GPa, the mean
     volume: float | None = None  # A^3 per atom, the mean
     curves: Curves = field(default_factory=dict)
@@ -114,7 +115,9 @@ def _settled(values: list[T]) -> list[T]:
 
 def _compare(explorer: Explorer, trial: Trial, frames: list[Frame]) -> None:
     condition = trial.condition
-    for frame in frames:
+    reached = list(filter(explorer.teacher.reaches, frames))
+    trial.beyond_teacher = 1 - len(reached) / len(frames)
+    for frame in reached:
         try:
             sample = explorer.teacher.label(frame, condition, f"MD of the finished student at {condition.name}")
         except Nonsense as error:

@@ -44,6 +44,7 @@ class Territory:
     conditions: Sequence[Condition]
     scratch: Path
     seed: int  # of the random numbers
+    reach: Floats | None = None  # see `Teacher`
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Explorer:
     def __init__(self, territory: Territory, threads: int) -> None:
         self.territory = territory
         self.threads = threads
-        self.teacher = Teacher(territory.teacher, territory.conditions[0].seed.elements, territory.inputs, threads)
+        elements = territory.conditions[0].seed.elements
+        self.teacher = Teacher(territory.teacher, elements, territory.inputs, threads, territory.reach)
         self.student: Runtime | None = None
         self.random = np.random.default_rng(territory.seed)
         self._walkers: dict[int, Walker] = {}  # by the number of their condition
@@ -121,7 +123,12 @@ class Explorer:
 
     def _take_student(self, snapshot: Snapshot) -> Harvest:
         start, artefact = clock.now(), self.territory.scratch / "exploring.dpaot"
-        export_student(load(snapshot.checkpoint), snapshot.training, artefact, CORE_SHARE)
+        model = load(snapshot.checkpoint)
+        assert model.pair_distances is not None
+        radii = CORE_SHARE * model.pair_distances
+        if self.teacher.reach is not None:
+            radii = np.maximum(radii, self.teacher.reach)
+        export_student(model, snapshot.training, artefact, radii)
         self.open_student(artefact)
         harvest = Harvest(export_seconds=clock.now() - start)
         assert self.student is not None
@@ -191,7 +198,7 @@ class Explorer:
         """Returns whether the walker is still where the teacher makes sense, and the student roughly agrees."""
         later = frames[len(frames) // 3 :]  # the first are much like the last leg's
         candidates = later[:: -max(len(later) // 8, 1)]
-        frame = max(candidates, key=self._strangeness)
+        frame = max(list(filter(self.teacher.reaches, candidates)) or candidates, key=self._strangeness)
         origin = f"MD of the student at {condition.name}"
         if self.random.random() < VARIED_SHARE:
             self._label(varied(frame, condition.seed, self.random), condition, f"{origin}, varied", harvest)

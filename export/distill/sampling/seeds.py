@@ -72,10 +72,14 @@ class Seed:
     def pairs_closer_than(self, share: float, frame: Frame) -> Pairs:
         """Than this share of the length that a bond has in this structure, were it compressed as `frame` is."""
         compression = min(frame.volume / self.frame.volume, 1) if self.is_bulk else 1
-        least = share * self._bonds * compression ** (1 / 3)
-        center, neighbor, vec = find_pairs(frame, least.max())
-        is_close = np.linalg.norm(vec, axis=1) < least[frame.types[center], frame.types[neighbor]]
-        return Pairs(center[is_close], neighbor[is_close], vec[is_close])
+        return pairs_within(share * self._bonds * compression ** (1 / 3), frame)
+
+
+def pairs_within(distances: Floats, frame: Frame) -> Pairs:
+    """`distances` is [T, T]."""
+    center, neighbor, vec = find_pairs(frame, distances.max())
+    is_close = np.linalg.norm(vec, axis=1) < distances[frame.types[center], frame.types[neighbor]]
+    return Pairs(center[is_close], neighbor[is_close], vec[is_close])
 
 
 def read_seeds(paths: Sequence[str], teacher: ModelInfo, type_names: Sequence[str]) -> tuple[list[Seed], Inputs]:

@@ -12,7 +12,7 @@ from ....runtime import Result, Runtime
 from ....runtime.frames import Floats, Frame
 from .. import clock
 from .dynamics import Condition
-from .seeds import Inputs, Seed
+from .seeds import Inputs, Seed, pairs_within
 
 STIFFEST_BOND = 50.0  # eV/A^2, about that of O-H. A thermal force has the deviation sqrt(kT k)
 FORCE_DEVIATIONS = 20
@@ -28,7 +28,11 @@ class Nonsense(Exception):
 class Teacher:
     """It takes frames with the student's types."""
 
-    def __init__(self, artefact: Path, elements: Sequence[str], inputs: Inputs, threads: int) -> None:
+    def __init__(
+        self, artefact: Path, elements: Sequence[str], inputs: Inputs, threads: int, reach: Floats | None = None
+    ) -> None:
+        """`reach` [T, T] has the distances below which it was not trained, if those are known."""
+        self.reach = reach
         self.runtime = Runtime(artefact, threads=threads)
         self._types = np.array([self.runtime.type_map.index(name) for name in elements], dtype=np.int32)
         self._inputs = {name: np.array(values) for name, values in inputs.items()}
@@ -49,6 +53,10 @@ class Teacher:
 
     def grades(self, frame: Frame) -> Floats | None:
         return grades_by(self.runtime, self._as_its_own(frame))
+
+    def reaches(self, frame: Frame) -> bool:
+        """Below its reach a model often lacks repulsion, in a way that no force or energy gives away."""
+        return self.reach is None or not len(pairs_within(self.reach, frame).center)
 
     def seconds_for(self, seed: Seed) -> float:
         self.at_start(seed)
@@ -80,6 +88,8 @@ class Teacher:
         """From the teacher's `result` for a frame that was made for this condition."""
         self._check_sizes(result, condition)
         _check_repulsion(frame, result, condition.seed)
+        if not self.reaches(frame):
+            raise Nonsense("two atoms are closer than any in the teacher's training data")
         return _sample(frame, result, f"{origin}, from {condition.seed.where}")
 
     def _check_sizes(self, result: Result, condition: Condition) -> None:

@@ -11,7 +11,7 @@ from ..job import Job
 PRESET = "dpa4c-{size}-v20260901"
 START_LR = 1e-2
 BATCH = "auto:128"
-OPTIMIZER = {"type": "HybridMuon", "weight_decay": 0.001}
+OPTIMIZER = {"type": "HybridMuon", "weight_decay": 0.01}
 # Absolute errors, so that a few wild frames cannot outweigh the others.
 LOSS = {
     "type": "ener",

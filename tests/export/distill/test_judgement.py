@@ -15,6 +15,7 @@ from dpaot.export.distill.checking.findings import Findings, Speed
 from dpaot.export.distill.checking.trials import Trial
 from dpaot.export.distill.history import History, Round
 from dpaot.export.distill.job import Job
+from dpaot.export.distill.preparation import prepare
 from dpaot.export.distill.sampling.dynamics import Condition
 from dpaot.export.distill.sampling.teacher import Nonsense, Teacher
 from dpaot.export.distill.sampling.variations import rattled
@@ -22,6 +23,7 @@ from dpaot.export.distill.student import training
 from dpaot.export.distill.student.recipe import recipe_for
 from dpaot.export.distill.timetable import Timetable
 from dpaot.model.data import Sample
+from dpaot.model.formats import save
 from dpaot.runtime import Result
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -42,6 +44,27 @@ def test_labels_that_are_nonsense_are_refused(hole, distance, message):
             teacher.label(*arguments)
     else:
         assert teacher.label(*arguments).labels["force"][1, 0] > 0.1
+
+
+def test_pairs_that_the_teacher_never_saw_are_not_labelled():
+    """Its types are Au, Cu and Ag. Its Cu and Ag were never near, and the structure's Ag is closer than its own."""
+    model = morse_metal()
+    model.pair_distances = np.array([[1.0, 1.0, 1.0], [1.0, 2.4, np.inf], [1.0, np.inf, 3.0]])
+    save("teacher.pt", model)
+    Atoms("Cu2Ag2", [[0, 0, 0], [2.6, 0, 0], [0, 9, 0], [2.8, 9, 0]]).write("in.xyz")
+    plan = prepare(Job(Path("teacher.pt"), ["in.xyz"], Path("small.dpaot"), [300], [], 1, "nano"))
+    assert plan.teacher_reach == pytest.approx(0.9 * np.array([[2.4, 0], [0, 2.8]]))
+
+    teacher = Teacher(model, plan.elements, {}, 1, plan.teacher_reach)
+
+    def label_with_copper_at(distance):
+        coords = plan.seeds[0].frame.coords.copy()
+        coords[1, 0] = distance
+        return teacher.label(replace(plan.seeds[0].frame, coords=coords), plan.conditions[0], "a test")
+
+    assert label_with_copper_at(2.2).labels["force"][1, 0] > 0.1
+    with pytest.raises(Nonsense, match="closer than any in the teacher's training data"):
+        label_with_copper_at(2.1)
 
 
 def test_a_frame_far_above_its_structure_in_energy_is_refused():
@@ -122,6 +145,7 @@ def findings_with(force=0.01, energy=0.0, virial=0.0, student_speed=10, refused=
         ({"fault": "it came apart", "force": 0.2}, "UNSTABLE: Ag8Cu24 at 600 K, after 20 ps: it came apart"),
         ({"refused": 20}, "DOUBTFUL: the teacher gave nonsense for 20 of the last 120"),
         ({"flagged_by_teacher": 0.5}, "DOUBTFUL: Ag8Cu24 at 600 K: 50% of the atoms are unlike the teacher's"),
+        ({"beyond_teacher": 0.4}, "DOUBTFUL: Ag8Cu24 at 600 K: in 40% of the frames, two atoms are closer"),
         ({"flagged": None}, "UNGRADED"),
         ({"student_speed": 2000}, "SLOW"),
         ({"picoseconds": 0.3}, "UNPROVEN"),
