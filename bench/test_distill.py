@@ -8,6 +8,7 @@ import os
 import runpy
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import ase.io
 import harness
@@ -82,15 +83,24 @@ def write_cell(atoms, elements, folder):
 
 def survived(atoms, elements, timestep, temperature, is_intact, folder):
     """The picoseconds in LAMMPS up to the first of 100 looks at which the structure is no longer intact."""
+    student, folder = folder / "student.dpaot", folder / f"{temperature}K"
+    folder.mkdir()
     write_cell(atoms, elements, folder)
     steps = round(PICOSECONDS / timestep)
-    text = script(elements, "student.dpaot", temperature, timestep)
+    text = script(elements, student, temperature, timestep)
     text += f"dump 1 all custom {steps // 100} run.dump id type xu yu zu\ndump_modify 1 sort id\n"
     harness.dynamics(OURS, text, folder, steps, warm_up=0)
     frames = ase.io.read(folder / "run.dump", ":", format="lammps-dump-text", specorder=elements)
     assert len(frames) == 101
     faults = [k for k, frame in enumerate(frames) if not is_intact(frame)]
     return PICOSECONDS * min(faults, default=100) / 100
+
+
+def report_survival(target, case, atoms, elements, timestep, is_intact, folder):
+    with ThreadPoolExecutor() as pool:
+        lengths = pool.map(lambda each: survived(atoms, elements, timestep, each, is_intact, folder), TEMPERATURES)
+    for temperature, length in zip(TEMPERATURES, lengths, strict=True):
+        target(case, f"ps survived at {temperature} K", length, at_least=100)
 
 
 def report_common(target, note, case, teacher, test, minutes, figures, folder):
@@ -133,9 +143,7 @@ def test_water(tmp_path, rounds, target, note):
         bonds = np.bincount(first, minlength=len(frame))
         return (frame.numbers[first] != frame.numbers[second]).all() and 1 <= bonds.min() <= bonds.max() <= 3
 
-    for temperature in TEMPERATURES:
-        length = survived(atoms, elements, 0.0005, temperature, is_water, tmp_path)
-        target(case, f"ps survived at {temperature} K", length, at_least=100)
+    report_survival(target, case, atoms, elements, 0.0005, is_water, tmp_path)
     report_speed(target, case, atoms, elements, tmp_path)
 
 
@@ -186,9 +194,7 @@ def test_alloy(tmp_path, rounds, target, note):
         moves = frame.positions - crystal.positions
         return np.linalg.norm(moves - moves.mean(0), axis=1).max() < 1.2  # A: half the way to the next site
 
-    for temperature in TEMPERATURES:
-        length = survived(crystal, elements, 0.002, temperature, is_crystal, tmp_path)
-        target(case, f"ps survived at {temperature} K", length, at_least=100)
+    report_survival(target, case, crystal, elements, 0.002, is_crystal, tmp_path)
     report_speed(target, case, crystal, elements, tmp_path)
 
     if not IS_TRIAL:  # a teacher of a few steps has no lattice constant

@@ -12,7 +12,7 @@ from dpaot.runtime import Runtime
 @pytest.fixture(scope="module")
 def graded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("graded")
-    options = "--programs", "fused", "--data", data("water/data_1")
+    options = "--programs", "fused", "--data", data("water")
     OURS.run("dp-export", WATER_MODEL, "-o", "water.dpaot", *options, folder=folder)
     return folder / "water.dpaot"
 
