@@ -14,7 +14,7 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test-fast test test-full test-install test-torch test-torchsim lint docs bench agreement gpu gpu-wheels tools
+.PHONY: install demo test-fast test test-full test-install test-torch test-torchsim test-lammps lint docs bench agreement gpu gpu-wheels tools
 
 install: $(VENV)/installed
 
@@ -52,6 +52,37 @@ test-torchsim:
 	$(TORCHSIM_VENV)/bin/pip install -q -c constraints.txt ".[torchsim]" pytest
 	$(TORCHSIM_VENV)/bin/python -c "import dpaot.runtime.torchsim"
 	$(TORCHSIM_VENV)/bin/pytest -q tests/runtime/integrations/test_torchsim.py
+
+# The LAMMPS tests on the wheel of each release. Then on LAMMPS_SOURCE, an unpacked release of 2026: with the plugin,
+# and with the styles compiled in. Each part is a target too, such as test-lammps-2024.8.29.
+LAMMPS_WHEELS := 2023.8.2 2024.8.29 2025.7.22
+LAMMPS_BUILD := $(abspath build/lammps)
+LAMMPS_TESTS := DPAOT_TEST_KEEP=$(LAMMPS_BUILD)/artefacts $(PYTEST) -m "not full" tests/lammps_interface $(ARGS)
+test-lammps:
+	rm -rf $(LAMMPS_BUILD)/artefacts
+	$(MAKE) test-lammps-plugin test-lammps-builtin $(addprefix test-lammps-,$(LAMMPS_WHEELS))
+
+test-lammps-20%: install
+	$(BIN)/pip install -q --no-deps --upgrade --target $(LAMMPS_BUILD)/20$* "lammps==20$*.*"
+	DPAOT_TEST_OTHER_PLUGIN=$(if $(shell grep ^lammps==20$* constraints.txt),,$$($(BIN)/dp lammps-plugin)) \
+	    PYTHONPATH=$(LAMMPS_BUILD)/20$*:$$PYTHONPATH $(LAMMPS_TESTS)
+
+test-lammps-plugin: install
+	$(call build-lammps,-D PKG_PLUGIN=on)
+	LAMMPS_PLUGIN_PATH=$$($(BIN)/dp lammps-plugin --include $(LAMMPS_SOURCE)) \
+	    DPAOT_TEST_LAMMPS=$(LAMMPS_BUILD)/$@/lmp $(LAMMPS_TESTS)
+
+test-lammps-builtin: install
+	$(call build-lammps,-D CMAKE_PROJECT_lammps_INCLUDE=$$($(BIN)/dp lammps-plugin --cmake))
+	DPAOT_TEST_LAMMPS=$(LAMMPS_BUILD)/$@/lmp $(LAMMPS_TESTS)
+
+# With the packages that the tests use, and not optimized, as that would take longer than it saves.
+define build-lammps
+@test -f "$(LAMMPS_SOURCE)/cmake/CMakeLists.txt" || { echo "missing: the source of LAMMPS; set LAMMPS_SOURCE"; exit 1; }
+$(BIN)/cmake -S $(LAMMPS_SOURCE)/cmake -B $(LAMMPS_BUILD)/$@ -D CMAKE_BUILD_TYPE=None -D BUILD_MPI=on \
+    -D MPI_CXX_COMPILER=$(BIN)/mpicxx $(foreach name,EXTRA-FIX KSPACE MC MOLECULE,-D PKG_$(name)=on) $(1)
+$(BIN)/cmake --build $(LAMMPS_BUILD)/$@ -j $(JOBS) --target lmp
+endef
 
 # Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
 GPU_PYTHON := PATH=$(abspath build/gpu/bin):$$PATH PYTHONPATH=$(abspath build/gpu) $(PYTHON)

@@ -23,12 +23,12 @@ using namespace LAMMPS_NS;
 // Rows of numbers for each atom, on their way between owners and ghosts.
 class GhostRows {
 public:
-    std::function<void(bool forward, int width)> communicate;  // has LAMMPS call the four functions below
+    std::function<void(bool forward)> communicate;  // has LAMMPS call the four functions below
 
     void exchange(bool forward, double* rows, int width) {
         rows_ = rows;
         width_ = size_t(width);
-        communicate(forward, width);
+        communicate(forward);
     }
 
     int pack_owners(int n, const int* atoms, double* buffer) const {
@@ -59,8 +59,9 @@ class Communicating : public Style {
 public:
     template <class... Arguments>
     explicit Communicating(Arguments... arguments) : Style(arguments...) {
-        rows.communicate = [this](bool forward, int width) {
-            forward ? this->comm->forward_comm(this, width) : this->comm->reverse_comm(this, width);
+        // LAMMPS makes room for the widest rows that the style has declared, and takes narrower ones too.
+        rows.communicate = [this](bool forward) {
+            forward ? this->comm->forward_comm(this) : this->comm->reverse_comm(this);
         };
     }
     int pack_forward_comm(int n, int* atoms, double* buffer, int, int*) override {

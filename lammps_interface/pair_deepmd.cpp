@@ -68,7 +68,7 @@ void PairDeepmd::settings(int narg, char** arg) {
     watch_ = std::move(watch);
     cutoff_ = models_->cutoff();
     comm_forward = models_->halo_width();
-    comm_reverse = std::max(comm_forward, 3 * models_->count());
+    comm_reverse = comm_reverse_off = std::max({comm_forward, 3 * models_->count(), 9});
 }
 
 void PairDeepmd::coeff(int narg, char** arg) {
@@ -122,7 +122,6 @@ void PairDeepmd::coeff(int narg, char** arg) {
 void PairDeepmd::init_style() {
     if (model_type_.empty())
         error->all(FLERR, "pair_style deepmd needs pair_coeff * * NAME... after each pair_style line");
-    if (!force->newton_pair) error->all(FLERR, "pair_style deepmd puts forces on ghost atoms and needs newton on");
     if (atom->sp_flag) models_->fail("atom styles with spin are not implemented in dpaot");
     restarted.erase(lmp);
     cutoff_ = models_->cutoff();  // `units` may have followed pair_style
@@ -172,6 +171,7 @@ void PairDeepmd::compute(int eflag, int vflag) {
 
     read_parameters();
     watch_->compute(configuration(), *list, results);
+    if (!force->newton_pair) return_from_ghosts(results);
     tally(results);
     if (deviations_) deviations_->remember(configuration(), *list, results);
 }
@@ -219,6 +219,18 @@ std::vector<double> PairDeepmd::grades_without_list() {
     return {all.begin() + system.first_own(), all.end()};
 }
 
+// With newton off, LAMMPS does not carry a ghost's share to its owner.
+void PairDeepmd::return_from_ghosts(const dpaot_results& results) {
+    const auto hand_over = [&](bool wanted, double* values, int width) {
+        if (!wanted) return;
+        rows.exchange(false, values, width);
+        std::fill_n(values + size_t(atom->nlocal) * size_t(width), size_t(atom->nghost) * size_t(width), 0.0);
+    };
+    hand_over(true, results.forces, 3);
+    hand_over(eflag_atom, results.atom_energy, 1);
+    hand_over(vflag_atom || cvflag_atom, results.atom_virial, 9);
+}
+
 void PairDeepmd::tally(const dpaot_results& results) {
     const double energy = scale_[1][1] * models_->electronvolt(), per_length = energy / models_->angstrom();
     for (int i = 1; i <= atom->ntypes; ++i)
@@ -228,7 +240,8 @@ void PairDeepmd::tally(const dpaot_results& results) {
     if (eflag_global) eng_vdwl += energy * results.energy;
     for (int k = 0; vflag_global && k < 6; ++k)
         virial[k] += energy * symmetric(results.virial, k);
-    for (size_t i = 0; i < size_t(atom->nlocal + atom->nghost); ++i) {
+    const size_t n_rows = size_t(atom->nlocal + (force->newton_pair ? atom->nghost : 0));
+    for (size_t i = 0; i < n_rows; ++i) {
         for (size_t a = 0; a < 3; ++a)
             atom->f[i][a] += per_length * results.forces[3 * i + a];
         if (eflag_atom) eatom[i] += energy * results.atom_energy[i];

@@ -42,6 +42,7 @@ private:
     void read_parameters();
     Configuration configuration() const;
     std::vector<double> grades_without_list();
+    void return_from_ghosts(const dpaot_results& results);
     void tally(const dpaot_results& results);
 
     std::unique_ptr<Models> models_;

@@ -1,5 +1,6 @@
-"""Builds the plugin, and starts the LAMMPS of the `lammps` extra."""
+"""Builds the plugin, or prepares a build into LAMMPS itself, and starts the LAMMPS of the `lammps` extra."""
 
+import hashlib
 import json
 import os
 import shlex
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..runtime.host.compiler import build_library, cache_folder
+from ..runtime.host.files import write_text
 from ..runtime.library import HEADERS, LIBRARY, SOURCES
 from . import headers
-from .headers import installed
+from .headers import Headers, installed
 
 HERE = Path(__file__).parent
 DEEPMD_NAME = "libdeepmd_lmp.so"  # what scripts give to `plugin load`
+REGISTRATION = HERE / "registration.cpp"
+STYLE_SOURCES = [path for path in sorted(HERE.glob("*.cpp")) if path != REGISTRATION]
 
 
 def build_plugin(include: Sequence[str] = ()) -> Path:
@@ -23,32 +27,71 @@ def build_plugin(include: Sequence[str] = ()) -> Path:
     if os.pathsep in str(cache_folder()):  # it separates the folders of LAMMPS_PLUGIN_PATH
         raise RuntimeError(f"LAMMPS finds no plugin in {cache_folder()}, whose name has a colon; set DPAOT_CACHE")
     lammps = headers.of_own_lammps(include) if include else headers.of_extra()
-    constants = {"PYTHON": sys.executable, "LAMMPS_RELEASE": lammps.release}
-    main, parts = HERE / "plugin.cpp", [path for path in sorted(HERE.glob("*.cpp")) if path.name != "plugin.cpp"]
     flags = [
         "-std=c++17",
         "-O1",
         "-DMPICH_SKIP_MPICXX",
         "-DOMPI_SKIP_MPICXX",
         "-Wl,-Bsymbolic",
+        *(["-D_GLIBCXX_USE_CXX11_ABI=0"] if lammps.has_old_strings else []),
         *shlex.split(os.environ.get("CXXFLAGS", "") if include else ""),
-        *(f"-DDPAOT_{name}={json.dumps(value, ensure_ascii=False)}" for name, value in constants.items()),
         *(f"-I{path}" for path in (HEADERS, *lammps.folders)),
-        "-idirafter",
-        str(HERE / "fallback"),
-        *(f"-include{path}" for path in parts),  # as one unit, because LAMMPS's headers take most of the time
-        f"-Wl,-soname,{DEEPMD_NAME}",  # once loaded, it answers to that name
-        str(LIBRARY),
-        f"-Wl,-rpath,{LIBRARY.parent}",
-        "-ldl",
     ]
-    of_engine = [HEADERS / "dpaot.h", SOURCES / "api/private.h", SOURCES / "driver/arrays.h"]
-    inputs = [*parts, *sorted(HERE.glob("*.h")), *of_engine, lammps.folders[0] / "pair.h"]
-    # LAMMPS loads the files whose names end in plugin.so.
-    plugin = build_library("the LAMMPS plugin", "dpaotplugin.so", [main], inputs, flags, lammps.release)
+    plugin = _build_gate(lammps, flags, _build_styles(lammps, flags))
     with suppress(OSError):  # it exists, or the cache is read-only
         plugin.with_name(DEEPMD_NAME).symlink_to(plugin.name)
     return plugin.parent
+
+
+def _build_styles(lammps: Headers, common_flags: list[str]) -> Path:
+    flags = [
+        *common_flags,
+        f"-DDPAOT_PYTHON={_c_string(sys.executable)}",
+        "-idirafter",
+        str(HERE / "fallback"),
+        *(f"-include{path}" for path in STYLE_SOURCES),  # as one unit, because LAMMPS's headers take most of the time
+        str(LIBRARY),
+        f"-Wl,-rpath,{LIBRARY.parent}",
+    ]
+    of_engine = [HEADERS / "dpaot.h", SOURCES / "api/private.h", SOURCES / "driver/arrays.h"]
+    inputs = [*STYLE_SOURCES, *sorted(HERE.glob("*.h")), *of_engine, lammps.folders[0] / "pair.h"]
+    return build_library("the LAMMPS plugin", "dpaotstyles.so", [REGISTRATION], inputs, flags, lammps.release)
+
+
+def _build_gate(lammps: Headers, common_flags: list[str], styles: Path) -> Path:
+    flags = [
+        *common_flags,
+        f"-DDPAOT_LAMMPS_RELEASE={_c_string(lammps.release)}",
+        f"-DDPAOT_STYLES={_c_string(str(styles))}",
+        f"-Wl,-soname,{DEEPMD_NAME}",  # once loaded, it answers to that name
+        "-ldl",
+    ]
+    # LAMMPS loads the files whose names end in plugin.so.
+    return build_library("the LAMMPS plugin", "dpaotplugin.so", [HERE / "gate/gate.cpp"], [], flags, lammps.release)
+
+
+def _c_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def write_cmake_file() -> Path:
+    """The value for CMAKE_PROJECT_lammps_INCLUDE, with which LAMMPS's own build compiles the styles in."""
+    settings: dict[str, Sequence[object]] = {
+        "LIBRARY": [LIBRARY],
+        "HEADERS": [HEADERS],
+        "SOURCES": STYLE_SOURCES,
+        "PYTHON_LITERAL": [_c_string(sys.executable)],
+    }
+    lines = [f"set(DPAOT_{name} {' '.join(map(_cmake_string, values))})" for name, values in settings.items()]
+    text = "\n".join([*lines, f"include({_cmake_string(HERE / 'builtin/builtin.cmake')})", ""])
+    path = cache_folder() / f"lammps-{hashlib.sha256(os.fsencode(text)).hexdigest()[:16]}.cmake"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, text)
+    return path
+
+
+def _cmake_string(value: object) -> str:
+    return f"[==[{value}]==]"
 
 
 def folder_for_lammps() -> str:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ...lammps_interface.plugin import build_plugin, run_lammps
+from ...lammps_interface.plugin import build_plugin, run_lammps, write_cmake_file
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -10,14 +10,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def add_plugin_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--include", action="append", default=[], metavar="DIR", help="headers of your own LAMMPS, and of its MPI")
-    parser.set_defaults(run=print_plugin_folder)
+    add("--cmake", action="store_true", help="print a file with which LAMMPS's build compiles the styles in")
+    parser.set_defaults(run=print_path)
 
 
 def run(arguments: Namespace) -> None:
     run_lammps(arguments.unparsed)
 
 
-def print_plugin_folder(arguments: Namespace) -> None:
-    print(build_plugin(arguments.include))
+def print_path(arguments: Namespace) -> None:
+    print(write_cmake_file() if arguments.cmake else build_plugin(arguments.include))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cases import rows
-from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
+from lammps_support import lammps, measure_lines, needs_wheel, read_results, setup_lines, single_point
 from support import (
     CLOSE_FRAMES,
     FRAMES,
@@ -64,6 +64,7 @@ def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
             assert_close(found[name], value, atol=tolerance, err_msg=f"{frame} {name}")
 
 
+@needs_wheel
 @on_ranks
 def test_plain_lmp_finds_the_plugin_from_a_cold_cache(fused, expected, tmp_path, ranks):
     pair = [f"pair_style deepmd {fused}", "pair_coeff * *"]
@@ -178,12 +179,33 @@ def test_faults_stop_all_ranks_with_a_message(fused, tmp_path, ranks, lines, mes
     assert "MPI_Abort" not in done.stdout
 
 
-@pytest.mark.parametrize(("setting", "message"), [("newton off", "needs newton on"), ("units lj", "lj units")])
-def test_settings_that_would_give_wrong_forces(fused, tmp_path, setting, message):
-    units, *lines = setup_lines(*FRAME, 2)[0]
-    done = lammps(tmp_path, [units, setting, *lines, f"pair_style deepmd {fused}", "pair_coeff * *", "run 0"])
+def test_units_without_a_size_are_refused(fused, tmp_path):
+    lines = setup_lines(*FRAME, 2, "lj")[0]
+    done = lammps(tmp_path, [*lines, f"pair_style deepmd {fused}", "pair_coeff * *", "run 0"])
     assert done.returncode != 0
-    assert message in done.stdout
+    assert "lj units" in done.stdout
+
+
+@on_ranks
+@pytest.mark.parametrize(("case", "backend"), [("se_e2_a", "fused"), ("dpa4_mini", "native")])
+def test_newton_off_changes_nothing(artefact, committee, tmp_path, ranks, case, backend):
+    """Beside a pair style that heeds the setting, with a deviation file, and with bonds set apart."""
+    units, *lines = setup_lines(*FRAME, 2)[0]
+    models = f"{artefact(case, backend)} {committee[1]}"
+    settings = {"on": "on", "off": "off", "mixed": "off on"}
+    script = []
+    for name, words in settings.items():
+        style = f"pair_style hybrid/overlay deepmd {models} atomic out_freq 5 out_file {name}.devi soft 1.8"
+        script += ["clear", units, f"newton {words}", *lines, style, "pair_coeff * * deepmd O H"]
+        script += ["pair_coeff * * soft 4", "velocity all create 300 1 loop geom", "fix 1 all nve", "run 5"]
+        script += measure_lines(name)
+    done = lammps(tmp_path, script, ranks)
+    assert done.returncode == 0, done.stdout
+    wanted = read_results(tmp_path, "on", np.eye(3))
+    for name in ("off", "mixed"):
+        for quantity, found in read_results(tmp_path, name, np.eye(3)).items():
+            assert_close(found, wanted[quantity], atol=1e-9, err_msg=f"{name} {quantity}")
+        assert_close(np.loadtxt(tmp_path / f"{name}.devi"), np.loadtxt(tmp_path / "on.devi"), rtol=1e-6)
 
 
 @pytest.mark.compiles
@@ -198,6 +220,7 @@ def test_program_for_another_processor_is_refused(artefact, tmp_path):
     assert "this processor lacks x9" in done.stdout
 
 
+@needs_wheel
 def test_missing_compiler(tmp_path):
     cold = {"CXX": "no-such-compiler", "DPAOT_CACHE": str(tmp_path / "cache")}
     done = lammps(tmp_path, ["units metal"], **cold)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lammps_support import lammps, setup_lines
+from lammps_support import PROGRAM, lammps, setup_lines
 from support import assert_close, deviations_of, environment, new_model, quietly, random_frame
 
 from dpaot.export import export
@@ -132,7 +132,7 @@ def test_a_killed_run_keeps_its_rows_and_a_restart_goes_on_from_them(committee, 
     (here / "first").write_text(
         "\n".join([*SETUP, *lines, "restart 5 saved", "run 10", "label wait", "jump SELF wait", ""])
     )
-    command = ["dp", "lmp", "-in", "first", "-screen", "none", "-log", "none"]
+    command = [*PROGRAM, "-in", "first", "-screen", "none", "-log", "none"]
     with subprocess.Popen(command, env=environment(), stdin=subprocess.DEVNULL) as process:
         while process.poll() is None and not (here / "saved.10").exists():
             time.sleep(0.02)

@@ -1,16 +1,13 @@
 """What existing LAMMPS scripts rely on, against the Python runtime."""
 
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
-from lammps_support import NKTV2P, lammps, measure_lines, read_results, setup_lines, single_point
-from support import assert_close, deviations_of, model_file, new_model, quietly, random_frame, spawn
+from lammps_support import NKTV2P, PROGRAM, lammps, measure_lines, read_results, setup_lines
+from support import assert_close, deviations_of, model_file, new_model, quietly, random_frame
 
 from dpaot.export import export
-from dpaot.lammps_interface import headers
 from dpaot.model import load
 from dpaot.runtime import Runtime
 
@@ -119,7 +116,7 @@ def test_restart_appends_to_the_deviation_file(committee, run, here, hybrid):
 def test_partitions_have_models_and_files_of_their_own(committee, run):
     choice = [f"variable first world {committee[0]} {committee[1]}", "variable k world 0 1"]
     style = f"pair_style deepmd ${{first}} {committee[2]} out_file devi${{k}}"
-    run(*choice, *SETUP, style, "pair_coeff * *", "run 0", program=["dp", "lmp", "-partition", "2x1"])
+    run(*choice, *SETUP, style, "pair_coeff * *", "run 0", program=[*PROGRAM, "-partition", "2x1"])
     for k in range(2):
         each = [Runtime(path).evaluate(*FRAME) for path in (committee[k], committee[2])]
         assert_close(np.loadtxt(f"devi{k}")[1:], deviations_of(each)[:6], rtol=1e-6)
@@ -217,9 +214,8 @@ def test_every_unit_style(fused, run):
         ),
         (["pair_style hybrid {deepmd}", "pair_coeff * * deepmd O H H"], 1),
         (["pair_style deepmd {other}", "{style}", "pair_coeff * *"], 1),
-        (["plugin load libdeepmd_lmp.so", "{style}", "pair_coeff * *"], 1),
     ],
-    ids=["adapt", "scaled", "hybrid", "replaced", "plugin load"],
+    ids=["adapt", "scaled", "hybrid", "replaced"],
 )
 def test_scaling_and_hybrids(fused, committee, run, here, lines, factor):
     words = {"deepmd": f"deepmd {fused}", "style": f"pair_style deepmd {fused}", "other": committee[0]}
@@ -386,40 +382,3 @@ def test_faulty_lines(committee, with_parameter, error_of, here, words, message)
     (here / "graph.pb").write_bytes(model_file("tf_v1").read_bytes()[:50_000])
     names = dict(zip("abc", committee, strict=True)) | with_parameter
     assert message in error_of(*SETUP, f"pair_style deepmd {words.format(**names)}", "pair_coeff * *", "run 0")
-
-
-@pytest.mark.parametrize("update", [None, "Update 99"])
-def test_plugin_for_a_lammps_of_one_s_own(fused, pair, here, update):
-    """The extra's LAMMPS stands in for it: a copy of its headers, and its binary without the entry point."""
-    extra = headers.of_extra()
-    version, own_update = extra.release.split(" - ")
-    source = shutil.copytree(extra.folders[0], here / "lammps" / "src")
-    (source / "version.h").write_text(
-        f'#define LAMMPS_VERSION "{version}"\n#define LAMMPS_UPDATE "{update or own_update}"\n'
-    )
-    built = spawn("dp", "lammps-plugin", "--include", here / "lammps")
-    assert built.returncode == 0, built.stdout
-    paths = f"{built.stdout.strip()}:{headers.installed('mpich', 'libmpi.so.12').parent}"
-    own = {"program": [headers.installed("lammps", "liblammps.so.0").with_name("lmp")], "LD_LIBRARY_PATH": paths}
-    if update:
-        done = lammps(here, ["plugin load libdeepmd_lmp.so", *SETUP, *pair], **own)
-        assert done.returncode == 1
-        assert f"built for LAMMPS {version} - Update 99, and this is {extra.release}" in done.stdout
-    else:
-        found = single_point(here, FRAME, ["plugin load libdeepmd_lmp.so", *pair], ranks=2, **own)
-        assert_matches(found, Runtime(fused).evaluate(*FRAME, atomic=True))
-
-
-@pytest.mark.compiles
-def test_another_torch_in_the_process_is_named(artefact, here):
-    (here / "empty.c").touch()
-    subprocess.run(["gcc", "-shared", "empty.c", "-Wl,-soname,libc10.so", "-o", "libc10.so"], check=True)
-    lines = ["units metal", f"pair_style deepmd {artefact('se_e2_a', 'aoti')}"]
-    binary = headers.installed("lammps", "liblammps.so.0").with_name("lmp")
-    program = ["env", f"LD_PRELOAD={here / 'libc10.so'}", binary]
-    paths = {"LAMMPS_PLUGIN_PATH": spawn("dp", "lammps-plugin").stdout.strip()}
-    done = lammps(
-        here, lines, program=program, LD_LIBRARY_PATH=str(headers.installed("mpich", "libmpi.so.12").parent), **paths
-    )
-    assert done.returncode == 1
-    assert "this process has loaded another" in done.stdout

@@ -1,12 +1,17 @@
 """Runs real LAMMPS on frames, and reads back what it computed."""
 
+import os
 import re
 
 import numpy as np
+import pytest
 from ase.cell import Cell
 from support import spawn
 
 NKTV2P = {"metal": 1.6021765e6, "real": 68568.415}
+OWN_BUILD = os.environ.get("DPAOT_TEST_LAMMPS")  # the `lmp` that `make test-lammps` has built from source
+PROGRAM = [OWN_BUILD] if OWN_BUILD else ["dp", "lmp"]
+needs_wheel = pytest.mark.skipif(bool(OWN_BUILD), reason="it is about the wheel of LAMMPS")
 
 
 def setup_lines(coords, types, box, n_types, units="metal"):
@@ -55,7 +60,7 @@ def read_results(folder, name, rotation, units="metal"):
     }
 
 
-def lammps(folder, lines, ranks=1, program=("dp", "lmp"), **variables):
+def lammps(folder, lines, ranks=1, program=PROGRAM, **variables):
     (folder / "in.lmp").write_text("\n".join(lines) + "\n")
     launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
     done = spawn(*launcher, *program, "-in", "in.lmp", "-log", "none", cwd=folder, timeout=300, **variables)

@@ -1,25 +1,17 @@
-// The entry point that LAMMPS calls when it loads the plugin.
+// The entry point that LAMMPS calls when it loads the plugin. It names no symbol of LAMMPS, so that any LAMMPS can
+// load it and be told of a mismatch. The styles are in a second library.
 #include <dlfcn.h>
 #include <link.h>
+#include <mpi.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <string>
 
-#include "compute_deeptensor.h"
-#include "compute_extrapolation.h"
-#include "fix_deviation.h"
-#include "fix_watch.h"
-#include "pair_deepmd.h"
+#include "lmptype.h"
 
-namespace dpaot_lammps {
 namespace {
-
-// What LAMMPS expects of a plugin. Its wheel does not ship the header that declares this.
-struct Registration {
-    const char *lammps_version, *style, *name, *info, *author;
-    void* create;
-    void* handle;
-};
 
 // Such as "22 Jul 2025 - Update 4". No function of LAMMPS tells the update, so it is read from the text of
 // `lmp -h`, in the binary that holds `function`.
@@ -74,42 +66,24 @@ std::string mismatch(void* lammps, const void* function) {
                                 : find("ompi_mpi_comm_world") ? "Open MPI"
                                                               : "an MPI of the MPICH family";
     if (built != running) return "a LAMMPS with " + built + ", and this one has " + running;
-    if (setting(lammps, "tagint") != sizeof(tagint))
+    if (setting(lammps, "tagint") != sizeof(LAMMPS_NS::tagint))
         return "a LAMMPS with another size of integers (see -DLAMMPS_BIGBIG)";
     return "";
 }
 
-void* create_pair(void* lammps) { return new PairDeepmd(static_cast<LAMMPS*>(lammps)); }
-
-// A compute or a fix.
-template <class Style>
-void* create(void* lammps, int narg, char** arg) {
-    return new Style(static_cast<LAMMPS*>(lammps), narg, arg);
+void refuse(const std::string& reason) {
+    std::fprintf(stderr,
+                 "dpaot: pair_style deepmd is not available: the plugin was built for %s. Build one for this LAMMPS "
+                 "with `dp lammps-plugin --include DIR`, or use `dp lmp`.\n",
+                 reason.c_str());
 }
 
 }  // namespace
-}  // namespace dpaot_lammps
 
 extern "C" void lammpsplugin_init(void* lammps, void* handle, void* callback) {
-    using namespace dpaot_lammps;
-    if (const std::string reason = mismatch(lammps, callback); !reason.empty()) {
-        std::fprintf(stderr,
-                     "dpaot: pair_style deepmd is not available: the plugin was built for %s. Build one for "
-                     "this LAMMPS with `dp lammps-plugin --include DIR`, or use `dp lmp`.\n",
-                     reason.c_str());
-        return;
-    }
-    const char* version = static_cast<LAMMPS*>(lammps)->version;
-    Registration styles[] = {
-        {version, "pair", "deepmd", "Deep Potential models", "dpaot", reinterpret_cast<void*>(create_pair), handle},
-        {version, "fix", FixDeviation::style_name, "Internal to pair_style deepmd", "dpaot",
-         reinterpret_cast<void*>(create<FixDeviation>), handle},
-        {version, "fix", FixWatch::style_name, "Internal to pair_style deepmd", "dpaot",
-         reinterpret_cast<void*>(create<FixWatch>), handle},
-        {version, "compute", "deepmd/extrapolation", "Extrapolation grades of a Deep Potential", "dpaot",
-         reinterpret_cast<void*>(create<ComputeExtrapolation>), handle},
-        {version, "compute", "deeptensor/atom", "Deep Potential tensors", "dpaot",
-         reinterpret_cast<void*>(create<ComputeDeeptensor>), handle}};
-    for (Registration& style : styles)
-        reinterpret_cast<void (*)(Registration*, void*)>(callback)(&style, lammps);
+    if (const std::string reason = mismatch(lammps, callback); !reason.empty()) return refuse(reason);
+    void* styles = dlopen(DPAOT_STYLES, RTLD_NOW);
+    void* entry = styles ? dlsym(styles, "dpaot_register_styles") : nullptr;
+    if (!entry) return refuse(std::string("another build of this release, or another dpaot (") + dlerror() + ")");
+    reinterpret_cast<void (*)(void*, void*, void*)>(entry)(lammps, handle, callback);
 }

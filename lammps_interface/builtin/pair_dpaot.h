@@ -1,0 +1,8 @@
+// For LAMMPS's list of pair styles.
+#ifdef PAIR_CLASS
+// clang-format off
+PairStyle(deepmd,dpaot_lammps::PairDeepmd);
+// clang-format on
+#else
+#include "../pair_deepmd.h"
+#endif
