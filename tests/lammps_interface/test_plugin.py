@@ -31,25 +31,28 @@ def source_tree(folder, version, update):
 
 
 @pytest.fixture
-def check_forces(artefact, runtime, here):
+def check_results(artefact, runtime, here):
     def check(**keywords):
         lines = ["plugin load libdeepmd_lmp.so", f"pair_style deepmd {artefact('se_e2_a', 'fused')}", "pair_coeff * *"]
         found = single_point(here, FRAME, lines, ranks=2, **keywords)
         assert "failed" not in found["output"]
-        assert_close(found["forces"], runtime("se_e2_a", "fused").evaluate(*FRAME).forces, atol=1e-10)
+        assert "WARNING: pair_style" not in found["output"]
+        expected = runtime("se_e2_a", "fused").evaluate(*FRAME, atomic=True)
+        for name in ("energy", "forces", "virial", "atom_energy", "atom_virial"):
+            assert_close(found[name], getattr(expected, name), atol=1e-10, err_msg=name)
 
     return check
 
 
-def test_scripts_may_load_it_by_deepmd_s_name(check_forces):
-    check_forces()
+def test_scripts_may_load_it_by_deepmd_s_name(check_results):
+    check_results()
 
 
-def test_plugin_from_a_source_tree(check_forces, here):
+def test_plugin_from_a_source_tree(check_results, here):
     extra = headers.of_extra()
     tree = source_tree(here / "lammps", *extra.release.split(" - "))
     flags = f"-D_GLIBCXX_USE_CXX11_ABI={int(not extra.has_old_strings)}"
-    check_forces(**bare_lammps(succeeds("dp", "lammps-plugin", "--include", tree, CXXFLAGS=flags).strip()))
+    check_results(**bare_lammps(succeeds("dp", "lammps-plugin", "--include", tree, CXXFLAGS=flags).strip()))
 
 
 @pytest.mark.parametrize("difference", ["update", pytest.param("strings", marks=pytest.mark.full)])
