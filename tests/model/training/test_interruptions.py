@@ -112,4 +112,5 @@ def test_many_processes_start_on_a_cold_cache(artefact, runtime, here, backend):
     with ThreadPoolExecutor(8) as pool:
         energies = list(pool.map(energy, range(8)))
     assert energies == pytest.approx([runtime("se_e2_a", backend).evaluate(*frame).energy] * 8, abs=1e-10)
-    assert len(Path("compilations").read_text()) == (1 if backend == "fused" else 2)  # the plugin, and the bridge
+    n_libraries = 2 if backend == "fused" else 3  # the plugin's gate and its styles, and the bridge to libtorch
+    assert len(Path("compilations").read_text()) == n_libraries
