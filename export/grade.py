@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..model.data import Request, open_systems
-from ..model.extrapolation.fitting import fitted_grade
+from ..model.extrapolation.fitting import check_gradable, fitted_grade
 from ..model.extrapolation.sample import chosen_atoms
 from ..model.potential import Potential
 from ..runtime.backends.engine_backend import EngineBackend, GradeBackend
@@ -26,7 +26,7 @@ KEPT_FRAMES = 2  # of the model's own, on which the grade is near 1
 
 def with_fitted_grade(model: Potential, data: PathLike) -> Potential:
     """A copy."""
-    model.check_gradable()
+    check_gradable(model)
     systems = open_systems([data], Request.of(model.config))
     choices = chosen_atoms(systems, [np.arange(each.n_frames) for each in systems], len(model.type_map))
     graded = model.rebuilt(model.config)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from ..model.extrapolation.fitting import is_gradable
 from ..model.formats import find_model, load_with_training
 from ..model.potential import Potential
 from ..runtime.artefact import KINDS, Artefact, is_artefact
@@ -60,7 +61,7 @@ def export(
     if zbl is not None:
         named = with_core(named, zbl, elements, data, report)
     is_same_function = named is original
-    if data is not None and (refit_grade or (named.is_gradable and not named.grade)):
+    if data is not None and (refit_grade or (is_gradable(named) and not named.grade)):
         report(f"fitting the extrapolation grade, with {data} as the training data")
         named = with_fitted_grade(named, data)
     model = _adapted(named, precision, elements)

@@ -1,9 +1,8 @@
 """What every model is. Export, training and the runtime see a model only through these two classes."""
 
 import copy
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import torch
@@ -256,35 +255,13 @@ class Potential(nn.Module):
         return self.features_of(graph if self.core is None else self.core(graph)[0])
 
     @property
-    def is_gradable(self) -> bool:
-        return self.config.kind == "energy" and self.has_features
-
-    def check_gradable(self) -> None:
-        if self.config.kind != "energy":
-            raise ValueError(f"an extrapolation grade is for energy models, and this is a {self.config.kind} model")
-        if not self.has_features:
-            raise ValueError(f"a model of the type {self.config.type} has no features to fit an extrapolation grade to")
-
-    @property
     def grade(self) -> Grade | None:
         """Its extrapolation grade. That is gone once a weight has changed."""
-        grade = self._grade
-        holds = (
-            grade and len(grade.entry_of_type) == len(self.type_map) and grade.weights_digest == self.weights_digest()
-        )
-        return grade if holds else None
+        return self._grade if self._grade and self._grade.holds_for(self) else None
 
     @grade.setter
     def grade(self, grade: Grade | None) -> None:
         self._grade = grade
-
-    def weights_digest(self) -> str:
-        """Of all but the offsets, on which no feature depends."""
-        digest = hashlib.sha256()
-        for _, value in sorted(self.state_dict(keep_vars=True).items()):
-            if value is not self.offsets:
-                digest.update(value.detach().cpu().numpy().tobytes())
-        return digest.hexdigest()
 
     def grader(self) -> "Potential":
         """The potential whose output is this one's grade."""
@@ -297,8 +274,7 @@ class Potential(nn.Module):
     def _with_grade_of(self, source: "Potential", kept: Sequence[int] | None = None) -> Self:
         """For a new model that gives the same features as `source`, perhaps for some of its types alone."""
         if grade := source.grade:
-            grade = grade if kept is None else grade.select_types(kept)
-            self.grade = replace(grade, weights_digest=self.weights_digest())
+            self.grade = grade.carried_to(self, kept)
         return self
 
     @property

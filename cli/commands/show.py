@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from ...model import Model
+from ...model.extrapolation.fitting import is_gradable
 from ...model.extrapolation.grade import KEY as GRADE_KEY
 from ...model.extrapolation.grade import UNKNOWN
 from ...model.formats import ModelFile
@@ -57,7 +58,7 @@ def _observed_types(model: Model) -> str:
 
 def _grade(model: Model, artefact: Artefact | None) -> str:
     grade = model.grade
-    if not model.is_gradable:
+    if not is_gradable(model):
         return "no grade, which needs an energy model with features"
     if grade is None:
         return "no grade; dp-export --data fits one to its training data"

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...model.data import Request, Sample, open_systems
+from ...model.extrapolation.fitting import check_gradable
 from ...model.formats import ModelFile
 from ...model.kept_frames import to_plain
 from ...model.pair_terms.core import FARTHEST
@@ -124,7 +125,7 @@ def _try_recipe(plan: Plan) -> None:
     with warnings.catch_warnings(action="ignore"):
         model = set_up_on(samples, plan.recipe, plan.student_name).tasks[0].model
     model.config.check_core(True)
-    model.check_gradable()
+    check_gradable(model)
 
 
 def _test_data(job: Job, teacher: ModelInfo, elements: list[str], inputs: Inputs) -> tuple[list[Sample], int]:

@@ -12,7 +12,7 @@ from ...runtime.frames import Floats
 from ...runtime.neighbors.edges import edges_of
 from ..graph.graph import Graph
 from ..potential import Potential
-from .grade import UNKNOWN, Grade
+from .grade import UNKNOWN, Grade, weights_digest
 from .sample import Choice, Indices
 
 WIDEST = 64  # wider features are projected onto so many random directions, which keeps nearly all that matters
@@ -28,9 +28,20 @@ class _Atoms(NamedTuple):
     frames: Indices  # [n]
 
 
+def is_gradable(model: Potential) -> bool:
+    return model.config.kind == "energy" and model.has_features
+
+
+def check_gradable(model: Potential) -> None:
+    if model.config.kind != "energy":
+        raise ValueError(f"an extrapolation grade is for energy models, and this is a {model.config.kind} model")
+    if not model.has_features:
+        raise ValueError(f"a model of the type {model.config.type} has no features to fit an extrapolation grade to")
+
+
 def fitted_grade(model: Potential, choices: Iterable[Choice]) -> Grade:
     """For the weights as they are now."""
-    model.check_gradable()
+    check_gradable(model)
     with own_settings(model.has_output.device, torch.get_num_threads()), torch.no_grad():
         projections, atoms = _projected(model, choices)
     if not np.isfinite(atoms.features).all():
@@ -41,7 +52,7 @@ def fitted_grade(model: Potential, choices: Iterable[Choice]) -> Grade:
     entry_of_type[known] = np.arange(len(known))
     fits = [_calibrated(atoms.features[atoms.types == t], atoms.frames[atoms.types == t]) for t in known]
     mean, whitening = (np.array(arrays, dtype=np.float32) for arrays in zip(*fits, strict=True))
-    return Grade(projections, entry_of_type, mean, whitening, len(atoms.types), model.weights_digest())
+    return Grade(projections, entry_of_type, mean, whitening, len(atoms.types), weights_digest(model))
 
 
 def _projected(model: Potential, choices: Iterable[Choice]) -> tuple[tuple[NDArray[np.float32], ...], _Atoms]:

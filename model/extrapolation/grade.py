@@ -1,16 +1,29 @@
 """The numbers of a fitted grade, and their form in a file."""
 
 import base64
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    from ..potential import Potential
+
 KEY = "extrapolation_grade"  # in the `info` of a stored config, which earlier releases take as free text
 UNKNOWN = -1
+
+
+def weights_digest(model: "Potential") -> str:
+    """Of all but the offsets, on which no feature depends."""
+    digest = hashlib.sha256()
+    for _, value in sorted(model.state_dict(keep_vars=True).items()):
+        if value is not model.offsets:
+            digest.update(value.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,15 @@ class Grade:
     n_atoms: int  # that it was fitted to
     weights_digest: str  # of the model that it holds for
 
-    def select_types(self, kept: Sequence[int]) -> Self:
+    def holds_for(self, model: "Potential") -> bool:
+        return len(self.entry_of_type) == len(model.type_map) and self.weights_digest == weights_digest(model)
+
+    def carried_to(self, model: "Potential", kept: Sequence[int] | None) -> Self:
+        """For another model that gives the same features, perhaps for the types `kept` alone."""
+        grade = self if kept is None else self._select_types(kept)
+        return replace(grade, weights_digest=weights_digest(model))
+
+    def _select_types(self, kept: Sequence[int]) -> Self:
         """For these types alone, in this order."""
         entries = self.entry_of_type[list(kept)]
         used = np.unique(entries.clip(min=0))  # one stays even if all are unknown, so that no array is empty

@@ -2,7 +2,7 @@
 
 import warnings
 
-from ..extrapolation.fitting import fitted_grade
+from ..extrapolation.fitting import fitted_grade, is_gradable
 from ..extrapolation.sample import MOST_ATOMS, chosen_atoms
 from ..potential import Potential
 from .sampler import Dataset
@@ -15,7 +15,7 @@ FEWEST_ATOMS = 2000
 
 def fit_grade(model: Potential, data: Dataset, n_steps: int, say: Say) -> None:
     """A model that can have no grade is left without one. No fault here may cost the run its last checkpoint."""
-    if not model.is_gradable:
+    if not is_gradable(model):
         return
     budget = min(max(ATOMS_PER_STEP * n_steps, FEWEST_ATOMS), MOST_ATOMS)
     if budget > FEWEST_ATOMS:  # it may take a while
