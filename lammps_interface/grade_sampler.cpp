@@ -60,10 +60,17 @@ void GradeSampler::sample_if_due(const Configuration& configuration, const Neigh
     const std::vector<int32_t> atoms = chosen_atoms(configuration, list);
     const Tally sample = tally_of(atoms, models_.grades(configuration, list, atoms));
     plan_next(platform::walltime() - start);
+    take_in(sample);
+}
 
+void GradeSampler::count_grades(const std::vector<int32_t>& atoms, const std::vector<double>& grades) {
+    if (interval_ != 0) take_in(tally_of(atoms, grades));
+}
+
+void GradeSampler::take_in(const Tally& sample) {
     run_.n_atoms += sample.n_atoms;
     run_.n_flagged += sample.n_flagged;
-    if (sample.top() > run_.top()) {
+    if (run_.highest.empty() || sample.top() > run_.top()) {
         run_.highest = sample.highest;
         run_.step = sample.step;
     }
@@ -140,10 +147,12 @@ std::string GradeSampler::described(const Graded& one) const {
 void GradeSampler::end_run() {
     const bool is_unusual = has_unusual_sample_ || run_.has_too_many();
     if (run_.n_atoms) {
+        const char* verdict = "That is normal";
+        if (run_.share() > tolerated_share) verdict = "The samples are too few to tell whether that is normal";
+        if (is_unusual) verdict = "The run left the training data, so its results may be wrong";
         summary_ = fmt::format(
             "dpaot: extrapolation grade above 1 for {:.1f}% of {:.0f} sampled atoms, and at most {} at step {}. {}\n",
-            100 * run_.share(), run_.n_atoms, described(run_.highest[0]), run_.step,
-            is_unusual ? "The run left the training data, so its results may be wrong" : "That is normal");
+            100 * run_.share(), run_.n_atoms, described(run_.highest[0]), run_.step, verdict);
         if (!is_unusual) warned_share_ = warned_grade_ = 0;  // a later run that leaves the data is news again
     } else if (interval_ != 0 && update->nsteps > 0) {
         summary_ = "dpaot: no sample of the extrapolation grade fell into this run\n";

@@ -14,6 +14,8 @@ public:
 
     void count_force_call(double seconds);
     void sample_if_due(const Configuration& configuration, const NeighList& list);
+    // Those that a compute has found for these atoms count as a sample. For all ranks at once.
+    void count_grades(const std::vector<int32_t>& atoms, const std::vector<double>& grades);
     void end_run();
     void print_summary();
 
@@ -37,6 +39,7 @@ private:
     bool is_due() const;
     std::vector<int32_t> chosen_atoms(const Configuration& configuration, const NeighList& list);
     Tally tally_of(const std::vector<int32_t>& atoms, const std::vector<double>& grades) const;
+    void take_in(const Tally& sample);
     void plan_next(double seconds);
     void warn_if_new(const Tally& sample);
     std::string described(const Graded& atom) const;

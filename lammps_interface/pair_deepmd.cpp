@@ -205,8 +205,10 @@ std::vector<double> PairDeepmd::grades(int groupbit) {
     comm->forward_comm();  // a barostat may have moved the atoms since the forces
     std::vector<int32_t> wanted;
     std::copy_if(list->ilist, list->ilist + list->inum, std::back_inserter(wanted),
-                 [&](int i) { return atom->mask[i] & groupbit; });
-    return models_->grades(configuration(), *list, wanted);
+                 [&](int i) { return atom->mask[i] & groupbit && model_type_[size_t(atom->type[i])] >= 0; });
+    const std::vector<double> found = models_->grades(configuration(), *list, wanted);
+    watch_->count_grades(wanted, found);
+    return found;
 }
 
 // Every rank grades all atoms, and keeps its own.

@@ -38,6 +38,10 @@ void Watch::accept_forces() {
     configuration_.reset();
 }
 
+void Watch::count_grades(const std::vector<int32_t>& atoms, const std::vector<double>& grades) {
+    sampler_.count_grades(atoms, grades);
+}
+
 void Watch::end_run() {
     if (update->whichflag == 2) accept_forces();  // the minimum
     drop_trials();

@@ -18,6 +18,7 @@ public:
 
     void drop_trials();    // the calls of this step so far were trials
     void accept_forces();  // the atoms are as the step leaves them, and the ghosts and the list fit them
+    void count_grades(const std::vector<int32_t>& atoms, const std::vector<double>& grades);  // those of a compute
     void end_run();
     void print_summary();  // not in end_run, since scripts read the lines before "Loop time" as a table
 

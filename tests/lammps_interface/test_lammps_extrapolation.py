@@ -126,6 +126,13 @@ def test_fix_halt_and_the_warnings_of_a_squeeze(graded, ranks):
     assert UNLIKE not in halted
     assert "extrapolation grade" not in halted
 
+    far = [line.replace("> 3", "> 10") for line in halt]
+    halted = run([*start(path), *SQUEEZE, *far, "run 50"], ranks)  # its own samples would end at step 0
+    step, value = re.search(r"Fix halt condition .* met on step (\d+) with value (\S+)", halted).groups()
+    assert re.search(
+        rf"at most {float(value):.1f} for atom \d+ at step {step}\. The run left the training data", halted
+    )
+
     output = run([*start(path, options="extrapolation 2"), *SQUEEZE, "run 50"], ranks)
     warnings = re.findall(
         rf"at step (\d+), the surroundings of (\d+) of 24 sampled atoms {UNLIKE}.*grades: (.*)", output
@@ -162,9 +169,11 @@ def test_default_sampling_changes_no_bit_of_a_run(graded, name, ranks):
 def test_usual_atoms_give_no_warning_and_each_run_a_summary(graded):
     lines = [line for seed in range(100, 130) for line in (*start(graded("fused"), usual_frame(seed)), "run 0 post no")]
     output = run([*lines, "run 1", "timer off", "run 200"])
-    shares = [float(each) for each in re.findall(r"above 1 for (\S+)% of 24 sampled atoms.*That is normal", output)]
-    assert len(shares) == 31
-    assert max(shares) > 0
+    summaries = re.findall(r"above 1 for (\S+)% of 24 sampled atoms.*\d\. (.*)", output)
+    assert len(summaries) == 31
+    assert max(float(share) for share, _ in summaries) > 0
+    for share, verdict in summaries:
+        assert verdict.startswith("The samples are too few" if float(share) > 5 else "That is normal")
     assert UNLIKE not in output
     assert output.count("no sample of the extrapolation grade fell into this run") == 1
 
