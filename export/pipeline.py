@@ -64,6 +64,8 @@ def export(
     if data is not None and (refit_grade or (is_gradable(named) and not named.grade)):
         report(f"fitting the extrapolation grade, with {data} as the training data")
         named = with_fitted_grade(named, data)
+    elif data is not None and named.grade:
+        report(f"the model keeps its extrapolation grade; --refit-grade would fit it to {data}")
     model = _adapted(named, precision, elements)
 
     inherits = is_same_function and model is named

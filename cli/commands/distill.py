@@ -30,8 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("teacher", help=MODEL_HELP)
     add("-s", "--structures", "--system", nargs="+", action="extend", required=True, help="files or folders")
     add("-o", "--output", required=True, metavar="STUDENT.dpaot", help="data and report go to STUDENT.distill")
-    add("--temperatures", type=_several(positive), default=[300.0], metavar="T,T", help="in K (default: 300)")
-    add("--pressures", type=_several(finite), default=[], metavar="P,P", help="in GPa (default: the cells are kept)")
+    add("--temperatures", type=_several(positive), nargs="+", metavar="T,T", help="in K (default: 300)")
+    add("--pressures", type=_several(finite), nargs="+", metavar="P,P", help="in GPa (default: the cells are kept)")
     add("--minutes", type=positive, default=30.0, metavar="N", help="for everything (default: 30)")
     student = parser.add_mutually_exclusive_group().add_argument
     student("--size", type=str.lower, choices=SIZES, help="of the student (default: mini)")
@@ -47,9 +47,13 @@ def _several(number: Callable[[str], float]) -> Callable[[str], list[float]]:
     def numbers(text: str) -> list[float]:
         if not text.strip(", "):
             raise ArgumentTypeError("give at least one number")
-        return sorted({number(word) for word in text.split(",") if word.strip()})
+        return [number(word) for word in text.split(",") if word.strip()]
 
     return numbers
+
+
+def _joined(words: list[list[float]] | None) -> list[float]:
+    return sorted({number for numbers in words or () for number in numbers})
 
 
 def _files(arguments: Namespace) -> Files:
@@ -99,8 +103,8 @@ def run(arguments: Namespace) -> int:
         teacher=model_named(arguments.teacher, arguments.backend),
         structures=arguments.structures,
         output=Path(arguments.output),
-        temperatures=arguments.temperatures,
-        pressures=arguments.pressures,
+        temperatures=_joined(arguments.temperatures) or [300.0],
+        pressures=_joined(arguments.pressures),
         minutes=arguments.minutes,
         size=arguments.size or "mini",
         student_input=arguments.input and Path(arguments.input),

@@ -33,7 +33,7 @@ def write_page(path: Path, findings: Findings) -> None:
         f'<div class="{"bad" if findings.problems() else "good"}">',
         *(f"<p>{_text(line)}</p>" for line in verdict(findings)),
         f"</div>\n<h1>{title}</h1>\n<p>{_text(effort(findings))}</p>\n<ol>",
-        *(f"<li>{_text(f'{seed.formula}, from {seed.where}')}</li>" for seed in seeds),
+        *(f"<li>{_text(f'{seed.description}, from {seed.where}')}</li>" for seed in seeds),
         "</ol>",
         *map(_table, tables(findings)),
         *map(_plot, plots(findings)),

@@ -34,10 +34,10 @@ class Plot(NamedTuple):
 
 def plots(findings: Findings) -> Iterator[Plot]:
     if compared := findings.compared + findings.strained:
-        caption = "The labels are model-labelled, by the teacher. No frame here was trained on."
+        caption = "All conditions and any strained copies together, model-labelled by the teacher. None was trained on."
         yield Plot("Student against teacher", caption, _parity(compared, findings.elements))
     if findings.student_on_test:
-        caption = f"The labels are those of {findings.job.test}."
+        caption = f"The labels are those of {findings.job.test}. Their energies may have another zero."
         yield Plot("Student against the test data", caption, _parity(findings.student_on_test, findings.elements))
     if drawn := [trial for trial in findings.trials if trial.curves]:
         yield Plot("Radial distributions", RADIAL_CAPTION, _radial(findings, drawn))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...export.distill.checking.accuracy import Accuracy
+from ...export.distill.checking.accuracy import Accuracy, energy_error_without_offsets
 from ...export.distill.checking.findings import Findings, Speed
 from ...export.distill.checking.trials import Trial
 
@@ -28,10 +28,11 @@ def verdict(findings: Findings) -> list[str]:
     if problems := findings.problems():
         return [*problems, REMEDY]
     shortest = min(trial.picoseconds for trial in findings.trials)
-    errors = Accuracy.of(findings.compared)
+    errors = [Accuracy.of(trial.compared).force for trial in findings.trials]
+    largest = max((error for error in errors if error is not None), default=None)
     return [
         f"The student was stable at every condition for {shortest:.3g} ps or more. "
-        f"Its forces there are within {_milli(errors.force)} meV/A of the teacher's (RMSE)."
+        f"At each, its forces are within {_milli(largest)} meV/A of the teacher's (RMSE)."
     ]
 
 
@@ -46,8 +47,9 @@ def effort(findings: Findings) -> str:
     history, last = findings.history, findings.history.rounds[-1]
     explored = sum(each.picoseconds for each in history.rounds)
     ending = "The error had stopped falling." if history.stalled_after else "It ended because its time was up."
+    name = findings.family if findings.job.student_input else f"{findings.family} {findings.job.size}"
     return (
-        f"In {history.seconds / 60:.1f} minutes, the {findings.family} student took {last.steps:,} steps on "
+        f"In {history.seconds / 60:.1f} minutes, the {name} student took {last.steps:,} steps on "
         f"{last.frames:,} model-labelled frames, and explored for {explored:,.0f} ps. {ending}"
     )
 
@@ -61,11 +63,14 @@ def _errors(findings: Findings) -> Table:
 
 def _on_test(findings: Findings) -> Table:
     sides = {"student": findings.student_on_test, "teacher": findings.teacher_on_test}
-    rows = [[name, *_cells(Accuracy.of(compared))] for name, compared in sides.items()]
+    rows = []
+    for name, compared in sides.items():
+        shifted = energy_error_without_offsets(compared, len(findings.elements))
+        rows.append([name, *_cells(Accuracy.of(compared)), _milli(shifted)])
     title = f"RMSE against the labels of {findings.job.test}"
     if len(findings.student_on_test) < findings.test_frames:
         title += f", on a random part of its {findings.test_frames:,} frames"
-    return Table(title, ["", *ERROR_COLUMNS], rows)
+    return Table(title, ["", *ERROR_COLUMNS, "energy, offsets removed"], rows)
 
 
 def _stability(findings: Findings) -> Table:

@@ -57,8 +57,9 @@ class Folder:
         except (ValueError, TypeError):
             raise ValueError(f"{self.record} is damaged, so the run cannot be told from another; {remedy}") from None
         if changed := [key for key, value in json.loads(json.dumps(record)).items() if stored.get(key) != value]:
+            differences = " and ".join(_with_value(key, stored.get(key)) for key in changed)
             raise ValueError(
-                f"{self.path} holds a run that differs in its {' and '.join(changed)}. "
+                f"{self.path} holds a run that differs in its {differences}. "
                 f"To go on with it, repeat its command; for a new one, {remedy}"
             )
 
@@ -86,6 +87,15 @@ class Folder:
     def read_rounds(self, part: Path, elements: Sequence[str], cutoff: float) -> list[list[Sample]]:
         systems = open_systems(_rounds_in(part), Request(list(elements), cutoff, LABELS))
         return [list(every_sample([system])) for system in systems]
+
+
+def _with_value(key: str, stored: object) -> str:
+    """A key of the record, with what the user had typed for it."""
+    if isinstance(stored, list):
+        return f"{key} ({', '.join(f'{each:g}' for each in stored) or 'none'})"
+    if key == "student" and isinstance(stored, dict):
+        return f"student ({stored.get('model', {}).get('preset', 'see run.json')}; --size or --input chooses it)"
+    return key
 
 
 def _rounds_in(part: Path) -> list[Path]:

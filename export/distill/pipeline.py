@@ -172,8 +172,8 @@ class _Run:
         for number, seed in enumerate(self.plan.seeds, 1):
             own = [each for each in conditions if each.seed is seed]
             self.observer.note(
-                f"structure {number}: {seed.formula}, from {seed.where}; at {'; '.join(each.name for each in own)}; "
-                f"in steps of {min(each.time_step for each in own):.2g} fs"
+                f"structure {number}: {seed.description}, from {seed.where}; "
+                f"at {'; '.join(each.name for each in own)}; in steps of {min(each.time_step for each in own):.2g} fs"
             )
         label_seconds = self.timetable.labelling_seconds / len(conditions)
         sharing = "training beside exploring" if self.helper.is_parallel else "training and exploring in turn"

@@ -18,7 +18,7 @@ from ...model.potential import Potential
 from ...runtime.frames import Floats
 from ...runtime.host.files import check_writable
 from ...runtime.info import HOW_TO_NAME, ModelInfo, is_unnamed
-from .folder import LABELS
+from .folder import LABELS, Folder
 from .job import Job
 from .sampling.dynamics import Condition, conditions_for
 from .sampling.seeds import Inputs, Seed, read_seeds, with_elements
@@ -27,6 +27,7 @@ from .student.training import set_up_on
 
 REACH_SHARE = 0.9  # of the shortest distance in the teacher's data: it is trusted down to there
 MOST_TEST_FRAMES = 1000
+MOST_PRESSURE = 1000  # GPa. The barostat is stable for the bulk moduli that matter has there
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ def prepare(job: Job) -> Plan:
     if job.output.suffix != ".dpaot":
         raise ValueError(f"the student is an artefact, so end its name in .dpaot, and not as {job.output}")
     check_writable(job.output)
+    if job.output.exists() and not Folder(job.folder).artefact.exists():
+        raise ValueError(
+            f"{job.output} exists, and no run in {job.folder} has written it; give another -o, or remove it"
+        )
     for path in filter(None, [*job.structures, job.test]):
         if job.folder.resolve().is_relative_to(Path(path).expanduser().resolve()):
             raise ValueError(f"{path} would hold the run's own frames, in {job.folder}; give -o in another folder")
@@ -109,6 +114,8 @@ def _checksum_of(path: Path) -> str:
 
 
 def _check_pressures(job: Job, seeds: Sequence[Seed]) -> None:
+    if beyond := [each for each in job.pressures if abs(each) > MOST_PRESSURE]:
+        raise ValueError(f"--pressures goes up to {MOST_PRESSURE} GPa, not {beyond[0]:g}; 10,000 bar are 1 GPa")
     others = [seed for seed in seeds if not seed.is_bulk]
     if not job.pressures or not others:
         return

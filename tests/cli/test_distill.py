@@ -73,7 +73,7 @@ def test_whole_run_with_an_interruption(monkeypatch, capsys):
         atoms.rattle(0.07, seed=k)
     ase.io.write("shaken.xyz", test_frames)
     assert command("dp", "label", "-m", "teacher.dpaot", "-s", "shaken.xyz", "-o", "test.xyz") == 0
-    words = [*WORDS, "--temperatures", "250,100", "--pressures", "0", "--minutes", 6, "--test", "test.xyz"]
+    words = [*WORDS, "--temperatures", "250,100", "100", "--pressures", "0", "--minutes", 6, "--test", "test.xyz"]
     work = WorkClock(monkeypatch)
 
     def interrupt(self, done, seconds_left):
@@ -87,7 +87,7 @@ def test_whole_run_with_an_interruption(monkeypatch, capsys):
     assert not Path("small.dpaot").exists()
 
     assert distill(*words, "--temperatures", "900") == 1
-    assert "differs in its temperatures" in capsys.readouterr().err
+    assert "differs in its temperatures (100, 250)" in capsys.readouterr().err
     status, output = distill(*words), capsys.readouterr().out
     assert status == 0, output
     assert before.items() < kept_files().items()
@@ -166,7 +166,8 @@ def test_poor_student_of_a_cluster_says_so_first(monkeypatch, capsys):
     ase.io.write(STRUCTURE, Atoms(alloy().symbols, alloy().positions))
     WorkClock(monkeypatch, step=5, md_step=0.02, export=40)
     assert distill(*WORDS, "--minutes", 1) == 3
-    first = capsys.readouterr().out.split("\n\n")[1]
+    start, first, *_ = capsys.readouterr().out.split("\n\n")
+    assert "AgCu3 as a cluster, with no cell" in start
     assert re.match("(POOR|UNSTABLE): AgCu3 at 300 K", first)
     page = (FOLDER / "report.html").read_text(encoding="utf-8")
     assert page.partition("</style>")[2].startswith(f'\n<div class="bad">\n<p>{html.escape(first.splitlines()[0])}')
@@ -196,6 +197,7 @@ def student_with(**model):
         ({}, [Atoms("O")], [], "no two atoms"),
         ({}, [Atoms("OH", [[0, 0, 0], [0, 0, 0.1]])], [], "0.10 A apart; check that the structure is in Angstrom"),
         ({}, [water()], ["--pressures", "1"], "needs a periodic structure without vacuum"),
+        ({}, [water()], ["--pressures", "10000"], "up to 1000 GPa, not 10000; 10,000 bar"),
         ({}, [water()], ["--test", "in.xyz"], "--test: no frame of in.xyz has forces"),
         ({"info": {"observed_type": ["O"]}}, [water()], [], "the teacher was not trained on H"),
         ({"type_map": ["Type_0", "Type_1"]}, [water()], [], "names no elements"),
@@ -239,6 +241,9 @@ def test_other_refusals(monkeypatch, capsys):
     assert "must be above 0" in refusal("--temperatures", "300,-1", status=2)
     assert "not allowed with" in refusal("--size", "nano", status=2)
     assert "would replace teacher.dpaot" in refusal("-o", "teacher.dpaot")
+    shutil.copy("teacher.dpaot", "earlier.dpaot")
+    assert "earlier.dpaot exists, and no run in earlier.distill has written it" in refusal("-o", "earlier.dpaot")
+    assert not Path("earlier.distill").exists()
 
     WorkClock(monkeypatch, label=10)
     assert "5 minutes are too few. The teacher takes 10 s for a frame" in refusal("--minutes", 5)

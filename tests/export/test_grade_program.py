@@ -144,6 +144,7 @@ def test_data_give_a_grade_and_replace_none_unasked(here, capsys):
 
     options = "--data", second, "--elements", "H,O", "--zbl", 1.0
     assert quietly(command, "dp-export", "model.dpaot", "-o", "cut.dpaot", *native, *options) == 0
+    assert "keeps its extrapolation grade; --refit-grade" in capsys.readouterr().out
     assert_close(grades_of("cut.dpaot", (FRAME[0], 1 - FRAME[1], FRAME[2])), expected, rtol=1e-6)
     assert command("dp-export", "model.dpaot", *native, "--data", second, "--refit-grade") == 0
     assert "fitted to 24 atoms" in shown("model.dpaot")

@@ -51,3 +51,17 @@ class Accuracy:
                 if name != "energy":
                     errors[f"{name}_size"].add(label, 0 * label)
         return cls(len(compared), **{name: sums.rmse if sums.count else None for name, sums in errors.items()})
+
+
+def energy_error_without_offsets(compared: Sequence[Compared], n_types: int) -> float | None:
+    """eV/atom, after the best shift for each element, as labels may have another zero. None with too few frames."""
+    labelled = [each for each in compared if "energy" in each.sample.labels]
+    if not labelled:
+        return None
+    errors = np.concatenate([np.subtract(*each.columns()["energy"]) for each in labelled])
+    types = [each.sample.frame.types for each in labelled]
+    shares = np.array([np.bincount(own, minlength=n_types) / len(own) for own in types])
+    offsets, _, rank, _ = np.linalg.lstsq(shares, errors, rcond=None)
+    if len(errors) <= rank:
+        return None
+    return float(np.sqrt(np.square(errors - shares @ offsets).sum() / (len(errors) - rank)))

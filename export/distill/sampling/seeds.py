@@ -47,6 +47,12 @@ class Seed:
     def formula(self) -> str:
         return Atoms(self.numbers[self.frame.types]).get_chemical_formula()
 
+    @property
+    def description(self) -> str:
+        if self.is_bulk:
+            return f"{self.formula} in bulk"
+        return f"{self.formula} with vacuum" if any(self.frame.pbc) else f"{self.formula} as a cluster, with no cell"
+
     @cached_property
     def numbers(self) -> NDArray[np.int64]:
         """[T], atomic."""

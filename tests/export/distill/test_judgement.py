@@ -10,7 +10,7 @@ from distill_support import alloy, morse_metal, seed_of, write_small_student
 
 from dpaot.cli.distill_report.text import verdict
 from dpaot.export.distill import clock
-from dpaot.export.distill.checking.accuracy import Compared
+from dpaot.export.distill.checking.accuracy import Compared, energy_error_without_offsets
 from dpaot.export.distill.checking.findings import Findings, Speed
 from dpaot.export.distill.checking.trials import Trial
 from dpaot.export.distill.history import History, Round
@@ -153,3 +153,23 @@ def findings_with(force=0.01, energy=0.0, virial=0.0, student_speed=10, refused=
 )
 def test_gravest_problem_comes_first(changes, start):
     assert verdict(findings_with(**changes))[0].startswith(start)
+
+
+def test_headline_gives_the_error_of_the_worst_condition():
+    findings = findings_with(force=0.01)
+    findings = replace(findings, trials=[*findings.trials, *findings_with(force=0.03).trials])
+    assert "within 30.0 meV/A" in verdict(findings)[0]
+
+
+def test_energy_error_leaves_out_an_offset_for_each_element():
+    frame = seed_of(alloy()).frame
+
+    def compared(n_silver, error):
+        """The labels lie 3 eV below the model for each Cu, and 7 for each Ag."""
+        label = np.array([-3.0 * (32 - n_silver) - 7 * n_silver + 32 * error])
+        sample = Sample(replace(frame, types=(np.arange(32) < n_silver).astype(np.int32)), {"energy": label}, "")
+        return Compared(sample, Result(0.0))
+
+    frames = [compared(n_silver, error) for n_silver in (4, 20) for error in (0.01, -0.01)]
+    assert energy_error_without_offsets(frames, 2) == pytest.approx(0.01 * 2**0.5)  # two of four values are fitted
+    assert energy_error_without_offsets(frames[1:3], 2) is None
