@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from ..model.extrapolation.fitting import is_gradable
 from ..model.formats import find_model, load_with_training
@@ -22,8 +23,11 @@ from .lower import CannotBuild
 from .packing import Built, write
 from .programs import Builder
 from .targets.fused.checked import TOLERANCES
-from .targets.fused.restated import is_for_cpus_alone, why_not_fused, why_too_large
-from .verify.reference import check_same_function
+from .targets.fused.restated import has_kernels_for_gpus, why_not_fused, why_too_large
+from .verify.reference import WrongProgram, check_same_function
+
+Step = tuple[str, str]  # a kind of program, and the device that it is built on
+Programs = dict[tuple[str, ...], Built]
 
 
 @fork_safe
@@ -78,24 +82,8 @@ def export(
     if model is not named:
         check_same_function(model, named)
 
-    lost: set[str] = set()
-    for kind, place in plan:
-        if kind in lost:
-            continue
-        has_faster = any(_has(built, other, place) for other in KINDS[: KINDS.index(kind)])
-        if not thorough and programs is None and (kind, place) == ("aoti", "cpu") and has_faster:
-            continue
-        name = f"the {kind} program" + " for the GPU" * (place != "cpu")
-        report(f"building {name}")
-        try:
-            program = builder.build(kind, place)
-            built[program.entry.key] = program
-        except CannotBuild as reason:
-            if programs is not None or (place != "cpu" and device != "auto" and kind == "aoti"):
-                raise ValueError(f"{name} cannot be built: {reason}") from reason
-            effect = "" if has_faster else ", so a slower one will run"
-            warnings.warn(f"{name} is left out{effect}: {reason}", RuntimeWarning, stacklevel=3)
-            lost.add(kind)
+    _advise_on_precision(model, usable)
+    _build(plan, builder, built, _Terms(programs is not None, device != "auto", thorough), report)
 
     grade = _grade_program(model, report)
     with atomic_path(target) as scratch:
@@ -176,6 +164,49 @@ def _kinds(model: Potential, programs: Sequence[str] | None) -> list[str]:
     return [kind for kind in KINDS if kind in programs]
 
 
+class _Terms(NamedTuple):
+    named_programs: bool
+    named_device: bool
+    thorough: bool
+
+
+def _build(plan: list[Step], builder: Builder, built: Programs, terms: _Terms, report: Callable[[str], None]) -> None:
+    """Adds to `built`. A program that cannot be built is an error only if the user has asked for that very one."""
+    lost: set[str] = set()
+    while plan:
+        (kind, place), *plan = plan
+        has_faster = any(_has(built, other, place) for other in KINDS[: KINDS.index(kind)])
+        is_spared = not terms.thorough and not terms.named_programs and (kind, place) == ("aoti", "cpu") and has_faster
+        if kind in lost or is_spared:
+            continue
+        name = f"the {kind} program" + " for the GPU" * (place != "cpu")
+        report(f"building {name}")
+        try:
+            program = builder.build(kind, place)
+            built[program.entry.key] = program
+        except (RuntimeError, ValueError) as reason:
+            if place != "cpu" and not terms.named_device:  # whatever a GPU does, the CPU's programs stay
+                cause = reason.finding if isinstance(reason, WrongProgram) else str(reason).strip().partition("\n")[0]
+                warnings.warn(f"{name} is left out: {cause}", RuntimeWarning, stacklevel=4)
+                plan = plan if _has(built, kind, "cpu") else [(kind, "cpu"), *plan]
+                continue
+            if not isinstance(reason, CannotBuild):
+                raise
+            if terms.named_programs or (place != "cpu" and kind == "aoti"):
+                raise ValueError(f"{name} cannot be built: {reason}") from reason
+            effect = "" if has_faster else ", so a slower one will run"
+            warnings.warn(f"{name} is left out{effect}: {reason}", RuntimeWarning, stacklevel=4)
+            lost.add(kind)
+
+
+def _advise_on_precision(model: Potential, device: str) -> None:
+    if device == "cpu" or model.info.precision != "float64":
+        return
+    if not gpu.has_fast_float64(capability := gpu.capabilities()[gpu.index_of(device)]):
+        message = f"float64 is at least 32 times slower than float32 on this GPU (sm_{capability}); see --precision"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
 def _grade_program(model: Potential, report: Callable[[str], None]) -> Built | None:
     if not model.grade:
         return None
@@ -187,7 +218,7 @@ def _grade_program(model: Potential, report: Callable[[str], None]) -> Built | N
         return None
 
 
-def _inherited(source: Path) -> dict[tuple[str, ...], Built]:
+def _inherited(source: Path) -> Programs:
     artefact = Artefact(source)
     return {
         entry.key: Built(entry, {name: artefact.read(name) for name in entry.members.values()})
@@ -195,12 +226,12 @@ def _inherited(source: Path) -> dict[tuple[str, ...], Built]:
     }
 
 
-def _plan(model: Potential, kinds: list[str], device: str) -> list[tuple[str, str]]:
-    """Each program, and the device that it is built on. Portable ones are checked on the CPU."""
-    places = {"fused": ["cpu"] if is_for_cpus_alone(model) else ["cpu", device], "aoti": [device]}
+def _plan(model: Potential, kinds: list[str], device: str) -> list[Step]:
+    """Portable programs are checked on the CPU."""
+    places = {"fused": ["cpu", device] if has_kernels_for_gpus(model) else ["cpu"], "aoti": [device]}
     return [(kind, place) for kind in kinds for place in dict.fromkeys(places.get(kind, ["cpu"]))]
 
 
-def _has(built: dict[tuple[str, ...], Built], kind: str, device: str) -> bool:
+def _has(built: Programs, kind: str, device: str) -> bool:
     places = device.partition(":")[0], "any"
     return any(e.kind == kind and e.device in places and not obstacle(e, device) for e, _ in built.values())

@@ -1,11 +1,12 @@
 """Builds each kind of program, and checks it as a user gets it: written to a file and opened by the runtime."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
-from importlib.util import find_spec
 
 import torch
 
+from ..model.compile.cuda_tools import why_cuda_build_fails
 from ..model.potential import Potential
 from ..runtime.backends.torch_backend import TorchBackend
 from ..runtime.frames import Frame
@@ -20,6 +21,7 @@ from .targets.native.build import build_native
 from .verify import probes
 from .verify.reference import ROUNDING_ALLOWANCE, Errors, Reference, WrongProgram
 
+EXAMPLE_ATOMS = 200  # for tracing a fused program: several blocks of its net
 FAST_TF32 = (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
 
 
@@ -53,11 +55,11 @@ class Builder:
             return self._checked(onnx.build_onnx(model, lowered), device)
 
         aoti.check_compiler()
-        if place.type == "cuda" and not find_spec("triton"):
-            raise CannotBuild('triton is not installed; install dpaot with its `gpu` extra: pip install ".[gpu]"')
+        if place.type == "cuda" and (reason := why_cuda_build_fails()):
+            raise CannotBuild(reason)
         if kind == "fused":
-            lowered, prepare = self.fused_with_kernels(gpu.capabilities()[place.index])
-            return self._fused.on_gpu(aoti.build_package(kind, lowered, prepare, model.info.precision, place), device)
+            lowered, companion = self.fused_with_kernels(gpu.capabilities()[place.index])
+            return self._fused.on_gpu(aoti.build_package(kind, lowered, companion, model.info.precision, place), device)
         lowered = self.lowered_with_kernels() if place.type == "cuda" else self._lowered
         return self._checked(aoti.build_package(kind, lowered, model.prepare, model.info.precision, place), device)
 
@@ -91,11 +93,11 @@ class Builder:
         return lower_with_kernels(self._model, self._edges)
 
     def fused_with_kernels(self, capability: int) -> tuple[Lowered, torch.nn.Module]:
-        from .targets.fused.gpu import lower_fused
+        from .targets.fused.gpu.program import lower_fused
 
         model = self._model
         entry, members = self._fused.on_cpu
-        edges = edges_of([self._dense[0], probes.close_frame(model, entry.details["reach"])], model.cutoff)
+        edges = edges_of([self._dense[0]] * math.ceil(EXAMPLE_ATOMS / len(self._dense[0].types)), model.cutoff)
         exact = torchscript.standalone(model, self._lowered)
         return lower_fused(model, members[entry.members["tables"]], exact, edges, capability in FAST_TF32)
 

@@ -26,6 +26,7 @@ ComputeDeeptensor::ComputeDeeptensor(LAMMPS* lmp, int narg, char** arg) : Commun
     peratom_flag = 1;
     size_peratom_cols = info.tensor_size;
     comm_forward = info.halo_width;
+    comm_reverse = 1;  // to find the border
 }
 
 void ComputeDeeptensor::init() {
@@ -42,14 +43,14 @@ void ComputeDeeptensor::init() {
 void ComputeDeeptensor::compute_peratom() {
     invoked_peratom = update->ntimestep;
     neighbor->build_one(list_);
-    if (!list_is_checked_) model_->check_list(model_type_, *list_);
+    if (!list_is_checked_) model_->check_list(model_type_, list_);
     list_is_checked_ = true;
 
     const size_t n_all = size_t(atom->nlocal + atom->nghost), width = size_t(size_peratom_cols);
     tensors_.resize(n_all * width);
     dpaot_results results{};
     results.atom_tensor = tensors_.data();
-    model_->compute(0, 1, {model_type_, n_all ? atom->x[0] : nullptr}, *list_, &results);
+    model_->compute(0, 1, {model_type_, n_all ? atom->x[0] : nullptr}, list_, &results);
 
     const double length = model_->angstrom();
     tensor_rows_.resize(n_all);

@@ -52,7 +52,7 @@ bool Deviations::is_due() const { return update->ntimestep % settings_.out_freq 
 
 bool Deviations::is_behind() const { return step_ && *step_ != update->ntimestep; }
 
-void Deviations::remember(const Configuration& configuration, const NeighList& list, const dpaot_results& first) {
+void Deviations::remember(const Configuration& configuration, const NeighList* list, const dpaot_results& first) {
     step_.reset();
     if (!is_due()) return;
     const auto keep = [](auto& copy, const auto* values, size_t count) {
@@ -60,7 +60,7 @@ void Deviations::remember(const Configuration& configuration, const NeighList& l
     };
     const size_t n_own = size_t(atom->nlocal), n_all = n_own + size_t(atom->nghost);
     step_ = update->ntimestep;
-    list_ = &list;
+    list_ = list;
     model_type_ = &configuration.model_type;
     keep(positions_, configuration.positions, 3 * n_all);
     keep(fparam_, configuration.fparam, size_t(models_.info().n_fparam));
@@ -125,7 +125,7 @@ void Deviations::predict_from(int first_model) {
         own.virial = predictions_[k].virial.data();
     }
     const Configuration configuration{*model_type_, positions_.data(), data_or_null(fparam_), data_or_null(aparam_)};
-    models_.compute(first_model, int(results.size()), configuration, *list_, results.data());
+    models_.compute(first_model, int(results.size()), configuration, list_, results.data());
 }
 
 // Every rank evaluates all atoms, and keeps the forces on its own.

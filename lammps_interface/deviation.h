@@ -19,7 +19,7 @@ public:
     bool is_due() const;
 
     // After each force call, with the first model's results. They need a virial if a row is due.
-    void remember(const Configuration& configuration, const NeighList& list, const dpaot_results& first);
+    void remember(const Configuration& configuration, const NeighList* list, const dpaot_results& first);
 
     // Just before the dumps of a run's first step.
     void begin_run();

@@ -5,7 +5,6 @@
 #include "atom.h"
 #include "comm.h"
 #include "error.h"
-#include "neigh_list.h"
 #include "update.h"
 
 namespace dpaot_lammps {
@@ -53,7 +52,7 @@ bool GradeSampler::is_due() const {
     return *interval_ > 0 && update->ntimestep % *interval_ == 0 && sampled_step_ != update->ntimestep;
 }
 
-void GradeSampler::sample_if_due(const Configuration& configuration, const NeighList& list) {
+void GradeSampler::sample_if_due(const Configuration& configuration, const NeighList* list) {
     if (!is_due()) return;
     sampled_step_ = update->ntimestep;
     const double start = platform::walltime();
@@ -78,10 +77,10 @@ void GradeSampler::take_in(const Tally& sample) {
     warn_if_new(sample);
 }
 
-std::vector<int32_t> GradeSampler::chosen_atoms(const Configuration& configuration, const NeighList& list) {
+std::vector<int32_t> GradeSampler::chosen_atoms(const Configuration& configuration, const NeighList* list) {
     std::vector<int32_t> visible, chosen;
-    std::copy_if(list.ilist, list.ilist + list.inum, std::back_inserter(visible),
-                 [&](int i) { return configuration.model_type[size_t(atom->type[i])] >= 0; });
+    for (const int32_t i : models_.centers_of(list))
+        if (configuration.model_type[size_t(atom->type[i])] >= 0) visible.push_back(i);
     if (interval_ || models_.info().halo_width) return visible;  // messages need all atoms anyway
     const size_t count = std::max(fewest_atoms, visible.size() / atoms_per_sampled);
     std::sample(visible.begin(), visible.end(), std::back_inserter(chosen), count, random_);

@@ -13,7 +13,7 @@ public:
     GradeSampler(LAMMPS* lmp, const Settings& settings, Models& models);
 
     void count_force_call(double seconds);
-    void sample_if_due(const Configuration& configuration, const NeighList& list);
+    void sample_if_due(const Configuration& configuration, const NeighList* list);
     // Those that a compute has found for these atoms count as a sample. For all ranks at once.
     void count_grades(const std::vector<int32_t>& atoms, const std::vector<double>& grades);
     void end_run();
@@ -37,7 +37,7 @@ private:
     };
 
     bool is_due() const;
-    std::vector<int32_t> chosen_atoms(const Configuration& configuration, const NeighList& list);
+    std::vector<int32_t> chosen_atoms(const Configuration& configuration, const NeighList* list);
     Tally tally_of(const std::vector<int32_t>& atoms, const std::vector<double>& grades) const;
     void take_in(const Tally& sample);
     void plan_next(double seconds);

@@ -3,6 +3,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
+#include <numeric>
 #include <type_traits>
 
 #include "../runtime/engine/api/private.h"
@@ -83,10 +84,26 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
         if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam ||
             takes_charge_spin(opened) != takes_charge_spin(handles_[0]))
             fail(file + " and " + files[0] + " differ in their elements or their parameters; see dp show");
+        if (own.halo_width) require_one_program(file, own);
+        dpaot_private_exchange_floats(opened, [](void* self, bool forward, float* rows, int32_t width) {
+            static_cast<Models*>(self)->rows_.exchange(forward, rows, width);
+        });
         if (comm->me == 0)
             utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {:.7g} A\n",
                            file, own.backend, own.precision, own.target, own.device, options.threads, own.cutoff);
     }
+}
+
+// Each program cuts its messages in its own way.
+void Models::require_one_program(const std::string& file, const dpaot_info& info) const {
+    const std::string own = fmt::format("{} in {}", info.backend, info.precision), first = message_of(0, own.c_str());
+    int other = own == first ? comm->nprocs : comm->me;
+    MPI_Allreduce(MPI_IN_PLACE, &other, 1, MPI_INT, MPI_MIN, world);
+    if (other < comm->nprocs)
+        fail(
+            fmt::format("{} runs as {} on rank 0, and as {} on rank {}. A model that passes messages needs one program "
+                        "on all ranks; choose it with the keywords backend and device",
+                        file, first, message_of(other, own.c_str()), other));
 }
 
 void Models::set_charge_spin(const std::vector<double>& values) {
@@ -168,7 +185,7 @@ std::vector<std::string> Models::new_warnings(dpaot_status status, const std::st
     }
 }
 
-dpaot_atoms Models::for_engine(const Configuration& configuration, const NeighList& list) {
+dpaot_atoms Models::for_engine(const Configuration& configuration, const NeighList* list) {
     dpaot_atoms atoms{};
     atoms.count = atom->nlocal + atom->nghost;
     atom_types_.resize(size_t(atoms.count));
@@ -200,22 +217,30 @@ dpaot_atoms Models::for_engine(const Configuration& configuration, const NeighLi
     if (comm->nprocs == 1 && atoms.ids) exchange_.forward = exchange_.reverse = nullptr;  // all ghosts are images
     revision_ += neighbor->ago == 0 || neighbor->ncalls != builds_seen_;
     builds_seen_ = neighbor->ncalls;
-    neighbors_ = {list.inum,
-                  list.ilist,
-                  list.numneigh,
-                  list.firstneigh,
-                  ~int32_t(NEIGHMASK),
-                  &exchange_,
-                  list.occasional ? 0 : revision_};
+    if (list) {
+        const int64_t revision = list->occasional ? 0 : revision_;
+        neighbors_ = {list->inum,          list->ilist, list->numneigh, list->firstneigh,
+                      ~int32_t(NEIGHMASK), &exchange_,  revision};
+    } else {
+        if (own_atoms_.size() != size_t(atom->nlocal)) own_atoms_ = centers_of(nullptr);
+        neighbors_ = {atom->nlocal, own_atoms_.data(), nullptr, nullptr, 0, &exchange_, revision_};
+    }
     atoms.list = &neighbors_;
     return atoms;
+}
+
+std::vector<int32_t> Models::centers_of(const NeighList* list) const {
+    if (list) return {list->ilist, list->ilist + list->inum};
+    std::vector<int32_t> all(size_t(atom->nlocal));
+    std::iota(all.begin(), all.end(), 0);
+    return all;
 }
 
 std::array<dpaot_input, 2> Models::further_inputs() const {
     return {{{charge_spin_.empty() ? nullptr : "charge_spin", charge_spin_.data()}, {}}};
 }
 
-void Models::compute(int first, int n, const Configuration& configuration, const NeighList& list,
+void Models::compute(int first, int n, const Configuration& configuration, const NeighList* list,
                      dpaot_results* results) {
     compute(first, n, for_engine(configuration, list), results);
 }
@@ -224,7 +249,7 @@ void Models::compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* 
     settle(dpaot_private_compute_committee(&handles_[size_t(first)], n, &atoms, further_inputs().data(), results));
 }
 
-std::vector<std::string> Models::compute_quietly(const Configuration& configuration, const NeighList& list,
+std::vector<std::string> Models::compute_quietly(const Configuration& configuration, const NeighList* list,
                                                  dpaot_results& results) {
     const dpaot_atoms atoms = for_engine(configuration, list);
     const dpaot_status status =
@@ -244,7 +269,7 @@ void Models::require_grade() const {
     fail(dpaot_last_error());
 }
 
-std::vector<double> Models::grades(const Configuration& configuration, const NeighList& list,
+std::vector<double> Models::grades(const Configuration& configuration, const NeighList* list,
                                    const std::vector<int32_t>& wanted) {
     const dpaot_atoms atoms = for_engine(configuration, list);
     if (!info().halo_width) {  // or else an atom needs the messages of all others
@@ -277,7 +302,7 @@ bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {
     return drops;
 }
 
-void Models::check_list(const std::vector<int32_t>& types, const NeighList& list) {
+void Models::check_list(const std::vector<int32_t>& types, const NeighList* list) {
     if (drops_bonded_pairs(types))
         warn("bonded pairs are missing from the neighbour list, so the results are wrong; set special_bonds lj/coul 1 "
              "1 1");
@@ -286,9 +311,9 @@ void Models::check_list(const std::vector<int32_t>& types, const NeighList& list
     const bool groups = std::any_of(neighbor->ex1_group, neighbor->ex1_group + neighbor->nex_group, of_script);
     if (groups || neighbor->nex_type || neighbor->nex_mol || neighbor->includegroup)
         warn("neigh_modify exclude or include hides pairs of atoms from the model, which was not trained for that");
-    for (int i = 1; list.ijskip && i <= atom->ntypes; ++i)
+    for (int i = 1; list && list->ijskip && i <= atom->ntypes; ++i)
         for (int j = 1; j <= atom->ntypes; ++j)
-            if (types[size_t(i)] >= 0 && types[size_t(j)] >= 0 && list.ijskip[i][j])
+            if (types[size_t(i)] >= 0 && types[size_t(j)] >= 0 && list->ijskip[i][j])
                 warn(fmt::format("pair_style hybrid hides pairs of atoms, such as types {} and {}, from the model; use "
                                  "hybrid/overlay, or NULL for the types that it should not see",
                                  i, j));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <set>
@@ -25,32 +26,48 @@ class GhostRows {
 public:
     std::function<void(bool forward)> communicate;  // has LAMMPS call the four functions below
 
-    void exchange(bool forward, double* rows, int width) {
-        rows_ = rows;
-        width_ = size_t(width);
+    template <class Real>
+    void exchange(bool forward, Real* rows, int width) {
+        rows_ = reinterpret_cast<char*>(rows);
+        size_ = size_t(width) * sizeof(Real);
+        add_ = add<Real>;
         communicate(forward);
     }
 
     int pack_owners(int n, const int* atoms, double* buffer) const {
         for (int k = 0; k < n; ++k)
-            std::copy_n(rows_ + atoms[k] * width_, width_, buffer + k * width_);
-        return int(n * width_);
+            std::memcpy(in(buffer, k), row(atoms[k]), size_);
+        return length(n);
     }
-    void set_ghosts(int n, int first, const double* buffer) { std::copy_n(buffer, n * width_, rows_ + first * width_); }
+    void set_ghosts(int n, int first, double* buffer) { std::copy(in(buffer, 0), in(buffer, n), row(first)); }
 
     int pack_ghosts(int n, int first, double* buffer) const {
-        std::copy_n(rows_ + first * width_, n * width_, buffer);
-        return int(n * width_);
+        std::copy(row(first), row(first + n), in(buffer, 0));
+        return length(n);
     }
-    void add_to_owners(int n, const int* atoms, const double* buffer) {
+    void add_to_owners(int n, const int* atoms, double* buffer) {
         for (int k = 0; k < n; ++k)
-            for (size_t c = 0; c < width_; ++c)
-                rows_[atoms[k] * width_ + c] += *buffer++;
+            add_(in(buffer, k), row(atoms[k]), size_);
     }
 
 private:
-    double* rows_ = nullptr;
-    size_t width_ = 0;
+    template <class Real>
+    static void add(const char* from, char* to, size_t size) {
+        for (size_t at = 0; at < size; at += sizeof(Real)) {
+            Real term;
+            std::memcpy(&term, from + at, sizeof term);
+            *reinterpret_cast<Real*>(to + at) += term;
+        }
+    }
+
+    // LAMMPS moves doubles, of which each may hold two floats.
+    int length(int n_rows) const { return int((size_t(n_rows) * size_ + sizeof(double) - 1) / sizeof(double)); }
+    char* in(double* buffer, int k) const { return reinterpret_cast<char*>(buffer) + size_t(k) * size_; }
+    char* row(int atom) const { return rows_ + size_t(atom) * size_; }
+
+    char* rows_ = nullptr;
+    size_t size_ = 0;  // of a row, in bytes
+    void (*add_)(const char* from, char* to, size_t size) = nullptr;
 };
 
 // Gives a Pair or a Compute the hooks by which LAMMPS moves `rows`.
@@ -98,22 +115,25 @@ public:
     void set_charge_spin(const std::vector<double>& values);
 
     // `n` models, from number `first` on: for the atoms of `list`, or for atoms as the engine takes them.
-    void compute(int first, int n, const Configuration& configuration, const NeighList& list, dpaot_results* results);
+    // Here and below, a null list stands for all atoms of this rank, whose neighbours the engine finds.
+    void compute(int first, int n, const Configuration& configuration, const NeighList* list, dpaot_results* results);
     void compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results);
 
     // The first model. It returns its new warnings, and they stay new until they are passed to `warn`.
-    std::vector<std::string> compute_quietly(const Configuration& configuration, const NeighList& list,
+    std::vector<std::string> compute_quietly(const Configuration& configuration, const NeighList* list,
                                              dpaot_results& results);
 
     // The first model's extrapolation grade. The result goes by atom, and holds at least for `wanted`.
     bool has_grade() const;
     void require_grade() const;
-    std::vector<double> grades(const Configuration& configuration, const NeighList& list,
+    std::vector<double> grades(const Configuration& configuration, const NeighList* list,
                                const std::vector<int32_t>& wanted);
     std::vector<double> grades(const dpaot_atoms& atoms);
 
+    std::vector<int32_t> centers_of(const NeighList* list) const;
+
     // Warns of pairs of visible atoms that the list leaves out.
-    void check_list(const std::vector<int32_t>& types, const NeighList& list);
+    void check_list(const std::vector<int32_t>& types, const NeighList* list);
 
     // For all ranks at once.
     [[noreturn]] void fail(const std::string& message) const;
@@ -123,8 +143,9 @@ public:
     double electronvolt() const;
 
 private:
+    void require_one_program(const std::string& file, const dpaot_info& info) const;
     void warn_once(const std::string& kind, const std::string& message);
-    dpaot_atoms for_engine(const Configuration& configuration, const NeighList& list);
+    dpaot_atoms for_engine(const Configuration& configuration, const NeighList* list);
     std::array<dpaot_input, 2> further_inputs() const;
     void settle(dpaot_status status, const std::string& file = "");
     std::vector<std::string> new_warnings(dpaot_status status, const std::string& file = "");
@@ -140,7 +161,7 @@ private:
     std::vector<double> charge_spin_;
 
     // What the result of `for_engine` points to.
-    std::vector<int32_t> atom_types_;
+    std::vector<int32_t> atom_types_, own_atoms_;
     std::vector<double> positions_;
     dpaot_exchange exchange_{};
     dpaot_neighbors neighbors_{};

@@ -66,6 +66,7 @@ void PairDeepmd::settings(int narg, char** arg) {
     models_ = std::move(models);
     parameters_ = std::move(parameters);
     watch_ = std::move(watch);
+    is_list_wanted_ = given.wants_list;
     cutoff_ = models_->cutoff();
     comm_forward = models_->halo_width();
     comm_reverse = comm_reverse_off = std::max({comm_forward, 3 * models_->count(), 9});
@@ -125,11 +126,29 @@ void PairDeepmd::init_style() {
     if (atom->sp_flag) models_->fail("atom styles with spin are not implemented in dpaot");
     restarted.erase(lmp);
     cutoff_ = models_->cutoff();  // `units` may have followed pair_style
-    neighbor->add_request(this, NeighConst::REQ_FULL);
+    if (needs_list()) {
+        neighbor->add_request(this, NeighConst::REQ_FULL);
+    } else {
+        list = nullptr;  // that of an earlier run
+    }
     check_heat_flux();
     parameters_step_.reset();
     FixWatch::attach(lmp, watch_);
     if (deviations_) FixDeviation::attach(lmp, deviations_);
+}
+
+bool PairDeepmd::has_exclusions() const {
+    return neighbor->nex_type || neighbor->nex_group || neighbor->nex_mol || neighbor->includegroup;
+}
+
+// The engine's own search is faster, but knows nothing of the pairs that LAMMPS leaves out.
+bool PairDeepmd::needs_list() const {
+    if (is_list_wanted_ || force->pair != this || has_exclusions()) return true;
+    for (int level = 1; level <= 3 && atom->molecular != Atom::ATOMIC; ++level)
+        if (force->special_lj[level] == 0 && force->special_coul[level] == 0) return true;
+    // These add their exclusions only after this call.
+    const auto is_used = [&](const char* style) { return !modify->get_fix_by_style(style).empty(); };
+    return is_used("^gcmc") || is_used("^widom") || is_used("^charge/regulation");
 }
 
 void PairDeepmd::check_heat_flux() {
@@ -145,8 +164,10 @@ void PairDeepmd::check_heat_flux() {
 double PairDeepmd::init_one(int, int) { return cutoff_; }
 
 void PairDeepmd::setup() {
+    if (!list && has_exclusions())
+        models_->fail("a fix excludes pairs from the neighbour list of LAMMPS; add the keywords `neighbors lammps`");
     parameters_->connect();
-    models_->check_list(model_type_, *list);
+    models_->check_list(model_type_, list);
 }
 
 void* PairDeepmd::extract(const char* name, int& dim) {
@@ -170,10 +191,10 @@ void PairDeepmd::compute(int eflag, int vflag) {
     results.atom_virial = sized(buffers_.atom_virial, vflag_atom || cvflag_atom, 9 * n);
 
     read_parameters();
-    watch_->compute(configuration(), *list, results);
+    watch_->compute(configuration(), list, results);
     if (!force->newton_pair) return_from_ghosts(results);
     tally(results);
-    if (deviations_) deviations_->remember(configuration(), *list, results);
+    if (deviations_) deviations_->remember(configuration(), list, results);
 }
 
 void PairDeepmd::finish() {
@@ -204,9 +225,9 @@ std::vector<double> PairDeepmd::grades(int groupbit) {
 
     comm->forward_comm();  // a barostat may have moved the atoms since the forces
     std::vector<int32_t> wanted;
-    std::copy_if(list->ilist, list->ilist + list->inum, std::back_inserter(wanted),
-                 [&](int i) { return atom->mask[i] & groupbit && model_type_[size_t(atom->type[i])] >= 0; });
-    const std::vector<double> found = models_->grades(configuration(), *list, wanted);
+    for (const int32_t i : models_->centers_of(list))
+        if (atom->mask[i] & groupbit && model_type_[size_t(atom->type[i])] >= 0) wanted.push_back(i);
+    const std::vector<double> found = models_->grades(configuration(), list, wanted);
     watch_->count_grades(wanted, found);
     return found;
 }

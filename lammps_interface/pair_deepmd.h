@@ -38,6 +38,8 @@ private:
         double virial[9];
     };
 
+    bool has_exclusions() const;
+    bool needs_list() const;
     void check_heat_flux();
     void read_parameters();
     Configuration configuration() const;
@@ -55,6 +57,7 @@ private:
     std::vector<int32_t> model_type_;                     // by LAMMPS type; -1 hides it
     double** scale_ = nullptr;                            // for fix adapt; entry [1][1] scales everything
     double cutoff_ = 0;                                   // in LAMMPS's units
+    bool is_list_wanted_ = false;                         // by the script
 };
 
 }  // namespace dpaot_lammps

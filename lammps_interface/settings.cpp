@@ -38,6 +38,7 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
                                                                         {"extrapolation", {1, 1}},
                                                                         {"virtual_len", {-1, -1}},
                                                                         {"spin_norm", {-1, -1}},
+                                                                        {"neighbors", {1, 1}},
                                                                         {"device", {1, 1}}};
     const auto fail = [&](const std::string& message) { lmp->error->all(FLERR, "pair_style deepmd: " + message); };
     const auto next_keyword = [&](char** from) {
@@ -73,6 +74,11 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
         };
         if (keyword == "backend") backend = *word;
         if (keyword == "device") device = *word;
+        if (keyword == "neighbors") {
+            wants_list = std::string(*word) == "lammps";
+            if (!wants_list && std::string(*word) != "auto")
+                fail(fmt::format("neighbors takes auto or lammps, not '{}'", *word));
+        }
         if (keyword == "out_file") out_file = *word;
         if (keyword == "out_freq") out_freq = utils::inumeric(FLERR, *word, false, lmp);
         if (keyword == "extrapolation") grade_interval = interval_in(lmp, *word);

@@ -25,6 +25,7 @@ struct Settings {
     int out_freq = 100;
     std::optional<int> grade_interval;  // steps between samples of the grade, 0 for none; or nothing for `auto`
     bool atomic = false;
+    bool wants_list = false;  // that of LAMMPS, even where the engine could search
     std::optional<double> relative, relative_v;
     Source fparam, aparam;
     std::vector<double> charge_spin;

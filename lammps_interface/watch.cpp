@@ -7,12 +7,12 @@ namespace dpaot_lammps {
 Watch::Watch(LAMMPS* lmp, const Settings& settings, Models& models)
     : Pointers(lmp), models_(models), sampler_(lmp, settings, models) {}
 
-void Watch::compute(const Configuration& configuration, const NeighList& list, dpaot_results& results) {
+void Watch::compute(const Configuration& configuration, const NeighList* list, dpaot_results& results) {
     const double start = platform::walltime();
     std::vector<std::string> warnings = models_.compute_quietly(configuration, list, results);
     sampler_.count_force_call(platform::walltime() - start);
     configuration_.emplace(configuration);
-    list_ = &list;
+    list_ = list;
 
     const bool may_be_trial = update->whichflag == 1;  // no such fix acts in a minimization
     if (!may_be_trial) {
@@ -34,7 +34,7 @@ void Watch::accept_forces() {
     for (const std::string& warning : held_warnings_)
         models_.warn(warning);
     held_warnings_.clear();
-    if (configuration_) sampler_.sample_if_due(*configuration_, *list_);
+    if (configuration_) sampler_.sample_if_due(*configuration_, list_);
     configuration_.reset();
 }
 

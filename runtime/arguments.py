@@ -18,7 +18,8 @@ def to_frames(
 ) -> tuple[list[Frame], bool]:
     """The frames in a call's arguments, and whether they came with a frame axis.
 
-    With `resident`, the tensors that have a row for each atom are not copied from their device.
+    With `resident`, the tensors that have a row for each atom are not copied from their device, and the backend
+    checks the positions and types of frames that have any.
     """
     types = _type_indices(types, info.type_map, resident)
     n = types.shape[-1]
@@ -49,7 +50,8 @@ def to_frames(
         own_inputs = {name: values[k] for name, values in columns.items()}
         frame = Frame(coords[k], types[k], None if boxes is None else boxes[k], periodic, own_inputs)
         try:
-            frame.check(info.cutoff)
+            if not frame.has_tensors:
+                frame.check(info.cutoff)
         except ValueError as error:
             raise ValueError(f"frame {k}: {error}" if stacked else str(error)) from None
         frames.append(frame)
@@ -120,8 +122,7 @@ def _finite(value: Any, name: str) -> Floats:
 
 
 def _type_indices(value: Any, type_map: list[str], resident: bool) -> NDArray[np.int32]:
-    keeps = resident and is_tensor(value) and value.ndim in (1, 2) and str(value.dtype).startswith("torch.int")
-    if keeps and ((value >= -1) & (value < len(type_map))).all():
+    if resident and is_tensor(value) and value.ndim in (1, 2) and str(value.dtype).startswith("torch.int"):
         return value
     types = _array(value, "types")
     if types.ndim not in (1, 2):
@@ -136,11 +137,16 @@ def _type_indices(value: Any, type_map: list[str], resident: bool) -> NDArray[np
         return np.array([type_map.index(name) for name in names], dtype=np.int32)[inverse].reshape(types.shape)
     if types.dtype.kind not in "iu" and not (types.dtype.kind == "f" and (types == np.round(types)).all()):
         raise ValueError(f"types must be integers or element names, not {types.dtype}")
-    if types.size and (types.min() < -1 or types.max() >= len(type_map)):
+    check_types(types, type_map)
+    return np.asarray(types, dtype=np.int32, order="C")
+
+
+def check_types(types: NDArray[Any], type_map: list[str]) -> None:
+    """Whole numbers, which may be a tensor."""
+    if math.prod(types.shape) and (types.min() < -1 or types.max() >= len(type_map)):
         bad = types.max() if types.max() >= len(type_map) else types.min()
         known = ", ".join(f"{index} ({name})" for index, name in enumerate(type_map))
         raise ValueError(f"unknown type {bad}: the model has {known}")
-    return np.asarray(types, dtype=np.int32, order="C")
 
 
 def _periodicity(pbc: Any, has_box: bool) -> tuple[bool, bool, bool]:

@@ -32,6 +32,10 @@ class Frame:
         (a, b, c), (d, e, f), (g, h, i) = self.box.tolist()
         return abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))
 
+    @property
+    def has_tensors(self) -> bool:
+        return any(map(is_tensor, [self.coords, self.types, *self.inputs.values()]))
+
     def of_atoms(self, atoms: Any) -> "Frame":
         """`atoms` is a mask, a slice or indices."""
         inputs = {name: values[atoms] if values.ndim == 2 else values for name, values in self.inputs.items()}

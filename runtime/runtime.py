@@ -243,7 +243,7 @@ def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool)
 
 def _with_stress(result: Result, frame: Frame) -> Result:
     volume = 0 if result.virial is None else frame.volume
-    return extended(result, stress=-result.virial / volume) if volume > 0 else result
+    return extended(result, stress=result.virial / -volume) if volume > 0 else result
 
 
 def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads: int) -> EngineBackend:

@@ -190,6 +190,17 @@ def inductor_cache_folder() -> str:
     return cache_dir()
 
 
+def cuda_folders() -> tuple[list[str], list[str]]:
+    """Where Inductor looks for CUDA's headers and libraries. It adds to those of the public `cpp_extension`.
+
+    Known on torch 2.13.
+    """
+    from torch._inductor.cpp_builder import get_cpp_torch_device_options
+
+    _, headers, _, _, libraries, *_ = get_cpp_torch_device_options("cuda", aot_mode=True)
+    return headers, libraries
+
+
 def failed_compilation(error: BaseException | None) -> tuple[list[str], str] | None:
     """The command and the output of the C++ compiler, if it caused `error`. Inductor buries them in wrappers.
 

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...lammps_interface import headers, plugin
@@ -97,12 +96,13 @@ def gpus() -> Iterator[Finding]:
         yield Finding(
             "FAIL" if cause else "ok", f"gpu {index}", f"sm_{capability}: {cause or 'torch suits it'}", remedy
         )
-    from torch.utils.cpp_extension import CUDA_HOME
+        if not cause and not gpu.has_fast_float64(capability):
+            yield Finding("note", f"gpu {index}", "its float64 is slow", "export with --precision float32")
 
-    if not find_spec("triton"):
-        yield Finding("FAIL", "gpu export", "triton is missing", 'pip install ".[gpu]"')
-    if not Path(CUDA_HOME or "/usr", "include", "cuda.h").exists():
-        yield Finding("FAIL", "gpu export", "cuda.h was not found", "install the CUDA toolkit, and set CUDA_HOME")
+    from ...model.compile.cuda_tools import why_cuda_build_fails
+
+    cause, _, remedy = (why_cuda_build_fails() or "").partition("; ")
+    yield Finding("FAIL" if cause else "ok", "gpu export", cause or "three lines of CUDA compile and link", remedy)
 
 
 def _usable_gpus() -> list[int]:

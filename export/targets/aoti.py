@@ -16,10 +16,7 @@ from ..lower import CannotBuild, Lowered
 from ..packing import Built
 from ..passes import inline_small_products, place_on, repeat_expansions, use_onednn
 
-REMEDIES = {
-    "cpu": "dp doctor checks the compiler and the version of torch",
-    "cuda": "It needs g++, triton, and the CUDA toolkit's headers (set CUDA_HOME); see dp doctor",
-}
+REMEDY = "dp doctor checks the compiler and the version of torch"
 
 
 def check_compiler() -> None:
@@ -41,14 +38,18 @@ def exported_for(lowered: Lowered, device: torch.device) -> torch.export.Exporte
     return export_graph(graph.to(device), [value.to(device) for value in lowered.example])
 
 
-def build_package(kind: str, lowered: Lowered, prepare: nn.Module, precision: str, device: torch.device) -> Built:
+def build_package(kind: str, lowered: Lowered, beside: nn.Module, precision: str, device: torch.device) -> Built:
+    """`beside` is the model's `prepare`, or the companion of a fused program."""
     try:
-        # A buffer that is kept for reuse stays allocated in between, which adds to the peak.
-        package = compile_package(exported_for(lowered, device), allow_buffer_reuse=False)
+        settings = {
+            "allow_buffer_reuse": False,  # a buffer that is kept for reuse stays allocated, which adds to the peak
+            "always_keep_tensor_constants": kind == "fused",  # or each small one costs a launch at every step
+        }
+        package = compile_package(exported_for(lowered, device), **settings)
     except CompileError as error:
-        raise CannotBuild(f"{error}. {REMEDIES[device.type]}") from error
+        raise CannotBuild(f"{error}. {REMEDY}") from error
     except Exception as error:
-        raise CannotBuild.after(error, "compiling", REMEDIES[device.type]) from error
+        raise CannotBuild.after(error, "compiling", REMEDY) from error
 
     needs, isa = native_requirements(), torch.backends.cpu.get_cpu_capability().lower()
     if device.type == "cuda":
@@ -56,6 +57,7 @@ def build_package(kind: str, lowered: Lowered, prepare: nn.Module, precision: st
         isa += f"-sm_{needs['capability']}"
     target = f"{platform.machine()}-{isa}-torch{torch_release(torch_version())}"
     folder = f"programs/{kind}-{target}-{precision}"
-    names = {"package": f"{folder}/package.pt2", "prepare": f"{folder}/prepare.pt"}
+    role = "companion" if kind == "fused" else "prepare"
+    names = {"package": f"{folder}/package.pt2", role: f"{folder}/{role}.pt"}
     entry = ProgramEntry(kind, device.type, target, precision, names, needs)
-    return Built(entry, {names["package"]: package, names["prepare"]: scripted(prepare)})
+    return Built(entry, {names["package"]: package, names[role]: scripted(beside)})

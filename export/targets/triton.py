@@ -7,16 +7,16 @@ from torch import Tensor
 
 from ...model.graph.graph import Graph
 from ...model.potential import Potential
+from ...runtime.neighbors.binning import first_entries
 from ...runtime.triton.assembly import assemble
 from ...runtime.triton.convolution import rotate, rotate_sum
-from ...runtime.triton.launch import first_edges
 from ..lower import Lowered, with_constant_weights
 
 
 class KernelGraph(Graph):
     @cached_property
     def first(self) -> Tensor:
-        return first_edges(self.center, self.center_types)
+        return first_entries(self.center, self.center_types.shape[0])
 
     def rotated(self, matrices: Tensor, features: Tensor) -> Tensor:
         return rotate(matrices, features, self.neighbor, self.first, False)

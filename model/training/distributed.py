@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ...runtime.host import gpu
 from .run.stopping import stop_signals
 
 CONNECT_SECONDS = 60  # DPAOT_CONNECT_TIMEOUT
@@ -30,20 +31,26 @@ def _seconds(variable: str, default: float) -> timedelta:
         raise ValueError(f"{variable} must be a number of seconds, not {os.environ[variable]!r}") from None
 
 
+def _device_of_rank() -> torch.device:
+    n_gpus, local = len(gpu.capabilities()), int(os.environ.get("LOCAL_RANK", 0))
+    if os.environ.get("DEVICE") == "cpu" or not n_gpus:
+        return torch.device("cpu")
+    if not torch.version.cuda:
+        return torch.device(gpu.usable_device("auto", "training on the CPU"))
+    if local >= n_gpus:
+        raise ValueError(f"local rank {local} has no GPU: this node has {n_gpus}; use fewer ranks")
+    if reason := gpu.why_torch_fails(local):
+        raise ValueError(f"GPU {local} cannot be used: {reason}. To train on the CPU, set DEVICE=cpu")
+    return torch.device("cuda", local)
+
+
 class World:
     """The ranks of a run. With one rank, every collective is the identity."""
 
     def __init__(self) -> None:
         self.size = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
         self.rank = int(os.environ["RANK"]) if self.size > 1 else 0
-        self.device = torch.device("cpu")
-        if torch.cuda.is_available() and os.environ.get("DEVICE") != "cpu":
-            local = int(os.environ.get("LOCAL_RANK", 0))
-            if local >= torch.cuda.device_count():
-                raise ValueError(
-                    f"local rank {local} has no GPU: this node has {torch.cuda.device_count()}; use fewer ranks"
-                )
-            self.device = torch.device("cuda", local)
+        self.device = _device_of_rank()
         self._steps: Any = None
         self._setup: Any = None
 

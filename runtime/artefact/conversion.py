@@ -96,8 +96,6 @@ def convert(path: PathLike, backend: str, device: str, head: str | None = None) 
             f"{path} must be converted, and the result cannot be cached ({error}). "
             f"Set DPAOT_CACHE to a writable folder, or convert it with: {order.by_hand()}"
         ) from None
-    if (backend, device) == ("auto", "auto") and gpu.capabilities() and Artefact(target).programs[0].kind == "fused":
-        notes.append(f"it runs on the CPU, since programs for a GPU take minutes to compile: {BY_HAND}")
     return Converted(target, [f"{path}: {note.replace(BY_HAND, order.by_hand())}" for note in notes])
 
 

@@ -1,13 +1,67 @@
-"""The driver's steps for edges that stay on a GPU: cutting them into blocks, and assembling the rows of atoms.
+"""The driver's steps for edges that stay on a GPU: finding them, cutting them into blocks, and assembling rows.
 
 Python calls these functions, and the bridge to libtorch compiles their text as TorchScript. So they keep to what that
-knows, and `edges` is a plain list: types, center, neighbor, vec and parameters.
+knows, and two things are plain lists:
+
+    edges       types [A], center [E], neighbor [E], vec [E, 3], parameters [N, any]
+    neighbors   a list with a skin. Its entries are rows of the positions [P, 3], of which several may be images of one
+                atom. It has the types of the atoms [A], centres first; the atom of each row [P], or -1; the row of
+                each centre [N]; where the entries of each centre start [N + 1]; and the entries, as int32.
 """
 
 import torch
 from torch import Tensor
 
 from ..forces import atom_virials, forces
+from ..neighbors.binning import first_entries, near_in_torch, runs_around
+
+
+def searched_list(
+    types: Tensor, atom: Tensor, center: Tensor, positions: Tensor, reach: float, most_tries: int
+) -> list[Tensor]:
+    """`neighbors`, or nothing if some centre would have to try more rows than `most_tries`."""
+    others = (atom >= 0).index_fill(0, center, False).nonzero()[:, 0]
+    rows = torch.cat([center, others])
+    x = positions[rows]
+    starts, ends, order = runs_around(x, center.size(0), reach)
+    if bool(((ends - starts).sum(1) > most_tries).any()):
+        nothing: list[Tensor] = []
+        return nothing
+    own, entries, _, _ = near_in_torch(x, starts, ends, order, rows.int(), reach)
+    return [types, atom, center, first_entries(own, center.size(0)), entries]
+
+
+def first_centers(neighbors: list[Tensor], count: int) -> list[Tensor]:
+    types, atom, center, first, entries = neighbors
+    return [types, atom, center[:count], first[: count + 1], entries[: int(first[count])]]
+
+
+def list_of_edges(edges: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """Positions and `neighbors` that give these edges: the centres at the origin, and an image for each edge."""
+    types, center, neighbor, vec, parameters = edges
+    n_centers = parameters.size(0)
+    rows = torch.arange(n_centers + center.size(0), device=center.device)
+    atom = torch.cat([rows[:n_centers], neighbor])
+    positions = torch.cat([vec.new_zeros([n_centers, 3]), vec])
+    return positions, [types, atom, rows[:n_centers], first_entries(center, n_centers), rows[n_centers:].int()]
+
+
+def package_inputs(listed: list[Tensor], positions: Tensor, parameters: Tensor, atomic: bool) -> list[Tensor]:
+    """For a fused package, from what its companion made of the list. The third has the length of `atom_virial`."""
+    return [positions, parameters, listed[0] if atomic else listed[0][:0]] + listed  # noqa: RUF005 (TorchScript)
+
+
+def edges_within(
+    neighbors: list[Tensor], positions: Tensor, parameters: Tensor, cutoff: float
+) -> tuple[list[Tensor], float]:
+    """`edges`, and the shortest distance."""
+    types, atom, center, first, entries = neighbors
+    own = torch.repeat_interleave(first.diff(), output_size=entries.size(0))
+    vec = positions.index_select(0, entries).sub_(positions[center].index_select(0, own))
+    r = vec.square().sum(1).sqrt()
+    kept = (r <= cutoff).nonzero()[:, 0]
+    shortest = float(r.min()) if r.size(0) > 0 else float("inf")
+    return [types, own[kept], atom[entries[kept]], vec[kept], parameters], shortest
 
 
 def block_bounds(edges: list[Tensor], most_edges: int) -> list[int]:

@@ -49,7 +49,7 @@ def within_memory(run: Callable[[list[Tensor]], Found], edges: list[Tensor], mea
     except MemoryError:  # on a GPU, or under `ulimit`, an allocation does fail
         failure = "out of memory"
     except RuntimeError as error:
-        if _centers_that_fit(str(error), run, edges, 0) < 0:  # with no centre to try, this only reads the message
+        if not speaks_of_memory(str(error)):
             raise
         failure = str(error)  # the error itself holds on to the tensors
     if failure is not None:
@@ -60,6 +60,10 @@ def within_memory(run: Callable[[list[Tensor]], Found], edges: list[Tensor], mea
         f"out of memory with {n_atoms} atoms. About {fit} would fit: use fewer, or run LAMMPS on "
         f"{-(-n_atoms // fit)} MPI ranks that each have this much memory"
     )
+
+
+def speaks_of_memory(failure: str) -> bool:
+    return _centers_that_fit(failure, len, [], 0) >= 0  # with no centre to try, this only reads the message
 
 
 def _first_centers(edges: list[Tensor], count: int) -> list[Tensor]:

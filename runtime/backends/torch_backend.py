@@ -54,14 +54,17 @@ class TorchBackend(EngineBackend):
         threads: int,
         unchecked_prepare: Prepare | None,
     ) -> None:
-        """`fused` on a GPU first runs after `unchecked_prepare`, and then says if it needs the checks of `prepare`."""
+        """A fused package that takes edges, as the first release built them, runs after `unchecked_prepare`, and then
+        says if it needs the checks of `prepare`.
+        """
         self.prepare = prepare
         self.unchecked_prepare = unchecked_prepare
         self.program = program
         self.device = device
         self._threads = threads
+        self._info = info
         self._names = [*info.returned, *GPU_EXTRAS]
-        self._block_edges = 0 if info.halo_width or unchecked_prepare else edges_at_once(device, threads)
+        self._block_edges = edges_at_once(device, threads) if self._runs_in_blocks() else 0
         self._known_to_fit = memory.FEW_EDGES
 
         self._lent: object = None  # what the engine reads after `_serve` has returned
@@ -72,6 +75,9 @@ class TorchBackend(EngineBackend):
         status = library.engine().dpaot_private_open(section, self._callback.pointer, self._block_edges, byref(handle))
         library.check(status)
         super().__init__(info, handle)
+
+    def _runs_in_blocks(self) -> bool:
+        return not self._info.halo_width and not self.unchecked_prepare
 
     @classmethod
     def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:

@@ -46,7 +46,7 @@ def build_bridge() -> Path:
 def device_steps() -> str:
     """The functions that the bridge compiles as TorchScript."""
     functions = []
-    for path in (HERE.parent / "forces.py", HERE / "device_steps.py"):
+    for path in (HERE.parent / "forces.py", HERE.parent / "neighbors/binning.py", HERE / "device_steps.py"):
         module = ast.parse(path.read_bytes())
         functions += [ast.unparse(node) for node in module.body if isinstance(node, ast.FunctionDef)]
     return "\n".join(functions) + "\n"

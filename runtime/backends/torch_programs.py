@@ -3,7 +3,6 @@
 import copy
 import tempfile
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,10 +14,12 @@ from ..info import ModelInfo
 from ..neighbors.edges import EdgeArrays
 from ..torch_private import load_script, package_loader
 from . import halo  # noqa: F401 (programs call the operators of halo)
+from .list_backend import ListBackend
 from .resident_backend import ResidentBackend
 from .torch_backend import EagerModel, Inputs, Prepare, Program, TorchBackend
+from .torch_settings import without_optimizer
 
-UNCHECKED_PREPARE = "hasty"  # its name in the `prepare` of a fused program for a GPU
+UNCHECKED_PREPARE = "hasty"  # its name in the `prepare` of a fused package that takes edges
 
 
 def backend_on(
@@ -49,12 +50,15 @@ def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, thr
     device = torch.device(device_name)
     files = {role: artefact.read(name) for role, name in entry.members.items() if role != "module_with_halo"}
     try:
+        if "companion" in files:
+            package = load_package(files["package"], device)
+            return ListBackend(artefact.info, load_script(files["companion"], device), package, device, threads)
         if entry.kind == "torchscript":
             module = load_script(files["module"], device)
-            prepare, program = _without_optimizer(module.prepare), _by_position(_without_optimizer(module.program))
+            prepare, program = without_optimizer(module.prepare), _by_position(without_optimizer(module.program))
         else:
             module = load_script(files["prepare"], device) if "prepare" in files else _unprepared
-            prepare = _without_optimizer(module)
+            prepare = without_optimizer(module)
             if entry.kind == "onnx":
                 from .onnx_program import load_onnx
 
@@ -66,18 +70,8 @@ def open_in_torch(artefact: Artefact, entry: ProgramEntry, device_name: str, thr
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise Unloadable(f"torch {torch.__version__} could not load it: {cause}") from error
-    unchecked_prepare = _without_optimizer(getattr(module, UNCHECKED_PREPARE)) if entry.kind == "fused" else None
+    unchecked_prepare = without_optimizer(getattr(module, UNCHECKED_PREPARE)) if entry.kind == "fused" else None
     return backend_on(device, artefact.info, prepare, program, threads, unchecked_prepare)
-
-
-def _without_optimizer(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Sizes change at each call, which defeats TorchScript's optimizer."""
-
-    def call(*arguments: Any) -> Any:
-        with torch.no_grad(), torch.jit.optimized_execution(False):
-            return method(*arguments)
-
-    return call
 
 
 def _unprepared(*edges: Tensor) -> tuple[Inputs, str]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,3 +55,13 @@ def own_settings(device: torch.device, threads: int) -> Iterator[None]:
         torch.autocast(device.type, enabled=False),
     ):
         yield
+
+
+def without_optimizer(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Sizes change at each call, which defeats TorchScript's optimizer."""
+
+    def call(*arguments: Any) -> Any:
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            return method(*arguments)
+
+    return call

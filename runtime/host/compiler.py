@@ -74,14 +74,18 @@ def _run(purpose: str, command: list[str], log: Path) -> None:
         raise compile_error(purpose, command, done.stdout + done.stderr, log)
 
 
+def first_error(output: str) -> str:
+    """Of the compiler or the linker."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["it printed nothing"]
+    return next((line for line in lines if _ERROR_LINE.search(line)), lines[0])[:600]
+
+
 def compile_error(purpose: str, command: Sequence[str], output: str, log: Path) -> CompileError:
     """Quotes the first error of the compiler or the linker, and keeps the command and all its output in `log`."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["it printed nothing"]
-    first = next((line for line in lines if _ERROR_LINE.search(line)), lines[0])
     try:
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_text(f"{shlex.join(command)}\n{output}", errors="replace")
         where = f"the compiler's output is in {log}"
     except OSError as error:  # a full disk may be the very cause
         where = f"the compiler's output could not be kept ({error})"
-    return CompileError(f"{purpose} did not compile with '{command[0]}': {first[:600]}; {where}")
+    return CompileError(f"{purpose} did not compile with '{command[0]}': {first_error(output)}; {where}")

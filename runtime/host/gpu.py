@@ -29,6 +29,11 @@ def index_of(device: str) -> int:
     return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
 
 
+def has_fast_float64(capability: int) -> bool:
+    """At half the speed of float32. Other cards take 32 or 64 times as long."""
+    return capability in (60, 70, 80, 90, 100)
+
+
 def has_code_for(capability: int, architectures: list[str]) -> bool:
     """Machine code serves later cards of its generation, and PTX all later ones, unless it is marked with an a."""
     for kind, _, name in (architecture.partition("_") for architecture in architectures):

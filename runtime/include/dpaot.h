@@ -65,7 +65,9 @@ typedef struct {
     void (*reverse)(void* context, double* rows, int32_t width);
 } dpaot_exchange;
 
-/* A full list. It may reach beyond the cutoff. */
+/* A full list. It may reach beyond the cutoff. If `counts` and `neighbors` are both NULL, the engine searches among the
+ * atoms as they are given, on the GPU if the model runs there. It searches again when the revision changes, or when
+ * an atom has moved too far. */
 typedef struct {
     int32_t n_centers;
     const int32_t* centers;          /* [n_centers] atoms whose energy is wanted, each once */

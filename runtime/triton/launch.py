@@ -9,11 +9,6 @@ from triton import JITFunction
 from ..torch_private import is_traced
 
 
-def first_edges(center: Tensor, center_types: Tensor) -> Tensor:
-    """[N + 1]: where the edges of each centre start."""
-    return torch.searchsorted(center, torch.arange(center_types.shape[0] + 1, device=center.device))
-
-
 def launch(kernel: Any, grid: tuple[int, ...], *tensors: Tensor, **constants: Any) -> None:
     """Kernels ignore strides. The tensors that one writes must be contiguous already."""
     tensors = tuple(tensor.contiguous() for tensor in tensors)

@@ -4,16 +4,16 @@ The environment row is X = [x0, q vec], and G comes from the tables. Names with 
 One warp serves a centre, on tiles of a few edges and a part of the channels. It fetches the edges a tile ahead.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from .edge_tiles import edges_per_tile, load_edges, look_up, store_gradients
 from .launch import launch
 
-TILE = 512  # bytes: one widest load for each thread
 MOST_PARTS = 4  # of the channels; each takes registers
 
 
@@ -41,14 +41,6 @@ def _radial(row):
 
 
 @triton.jit
-def _edges(vec, kinds, start, end, EDGES: tl.constexpr):
-    """[edges, 1]. Spare lanes get a harmless edge."""
-    e = start + tl.arange(0, EDGES)[:, None]
-    live, v = e < end, vec + 3 * e
-    return tl.load(v, live, 1.0), tl.load(v + 1, live, 0.0), tl.load(v + 2, live, 0.0), tl.load(kinds + e, live, 0)
-
-
-@triton.jit
 def _geometry(x, y, z, radial, PIECES: tl.constexpr):
     """So that all stays finite, the tables are not read beyond their ends."""
     real = radial.dtype.element_ty
@@ -64,7 +56,6 @@ def _geometry(x, y, z, radial, PIECES: tl.constexpr):
         inner_density,
         outer_pieces,
     ) = _radial(radial)
-    x, y, z = x.to(real), y.to(real), z.to(real)
     r = tl.sqrt(x * x + y * y + z * z)
     t = tl.minimum(tl.maximum((cutoff - r) * inverse_ramp, 0), 1)
     w, d_w = t * t * t * (10 + t * (6 * t - 15)), -30 * inverse_ramp * t * t * (1 - t) * (1 - t)
@@ -79,41 +70,29 @@ def _geometry(x, y, z, radial, PIECES: tl.constexpr):
     position = tl.where(outer, (inverse_r - 1 / cutoff) * density, (inverse_r - inverse_break) * density + outer_pieces)
     piece = tl.minimum(tl.maximum(position, 0), PIECES - 1).to(tl.int32)
     place, d_place = tl.minimum(position - piece.to(real), 2), -density * inverse_r * inverse_r
-    return x, y, z, inverse_r, x0, d_x0, q, d_q, piece, place, d_place
-
-
-@triton.jit
-def _look_up(c, place, WIDTH: tl.constexpr):
-    """G, and its slope along the piece, from pointers to the first coefficients."""
-    slope = tl.load(c + 5 * WIDTH)
-    value = slope * place + tl.load(c + 4 * WIDTH)
-    for k in tl.static_range(4):
-        slope = slope * place + value
-        value = value * place + tl.load(c + (3 - k) * WIDTH)
-    return value, slope
+    return inverse_r, x0, d_x0, q, d_q, piece, place, d_place
 
 
 @triton.jit
 def _moments(
-    vec, types, kinds, first, radial, tables, slots, base, out,
+    vec, types, kinds, first, ends, radial, tables, slots, base, out,
     TYPES: tl.constexpr, PIECES: tl.constexpr, WIDTH: tl.constexpr, PART: tl.constexpr, EDGES: tl.constexpr,
     RADIAL: tl.constexpr,
 ):  # fmt: skip
     i = tl.program_id(0).to(tl.int64)
-    start, end, t, m = tl.load(first + i), tl.load(first + i + 1), tl.load(types + i), tl.arange(0, PART)[None, :]
+    start, end, t, m = tl.load(first + i), tl.load(ends + i), tl.load(types + i), tl.arange(0, PART)[None, :]
     radial, tables, slots = radial + t * RADIAL, tables + t * (TYPES * PIECES * 6 * WIDTH), slots + t * (TYPES * WIDTH)
     sums = ()
     for _ in tl.static_range(4 * WIDTH // PART):
         sums += (tl.zeros([EDGES, PART], out.dtype.element_ty),)
-    ahead = _edges(vec, kinds, start, end, EDGES)
+    ahead = load_edges(vec, kinds, start, end, EDGES)
     while start < end:
-        x, y, z, u = ahead
-        ahead = _edges(vec, kinds, start + EDGES, end, EDGES)
-        x, y, z, _r, x0, _x0, q, _q, piece, place, _place = _geometry(x, y, z, radial, PIECES)
-        live = (start + tl.arange(0, EDGES)[:, None] < end).to(q.dtype)
+        x, y, z, u, live = ahead
+        ahead = load_edges(vec, kinds, start + EDGES, end, EDGES)
+        _r, x0, _x0, q, _q, piece, place, _place = _geometry(x, y, z, radial, PIECES)
         x0, q, added = x0 * live, q * live, ()
         for k in tl.static_range(WIDTH // PART):
-            G, _slope = _look_up(tables + ((u * PIECES + piece) * (6 * WIDTH) + m) + k * PART, place, WIDTH)
+            G, _slope = look_up(tables + ((u * PIECES + piece) * (6 * WIDTH) + m) + k * PART, place, WIDTH)
             added += (sums[4 * k] + (x0 * G - live * tl.load(slots + (u * WIDTH + m) + k * PART)),)
             added += (sums[4 * k + 1] + q * x * G, sums[4 * k + 2] + q * y * G, sums[4 * k + 3] + q * z * G)
         sums = added
@@ -127,33 +106,31 @@ def _moments(
 
 @triton.jit
 def _gradient(
-    vec, types, kinds, first, radial, tables, d_moments, out,
+    vec, types, kinds, first, ends, radial, tables, d_moments, out,
     TYPES: tl.constexpr, PIECES: tl.constexpr, WIDTH: tl.constexpr, PART: tl.constexpr, EDGES: tl.constexpr,
     RADIAL: tl.constexpr,
 ):  # fmt: skip
     i = tl.program_id(0).to(tl.int64)
-    start, end, t, m = tl.load(first + i), tl.load(first + i + 1), tl.load(types + i), tl.arange(0, PART)[None, :]
+    start, end, t, m = tl.load(first + i), tl.load(ends + i), tl.load(types + i), tl.arange(0, PART)[None, :]
     radial, tables = radial + t * RADIAL, tables + t * (TYPES * PIECES * 6 * WIDTH)
     b, rows = (), tl.zeros([EDGES, PART], tl.int32) + m  # loaded as whole tiles, they need no change of layout
     for k in tl.static_range(4 * WIDTH // PART):
         b += (tl.load(d_moments + (4 * i + k % 4) * WIDTH + k // 4 * PART + rows),)
-    ahead = _edges(vec, kinds, start, end, EDGES)
+    ahead = load_edges(vec, kinds, start, end, EDGES)
     while start < end:
-        x, y, z, u = ahead
-        ahead = _edges(vec, kinds, start + EDGES, end, EDGES)
-        x, y, z, inverse_r, x0, d_x0, q, d_q, piece, place, d_place = _geometry(x, y, z, radial, PIECES)
+        x, y, z, u, live = ahead
+        ahead = load_edges(vec, kinds, start + EDGES, end, EDGES)
+        inverse_r, x0, d_x0, q, d_q, piece, place, d_place = _geometry(x, y, z, radial, PIECES)
         by_x0 = tl.zeros([EDGES, PART], q.dtype)
         by_x, by_y, by_z, by_place = by_x0, by_x0, by_x0, by_x0
         for k in tl.static_range(WIDTH // PART):
-            G, slope = _look_up(tables + ((u * PIECES + piece) * (6 * WIDTH) + m) + k * PART, place, WIDTH)
+            G, slope = look_up(tables + ((u * PIECES + piece) * (6 * WIDTH) + m) + k * PART, place, WIDTH)
             b0, b1, b2, b3 = b[4 * k], b[4 * k + 1], b[4 * k + 2], b[4 * k + 3]
             by_x0, by_x, by_y, by_z = by_x0 + b0 * G, by_x + b1 * G, by_y + b2 * G, by_z + b3 * G
             by_place += (x0 * b0 + q * x * b1 + q * y * b2 + q * z * b3) * slope
         outwards = (d_x0 * by_x0 + d_q * (x * by_x + y * by_y + z * by_z) + d_place * by_place) * inverse_r
-        e = start + tl.arange(0, EDGES)[:, None]
-        tl.store(out + 3 * e, tl.sum(q * by_x + outwards * x, 1, keep_dims=True), e < end)
-        tl.store(out + 3 * e + 1, tl.sum(q * by_y + outwards * y, 1, keep_dims=True), e < end)
-        tl.store(out + 3 * e + 2, tl.sum(q * by_z + outwards * z, 1, keep_dims=True), e < end)
+        g = q * by_x + outwards * x, q * by_y + outwards * y, q * by_z + outwards * z
+        store_gradients(out, start, end, g, live)
         start += EDGES
 
 
@@ -164,32 +141,26 @@ def part_of(width: int) -> int:
 
 def _sizes(tables: Tensor) -> dict[str, int]:
     _, types, pieces, _, width = map(int, tables.shape)
-    tile = {"PART": part_of(width), "EDGES": max(TILE // (part_of(width) * tables.element_size()), 2), "num_warps": 1}
+    tile = {"PART": part_of(width), "EDGES": edges_per_tile(part_of(width), tables), "num_warps": 1}
     return {"TYPES": types, "PIECES": pieces, "WIDTH": width, "RADIAL": len(Radial._fields), **tile}
 
 
 @torch.library.triton_op("dpaot::moments", mutates_args=())
 def moments(
-    vec: Tensor, types: Tensor, kinds: Tensor, first: Tensor, radial: Tensor, tables: Tensor,
+    vec: Tensor, types: Tensor, kinds: Tensor, first: Tensor, ends: Tensor, radial: Tensor, tables: Tensor,
     slots: Tensor, base: Tensor,
 ) -> Tensor:  # fmt: skip
     """[N, 4, W], from radial [T, RADIAL], tables [T, T, pieces, 6, W], slots [T, T, W] and base [T, W]."""
-    out = tables.new_empty(first.shape[0] - 1, 4, tables.shape[4])
-    launch(_moments, (out.shape[0],), vec, types, kinds, first, radial, tables, slots, base, out, **_sizes(tables))
+    out, edges = tables.new_empty(ends.shape[0], 4, tables.shape[4]), (vec, types, kinds, first, ends)
+    launch(_moments, (ends.shape[0],), *edges, radial, tables, slots, base, out, **_sizes(tables))
     return out
 
 
 @torch.library.triton_op("dpaot::moments_gradient", mutates_args=())
 def moments_gradient(
-    vec: Tensor, types: Tensor, kinds: Tensor, first: Tensor, radial: Tensor, tables: Tensor, d_moments: Tensor
-) -> Tensor:
-    out, grid = vec.new_empty(vec.shape), (first.shape[0] - 1,)
-    launch(_gradient, grid, vec, types, kinds, first, radial, tables, d_moments, out, **_sizes(tables))
+    vec: Tensor, types: Tensor, kinds: Tensor, first: Tensor, ends: Tensor, radial: Tensor, tables: Tensor,
+    d_moments: Tensor,
+) -> Tensor:  # fmt: skip
+    out, edges = vec.new_empty(vec.shape), (vec, types, kinds, first, ends)
+    launch(_gradient, (ends.shape[0],), *edges, radial, tables, d_moments, out, **_sizes(tables))
     return out
-
-
-def _backward(context: Any, d_moments: Tensor) -> tuple[Tensor | None, ...]:
-    return moments_gradient(*context.saved_tensors, d_moments), *[None] * 7
-
-
-moments.register_autograd(_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:6]))

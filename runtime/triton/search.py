@@ -42,7 +42,7 @@ def _near(
 def near(
     x: Tensor, starts: Tensor, ends: Tensor, candidates: Tensor, names: Tensor, radius: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """As `tensor_search.near_in_torch`."""
+    """As `binning.near_in_torch`."""
     n_centers, n_runs = starts.shape
     given = [each.contiguous() for each in (x, starts, ends, candidates, names, x.new_full([1], radius))]
     first, closest = starts.new_zeros(n_centers + 1), x.new_empty(n_centers)

@@ -1,6 +1,7 @@
 """One artefact on other machines: the choice of its program, its members without dpaot, and `dp doctor`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from lammps_support import single_point
 from onnx import load_model_from_string
 from support import (
     assert_close,
+    model_file,
     new_model,
     random_frame,
     spawn,
@@ -23,8 +25,11 @@ from support import (
 )
 
 from dpaot.export import export
+from dpaot.export.lower import CannotBuild
 from dpaot.export.packing import Built
+from dpaot.export.programs import Builder
 from dpaot.export.targets import aoti, onnx
+from dpaot.export.verify.reference import WrongProgram
 from dpaot.runtime import Runtime, forces
 from dpaot.runtime.artefact import Artefact
 from dpaot.runtime.frames import Frame
@@ -123,6 +128,45 @@ def test_another_card(both, runtime, here, driver):
     assert found["output"].count("WARNING: pair_style") == found["output"].count("the GPU is sm_120") == 1
     assert "cannot compute on cuda:0" in found["output"]
     assert_close(found["forces"], expected.forces, atol=1e-10)
+
+
+def test_a_file_for_cpus_tells_of_the_idle_gpu(artefact, here, driver):
+    path, notice = artefact("se_e2_a", "fused"), "no program compiled for this GPU, and runs on the CPU"
+    script = "import sys, dpaot.runtime as r; r.Runtime(*sys.argv[1:])"
+    for device, count in (("auto", 1), ("cpu", 0)):
+        assert spawn(sys.executable, "-c", script, path, device, **driver).stdout.count(notice) == count
+        pair = [f"pair_style deepmd {path} device {device}", PAIR[1]]
+        assert single_point(here, FRAME, pair, **driver)["output"].count(notice) == count
+
+
+def test_training_tells_of_a_gpu_that_torch_cannot_use(driver):
+    script = "from dpaot.model.training.distributed import World; print(World().device)"
+    assert re.search(
+        "training on the CPU: torch|GPU 0 cannot be used", spawn(sys.executable, "-c", script, **driver).stdout
+    )
+    assert spawn(sys.executable, "-c", script, DEVICE="cpu", **driver).stdout == "cpu\n"
+
+
+@pytest.mark.parametrize(
+    "failure", [CannotBuild("no toolkit"), WrongProgram("aoti", 1, "forces"), RuntimeError("CUDA error")]
+)
+def test_a_failure_on_the_gpu_leaves_the_programs_of_the_cpu(both, here, monkeypatch, failure):
+    source, build = Artefact(both), Builder.build
+    members = {name: source.read(name) for name in source.programs[0].members.values()}
+
+    def build_or_fail(builder, kind, device):
+        if device != "cpu":
+            raise failure
+        return Built(source.programs[0], members) if kind == "aoti" else build(builder, kind, device)
+
+    monkeypatch.setattr(Builder, "build", build_or_fail)
+    monkeypatch.setattr(gpu, "usable_device", lambda *_: "cuda:0")
+    monkeypatch.setattr(gpu, "capabilities", lambda: [90])
+    with pytest.warns(RuntimeWarning, match="the aoti program for the GPU is left out"):
+        export(model_file("se_e2_a"), "model", programs=["aoti"])
+    assert [(each.kind, each.device) for each in Artefact("model").programs] == [("aoti", "cpu")]
+    with pytest.raises((ValueError, RuntimeError)):
+        export(model_file("se_e2_a"), "other", programs=["aoti"], device="cuda")
 
 
 def test_ranks_take_the_gpus_in_turn(both, here, driver):

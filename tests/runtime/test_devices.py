@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -27,7 +28,7 @@ from torch import Tensor
 
 from dpaot.export import export
 from dpaot.export.lower import Lowered, with_constant_weights
-from dpaot.export.packing import write
+from dpaot.export.packing import Built, write
 from dpaot.export.programs import Builder
 from dpaot.export.targets.aoti import build_package
 from dpaot.model import load
@@ -37,6 +38,8 @@ from dpaot.runtime import Committee, Runtime, forces
 from dpaot.runtime.frames import Frame
 from dpaot.runtime.library import HEADERS, LIBRARY
 from dpaot.runtime.neighbors.tensor_search import TensorSearch
+from dpaot.runtime.triton.gather import SUSPECT
+from dpaot.runtime.triton.totals import FLAGGED, N_TOTALS
 
 pytestmark = pytest.mark.gpu
 needs_lammps = pytest.mark.skipif(not find_spec("lammps"), reason="needs the lammps extra")
@@ -52,21 +55,25 @@ def multiset(center, neighbor, vec):
 @pytest.mark.parametrize(("n", "side"), [(1, 2.5), (3, 3), (40, 12)])
 def test_list_through_moves_and_strain(n, side, pbc):
     coords, types, box = random_frame(n, n=n, side=side)
-    random, search, lists = np.random.default_rng(0), TensorSearch(4.0, 1.0), []
+    random, search, n_lists = np.random.default_rng(0), None, 0
     coords, box = coords + (9 * random.normal(size=(n, 3)).round() * pbc) @ box[[1, 0, 2]], box[[1, 0, 2]]
     for step in range(25):
         strain = np.eye(3) + (step > 9) * (random.normal(0, 0.002, (3, 3)) - 0.015 * np.eye(3))
         coords, box = (coords + random.normal(0, 0.04, coords.shape)) @ strain, box @ strain
-        found = search(torch.tensor(coords, device=DEVICE), box, pbc)[:3]
+        x = torch.tensor(coords, device=DEVICE)
+        if not search or not search.serves(x, box, pbc):
+            search, n_lists = TensorSearch(x, box, pbc, 4.0, 1.0, torch.arange(n)), n_lists + 1
+        found = search.near(search.placed(x, box))[:3]
         assert multiset(*found) == multiset(*vesin_pairs(Frame(coords, types, box, pbc), 4.0))
         assert (found[0].diff() >= 0).all()
-        lists += [search._image] * (not lists or lists[-1] is not search._image)
-    assert 1 < len(lists) < 13
+    assert 1 < n_lists < 13
 
 
 def test_list_has_no_limit_on_neighbours_or_on_extent():
     coords = np.vstack([np.random.default_rng(0).uniform(0, 2, (1200, 3)), [[5 * 2**20, 0, 0], [-1e8, 1e8, 0]]])
-    assert len(TensorSearch(4.0, 1.0)(torch.tensor(coords, device=DEVICE), None, (False,) * 3)[0]) == 1200 * 1199
+    x = torch.tensor(coords, device=DEVICE)
+    search = TensorSearch(x, None, (False,) * 3, 4.0, 1.0, torch.arange(len(x)))
+    assert len(search.near(search.placed(x, None))[0]) == 1200 * 1199
 
 
 @pytest.mark.parametrize("case", ["se_e2_a_fparam_aparam", "se_e2_a_overflow", "dpa4_mini", "polar"])
@@ -123,10 +130,12 @@ def test_faults_in_tensors_and_no_atoms():
     runtime = Runtime(load(model_file("se_e2_a")), DEVICE)
     coords, types = torch.tensor(COORDS, device=DEVICE), torch.tensor(TYPES, device=DEVICE)
     for changed, message in ((torch.nan, "atom 7 are not finite"), (coords[2], "atoms 2 and 7 are coincident")):
+        runtime.evaluate(coords, types, BOX)  # so that there is a list
         bad = coords.clone()
         bad[7] = changed
         with pytest.raises(ValueError, match=message):
             runtime.evaluate(bad, types, BOX)
+    runtime.evaluate(coords, types, BOX)
     with pytest.raises(ValueError, match="unknown type 2"):
         runtime.evaluate(coords, types + 1, BOX)
     assert runtime.evaluate(coords[:0], types[:0], BOX).energy == 0
@@ -174,12 +183,14 @@ def test_committee_on_the_device(committee):
 
 @needs_lammps
 @pytest.mark.compiles
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(("ranks", "neighbors"), [(1, "auto"), (2, "auto"), (2, "lammps")])
 @pytest.mark.parametrize("case", ["se_e2_a_fparam_aparam", "dpa4_mini"])
-def test_lammps_keeps_its_list_on_the_device(artefact, runtime, here, case, ranks):
+def test_lammps_keeps_its_list_on_the_device(artefact, runtime, here, case, ranks, neighbors):
     """Over rebuilds, a change of types between them, and steps of a committee."""
     path, parameters = artefact(case, "torchscript"), {"aparam": [1, 0, -1]} if "aparam" in case else {}
-    style = f"pair_style deepmd {path} {path} out_freq 5 device {DEVICE.replace('cuda:0', 'cuda')}"
+    style = (
+        f"pair_style deepmd {path} {path} out_freq 5 neighbors {neighbors} device {DEVICE.replace('cuda:0', 'cuda')}"
+    )
     lines = [
         *setup_lines(COORDS % 8, np.arange(30) % 3, 8 * np.eye(3), 3)[0],
         style + " aparam 1 0 -1" * bool(parameters),
@@ -228,7 +239,7 @@ class TwoPrepares(torch.nn.Module):
 @needs_lammps
 @pytest.mark.compiles
 @pytest.mark.full
-def test_lammps_runs_a_package_shaped_like_a_gpu_s(here):
+def test_lammps_runs_a_package_shaped_like_the_first_release_s_for_a_gpu(here):
     """It assembles its forces, and asks for the whole `prepare` where the cap binds. This one is built for the CPU."""
     model = with_constant_weights(load(model_file("se_e2_a_overflow")))
     cap = torch.tensor(model.sel)
@@ -247,6 +258,40 @@ def test_lammps_runs_a_package_shaped_like_a_gpu_s(here):
         expected = quietly(Runtime(model, "cpu").evaluate, *frame, atomic=True)
         for name, value in found.items():
             assert_close(value, getattr(expected, name), atol=1e-9, err_msg=name)
+
+
+@needs_lammps
+@pytest.mark.compiles
+@pytest.mark.full
+def test_lammps_runs_a_package_that_takes_the_list(here):
+    """This one is built for the CPU. It leaves every centre to its companion."""
+    model = load(model_file("se_e2_a_overflow"))
+    lowered, companion = Builder(model, None, None).fused_with_kernels(90)
+
+    def program(inputs):
+        flags, sizes = (
+            torch.full_like(inputs["center"], SUSPECT),
+            (inputs[name].shape[0] for name in ("atom_types", "with_virial")),
+        )
+        zeros = [
+            torch.zeros(shape, dtype=torch.float64) for shape in (flags.shape, (next(sizes), 3), (next(sizes), 3, 3))
+        ]
+        return *zeros, (torch.arange(N_TOTALS) == FLAGGED).double() * flags.sum(), flags
+
+    example = dict(zip(lowered.names, lowered.example, strict=True))
+    entry, members = build_package("fused", Lowered(program, example), companion, "float64", torch.device("cpu"))
+    write(here / "model", model, [Built(replace(entry, kind="aoti"), members)])
+    frame = random_frame(0, n=60, side=7)
+    expected = quietly(Runtime(model, "cpu").evaluate, *frame, atomic=True)
+    for neighbors in ("auto", "lammps"):
+        pair = [f"pair_style deepmd model device cpu:0 neighbors {neighbors}", "pair_coeff * *"]
+        found = single_point(here, frame, pair, ranks=2)
+        assert "more neighbours than sel" in found.pop("output")
+        for name, value in found.items():
+            assert_close(value, getattr(expected, name), atol=1e-9, err_msg=name)
+    assert_close(quietly(Runtime("model", "cpu:0").evaluate, *frame).forces, expected.forces, atol=1e-9)
+    lines = setup_lines([[5, 5, 5], [5, 5, 5]], [0, 1], 20 * np.eye(3), 2)[0]
+    assert "atoms 1 and 2 are coincident" in lammps(here, [*lines, *pair, "run 0"]).stdout
 
 
 def through_c(path, frames):
@@ -286,6 +331,8 @@ def test_supercell_in_python_and_c(artefact, here):
     [
         ("se_e2_a", "fused"),
         ("se_e2_a_overflow", "fused"),
+        ("dpa4c", "fused"),
+        ("srtab", "fused"),
         ("se_e2_a", "aoti"),
         ("dpa4_mini", "aoti"),
         ("dpa3", "torchscript"),

@@ -13,7 +13,7 @@ from ....runtime.declarations import NeighborList
 from .basis import Chosen
 from .factors import Factors
 from .form import Dense, Form
-from .restated import Restated, RestatedNet, is_for_cpus_alone
+from .restated import Restated, RestatedNet, is_of_first_release
 from .series import Series
 from .tables import Grid
 
@@ -91,7 +91,7 @@ def fixed_arrays(whole: Restated, dtype: torch.dtype) -> Arrays:
     shared = whole.edges_of(whole.net) if whole.net.parts else NeighborList("edges", whole.net.cutoff)
     arrays |= under("shared", _list(shared, whole.n_types))
     # Engines that know nothing of parts and pair terms miss `embedding_scale`, and so refuse the file.
-    if not is_for_cpus_alone(whole.model):
+    if is_of_first_release(whole.model):
         arrays["embedding_scale"] = arrays.pop("scale")
 
     features = [_all_features(form) for form in whole.forms]

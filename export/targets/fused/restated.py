@@ -72,9 +72,15 @@ def why_too_large(model: Potential) -> str | None:
     return f"tables for all pairs of {n_types} elements would be too large; name those you use with --elements"
 
 
-def is_for_cpus_alone(model: Potential) -> bool:
-    """The kernels for a GPU, and the engines of earlier releases, know one descriptor and no pair term."""
-    return not isinstance(model, Fitted) or bool(model.core or model.handover) or not is_plain(model.descriptor)
+def is_of_first_release(model: Potential) -> bool:
+    """Its engine knows one descriptor and no pair term."""
+    return isinstance(model, Fitted) and not model.core and not model.handover and is_plain(model.descriptor)
+
+
+def has_kernels_for_gpus(model: Potential) -> bool:
+    """For a model that has a fused program."""
+    net = _net_of(model)
+    return is_compact(model) or (isinstance(net, Fitted) and is_plain(net.descriptor))
 
 
 class RestatedNet:

@@ -1,6 +1,7 @@
 """Makes a fused program faster by a series for its far edges and by factors for its net.
 
-Both are further arrays beside the tables and the whole layers. The GPU, and an engine that knows neither, use those.
+Both are further arrays beside the tables and the whole layers. An engine that knows neither uses those, and a GPU
+takes the factors alone.
 """
 
 import bisect

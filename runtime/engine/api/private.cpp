@@ -80,6 +80,11 @@ dpaot_status dpaot_private_compute(dpaot_model* const* models, int32_t count, co
     });
 }
 
+void dpaot_private_exchange_floats(dpaot_model* model, ExchangeFloats exchange) {
+    model->exchange_floats = exchange;
+    if (model->grade) model->grade->exchange_floats = exchange;
+}
+
 dpaot_status dpaot_private_warn(dpaot_model* model, const char* lines) {
     return guarded([&] { model->warnings.once_each(lines); });
 }
@@ -107,7 +112,7 @@ dpaot_status dpaot_private_find_edges(const dpaot_atoms* atoms, double cutoff, E
     return guarded([&] {
         const int n_types = atoms->count ? *std::max_element(atoms->types, atoms->types + atoms->count) + 1 : 0;
         check_atoms(*atoms, n_types);
-        CellList without_skin(0);
+        CellList without_skin(false);
         const System system = without_skin.update(*atoms, cutoff);
         NeighborFinder finder(cutoff, {{}, 0}, n_types);
 

@@ -34,6 +34,9 @@ DPAOT_API dpaot_status dpaot_private_compute_committee(dpaot_model* const* model
                                                        const dpaot_atoms* atoms, const dpaot_input* inputs,
                                                        dpaot_results* results);
 
+// Lets a model in float32 exchange its rows in that precision, wherever it would call a dpaot_exchange.
+DPAOT_API void dpaot_private_exchange_floats(dpaot_model* model, dpaot::ExchangeFloats exchange);
+
 // Adds each line to the warnings of the model, unless it has had one of that kind.
 DPAOT_API dpaot_status dpaot_private_warn(dpaot_model* model, const char* lines);
 

@@ -16,11 +16,17 @@ struct EdgeArrays {
     const double* parameters;  // [n_centers, n_parameters]: the model's inputs, side by side
 };
 
-// Carries rows [n_centers, width] to [n_atoms, width] if outwards, and else back. It is null in a single domain.
+// Outwards, it carries the rows of the border to the ghosts, [n_atoms - n_centers, width]. Else it brings those back,
+// as sums that are to be added to the border. `exchange` is null in a single domain.
 struct HaloHook {
-    void (*exchange)(void* context, bool outwards, const double* from, double* to, int64_t width);
+    void (*exchange)(void* context, bool outwards, const void* from, void* to, int64_t width, bool is_float32);
     void* context;
+    const int64_t* border;  // the centres of which there are ghosts
+    int64_t n_border;
 };
+
+// As `forward`, or else `reverse`, of a dpaot_exchange, and with its context.
+using ExchangeFloats = void (*)(void* context, bool forward, float* rows, int32_t width);
 
 // `center` and `neighbor` are int64, and all others float64.
 struct NamedArray {

@@ -60,9 +60,9 @@ void EdgeDriver::run_block(Warnings& warnings) {
     check_shortest(finder_.shortest_distance(), info_.least_distance, warnings);
     const auto run = [&](int64_t n_centers, bool is_trial) {
         const EdgeArrays edges = numbered(size_t(n_centers));
-        const Task& task = *tasks_.back();  // with an exchange, there is no other
-        const dpaot_exchange* exchange = is_trial || !info_.halo_width ? nullptr : task.system.list.exchange;
-        return program_->run(edges, halo_.hook(exchange, numbering_, size_t(n_centers), size_t(task.given.count)));
+        if (is_trial || !info_.halo_width) return program_->run(edges, {});
+        const System& system = tasks_.back()->system;  // with an exchange, there is no other
+        return program_->run(edges, halo_.hook(system, numbering_, size_t(n_centers)));
     };
     const Returned returned = within_memory(int64_t(centers_.size()), run, [&] { program_->release_memory(); });
     store_rows(info_, returned, destinations_.data(), centers_.size());

@@ -6,7 +6,7 @@
 #include "../neighbors/edge_list.h"
 #include "assembly.h"
 #include "evaluator.h"
-#include "numbering.h"
+#include "halo.h"
 
 namespace dpaot {
 

@@ -6,7 +6,7 @@ namespace dpaot {
 namespace {
 
 void check_list(const dpaot_neighbors& list, int32_t n_atoms, bool needs_exchange) {
-    require_pointers(list.n_centers == 0 || (list.centers && list.counts && list.neighbors));
+    require_pointers(list.n_centers == 0 || (list.centers && !list.counts == !list.neighbors));
     if (needs_exchange && !list.exchange)
         throw Error(DPAOT_BAD_INPUT, "the model passes messages between atoms, so the list needs an exchange");
     if (list.n_centers < 0 || list.n_centers > n_atoms)
@@ -14,7 +14,7 @@ void check_list(const dpaot_neighbors& list, int32_t n_atoms, bool needs_exchang
     std::vector<bool> seen(static_cast<size_t>(n_atoms));
     for (int32_t k = 0; k < list.n_centers; ++k) {
         const int32_t i = list.centers[k];
-        if (i < 0 || i >= n_atoms || list.counts[i] < 0 || seen[size_t(i)])
+        if (i < 0 || i >= n_atoms || (list.counts && list.counts[i] < 0) || seen[size_t(i)])
             throw Error(DPAOT_BAD_INPUT, "centre ", k, " of the list is no atom, comes twice, or has a negative count");
         seen[size_t(i)] = true;
     }
@@ -105,10 +105,11 @@ void Evaluation::finish(size_t k) {
 System Evaluation::shared_system(const dpaot_atoms& given) {
     dpaot_model& first = *models_[0];
     double cutoff = 0;
-    bool needs_exchange = false;
+    bool needs_exchange = false, all_can_search = true;
     for (const dpaot_model* model : models_) {
         cutoff = std::max(cutoff, model->info.cutoff);
         needs_exchange |= model->info.halo_width > 0;
+        all_can_search &= model->evaluator->can_search();
     }
 
     check_atoms(given, first.info.n_types());
@@ -123,6 +124,9 @@ System Evaluation::shared_system(const dpaot_atoms& given) {
             find_owners(given, first.owners);
             system.owner = first.owners.data();
         }
+        system.exchange_floats = first.exchange_floats;
+        if (!system.has_rows() && all_can_search) return system;
+        if (!system.has_rows()) system = first.domain.update(system, cutoff);
     } else {
         CellList& cells = cutoff == first.info.cutoff ? first.cells : first.committee_cells;
         system = cells.update(given, cutoff);

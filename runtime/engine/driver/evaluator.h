@@ -19,6 +19,8 @@ public:
     // Afterwards the outputs of all tasks are whole.
     virtual void finish(Warnings&) {}
 
+    // Whether it finds the neighbours itself, where the caller has named only the centres.
+    virtual bool can_search() const { return false; }
     virtual std::string target() const = 0;
 };
 

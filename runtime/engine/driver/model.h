@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "../neighbors/cell_list.h"
+#include "../neighbors/domain_list.h"
 #include "../neighbors/pruned_list.h"
 #include "evaluator.h"
 #include "unseen.h"
@@ -18,8 +19,10 @@ struct dpaot_model {
 
     dpaot::CellList cells;
     dpaot::CellList committee_cells;  // for a longer cutoff than its own, so that calls in turn keep both lists
+    dpaot::DomainList domain;
     dpaot::PrunedList pruned;
     std::vector<int32_t> owners;  // of the atoms of a list whose ghosts are all periodic images
+    dpaot::ExchangeFloats exchange_floats = nullptr;
 
     // The same facts for C. They point into the members above.
     std::vector<const char*> type_names;

@@ -114,6 +114,10 @@ std::string fallback_notice(const std::string& path, const Wish& wish, const std
     std::string lost = refusals(passed, &chosen);
     if (lost.empty() && wish.backend == "auto" && chosen.program->device == "any" && is_gpu(chosen.device))
         lost = "it has no program compiled for this GPU. ";
+    const bool leaves_gpu_idle = wish.device == "auto" && !is_gpu(chosen.device) && !gpu_capabilities().empty();
+    if (lost.empty() && leaves_gpu_idle && wish.backend != "native")
+        return text(path, ": it has no program compiled for this GPU, and runs on the CPU. ", remedy_for(path),
+                    "; or choose the device cpu");
     return lost.empty() ? ""
                         : text(path, ": ", lost, "Using ", name_of(chosen), ", which is slower. ", remedy_for(path));
 }

@@ -148,6 +148,7 @@ NeighborList read_list(const Json& entry, int n_types) {
 
 std::vector<std::string> roles_of(const ProgramEntry& program) {
     if (program.kind == "fused" && program.device == "cpu") return {"tables"};
+    if (program.members.count("companion")) return {"package", "companion"};
     if (program.kind == "fused" || program.kind == "aoti") return {"package", "prepare"};
     if (program.kind == "native") return {"plan", "arrays"};
     if (program.kind == "torchscript") return {"module"};

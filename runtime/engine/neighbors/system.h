@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "../driver/arrays.h"
 #include "../ops/candidates.h"
 #include "input_limits.h"
 
@@ -15,6 +16,7 @@ struct System {
     dpaot_neighbors list;
     const int32_t* owner = nullptr;  // where the results of each atom go; null means to itself
 
+    bool has_rows() const { return list.counts || list.neighbors; }  // or else the list names only its centres
     int owner_of(int atom) const { return owner ? owner[atom] : atom; }
     int name_of(int atom) const { return atoms.ids ? atoms.ids[owner_of(atom)] : owner_of(atom); }
 
@@ -80,6 +82,7 @@ struct System {
         throw Error(DPAOT_BAD_INPUT, "the neighbour list names atom ", j, ", but there are ", atoms.count);
     }
 
+    ExchangeFloats exchange_floats = nullptr;
     bool has_hidden = false;
     double exact_for = 0;  // the list holds the visible neighbours within this cutoff, and no others
 };

@@ -19,7 +19,7 @@ namespace {
 
 using namespace native;
 
-constexpr size_t widest_message = 64;  // columns of one exchange, whose copies in float64 then stay small
+constexpr size_t widest_message = 64;  // columns of one exchange, whose copies then stay small
 
 // While it lives, this thread takes denormal numbers for 0. They are slow, and switches produce them near a cutoff.
 class WithoutDenormals {
@@ -133,18 +133,31 @@ private:
     }
 
     void exchange(const Table& table, HaloHook halo) {
-        const auto n_atoms = size_t(state_->edges.n_atoms), n_centers = size_t(state_->edges.n_centers);
-        const size_t n_sent = table.is_sum ? n_atoms : n_centers, n_received = table.is_sum ? n_centers : n_atoms;
+        const auto n_centers = size_t(state_->edges.n_centers), n_border = size_t(halo.n_border);
+        const size_t n_ghosts = size_t(state_->edges.n_atoms) - n_centers;
         const size_t most = std::min(widest_message, size_t(info_.halo_width));
-        sent_.reserve(n_sent * most);
-        received_.reserve(n_received * most);
+        grow(of_border_, n_border * most);
+        grow(of_ghosts_, n_ghosts * most);
         for (size_t first = 0; first < table.width; first += most) {
             const size_t width = std::min(most, table.width - first);
-            for (size_t atom = 0; atom < n_sent; ++atom)
-                std::copy_n(state_->line(table, atom) + first, width, sent_.data() + atom * width);
-            halo.exchange(halo.context, !table.is_sum, sent_.data(), received_.data(), int64_t(width));
-            for (size_t atom = 0; atom < n_received; ++atom)
-                std::copy_n(received_.data() + atom * width, width, state_->line(table, atom) + first);
+            const auto border = [&](size_t k) { return state_->line(table, size_t(halo.border[k])) + first; };
+            const auto ghost = [&](size_t k) { return state_->line(table, n_centers + k) + first; };
+            const auto carry = [&](const Array<Real>& from, Array<Real>& to) {
+                halo.exchange(halo.context, !table.is_sum, from.data(), to.data(), int64_t(width), sizeof(Real) == 4);
+            };
+            if (table.is_sum) {
+                for (size_t k = 0; k < n_ghosts; ++k)
+                    std::copy_n(ghost(k), width, &of_ghosts_[k * width]);
+                carry(of_ghosts_, of_border_);
+                for (size_t k = 0; k < n_border; ++k)
+                    std::transform(border(k), border(k) + width, &of_border_[k * width], border(k), std::plus<>());
+            } else {
+                for (size_t k = 0; k < n_border; ++k)
+                    std::copy_n(border(k), width, &of_border_[k * width]);
+                carry(of_border_, of_ghosts_);
+                for (size_t k = 0; k < n_ghosts; ++k)
+                    std::copy_n(&of_ghosts_[k * width], width, ghost(k));
+            }
         }
     }
 
@@ -175,7 +188,7 @@ private:
     std::deque<Worker<Real>> workers_;
     size_t n_workers_ = 1;  // of this run
     double bytes_held_ = 0;
-    Buffer<double> sent_, received_;
+    Array<Real> of_border_, of_ghosts_;
 
     std::vector<double> by_output_;
     std::vector<NamedArray> arrays_;

@@ -8,7 +8,7 @@ namespace dpaot {
 
 struct Sources {
     const char* package_path;  // null for a torchscript program
-    const char* script;        // `prepare`, or the whole torchscript program
+    const char* script;        // `prepare`, the companion of a fused package, or the whole torchscript program
     int64_t script_size;
     const char* returned;  // the names of what the program returns, a line for each
     const char* device;
@@ -17,14 +17,18 @@ struct Sources {
     int64_t (*free_memory)();
 };
 
-// A list with a skin. Its entries are rows of the positions, of which several may be images of one atom.
+// A list with a skin; backends/device_steps.py describes its arrays.
 struct ListArrays {
-    int64_t n_positions, n_atoms, n_centers, n_entries, n_parameters;
-    const int64_t* types;     // [n_atoms]
-    const int64_t* atom;      // [n_positions]
-    const int64_t* position;  // [n_centers]
-    const int32_t* counts;    // [n_centers]
+    int64_t n_positions, n_atoms, n_centers, n_parameters;
+    const int64_t* types;   // [n_atoms]
+    const int64_t* atom;    // [n_positions]
+    const int64_t* center;  // [n_centers]
+    const int64_t* first;   // [n_centers + 1], or null to have the device search
     const int32_t* entries;
+
+    // For that search.
+    const double* positions;
+    double reach;
 };
 
 struct DeviceRun {
@@ -47,11 +51,12 @@ struct TorchBridge {
     // On the host: Program::run.
     const char* (*run)(void* handle, const EdgeArrays* edges, HaloHook halo, Returned* returned);
 
-    // On a device, which keeps the list, finds the edges in it, and returns rows for the atoms.
-    const char* (*set_list)(void* handle, const ListArrays* list);
-    const char* (*find_edges)(void* handle, const double* positions, const double* parameters, double cutoff,
-                              double* shortest);
-    const char* (*run_on_device)(void* handle, const DeviceRun* run, Returned* returned);
+    // On a device, which keeps the list and returns rows for the atoms. Its search gives up on crowded atoms.
+    // One of the last two functions lowers `shortest` to the least distance, at least if that is suspect.
+    const char* (*set_list)(void* handle, const ListArrays* list, bool* is_set);
+    const char* (*set_positions)(void* handle, const double* positions, const double* parameters, double cutoff,
+                                 double* shortest);
+    const char* (*run_on_device)(void* handle, const DeviceRun* run, Returned* returned, double* shortest);
 };
 
 }  // namespace dpaot

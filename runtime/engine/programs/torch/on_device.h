@@ -1,12 +1,14 @@
-// For a GPU: the list stays there until it changes. Each step sends positions, and fetches rows for the atoms.
+// For a GPU: the list is made there, or stays there until it changes. Each step sends positions, and fetches rows for
+// the atoms.
 #pragma once
 
 #include <memory>
 
 #include "../../driver/assembly.h"
 #include "../../driver/evaluator.h"
-#include "../../driver/numbering.h"
+#include "../../driver/halo.h"
 #include "../../driver/out_of_memory.h"
+#include "../../neighbors/domain_list.h"
 #include "in_libtorch.h"
 
 namespace dpaot {
@@ -18,34 +20,38 @@ public:
         : info_(info), program_(std::move(program)), block_edges_(info.halo_width ? 0 : block_edges) {}
 
     std::string target() const override { return program_->target(); }
+    bool can_search() const override { return true; }
 
     void add(const Task& task, Warnings& warnings) override {
         task_ = &task;
         const System& system = task.system;
-        if (!has_list_of(system)) send_list(system);
+        if (system.has_rows() && !has_list_of(system)) send_list(system);
+        if (!system.has_rows() && !origin_.serves(system, info_.cutoff)) search(system);
 
         parameters_.clear();
         const int n_parameters = info_.n_parameters();
-        for (size_t k = 0; k < n_centers_; ++k)
+        for (size_t k = 0; n_parameters && k < n_centers_; ++k)
             for (int p = 0; p < n_parameters; ++p)
                 parameters_.push_back(task.inputs.at(int(numbering_.atoms()[k]), p));
-        TorchProgram::check(program_->bridge.find_edges(program_->handle, system.atoms.positions, parameters_.data(),
-                                                        with_rounding(info_.cutoff), &shortest_));
-        if (shortest_ < coincident_below) name_coincident_atoms(system);
-        check_shortest(shortest_, info_.least_distance, warnings);
+        double shortest = HUGE_VAL;
+        TorchProgram::check(program_->bridge.set_positions(program_->handle, system.atoms.positions, parameters_.data(),
+                                                           with_rounding(info_.cutoff), &shortest));
+        check(shortest, warnings);  // before other domains wait for it
     }
 
     void finish(Warnings& warnings) override {
+        double shortest = HUGE_VAL;
         const auto run = [&](int64_t n_centers, bool is_trial) {
-            const dpaot_exchange* exchange = is_trial ? nullptr : task_->system.list.exchange;
-            const HaloHook halo = halo_.hook(exchange, numbering_, n_centers_, size_t(task_->given.count));
+            const bool exchanges = info_.halo_width && !is_trial;
+            const HaloHook halo = exchanges ? halo_.hook(task_->system, numbering_, n_centers_) : HaloHook{};
             const DeviceRun order{n_centers, block_edges_, task_->energy.atom_virial != nullptr, info_.center_share,
                                   halo};
             Returned returned;
-            TorchProgram::check(program_->bridge.run_on_device(program_->handle, &order, &returned));
+            TorchProgram::check(program_->bridge.run_on_device(program_->handle, &order, &returned, &shortest));
             return returned;
         };
         const Returned returned = within_memory(int64_t(n_centers_), run, [&] { program_->release_memory(); });
+        check(shortest, warnings);
         store(returned);
         warnings.once_each(returned.warnings);
     }
@@ -57,41 +63,80 @@ private:
                std::equal(types, types + system.atoms.count, listed_types_.begin(), listed_types_.end());
     }
 
-    void send_list(const System& system) {
+    void number_centers(const System& system) {
         revision_ = 0;
+        origin_.forget();
         numbering_.reset(size_t(system.atoms.count));
         for (int32_t k = 0; k < system.list.n_centers; ++k)
             if (system.atoms.types[system.list.centers[k]] >= 0) numbering_.of(system.list.centers[k]);
         n_centers_ = numbering_.atoms().size();
+        atom_of_row_.assign(size_t(system.atoms.count), -1);
+    }
 
-        std::vector<int32_t> counts, entries;
-        std::vector<int64_t> owner_number(size_t(system.atoms.count), -1);
+    void number(const System& system, int32_t row) {
+        int64_t& atom = atom_of_row_[size_t(row)];
+        if (atom < 0) atom = numbering_.of(system.owner_of(row));
+    }
+
+    // Where atoms are too crowded for the card's search, that of the host serves, or names one of them.
+    void search(const System& system) {
+        number_centers(system);
+        for (int32_t row = 0; row < system.atoms.count; ++row)
+            if (system.atoms.types[row] >= 0) number(system, row);
+        if (!set_list(system, nullptr, nullptr)) send_list(DomainList().update(system, info_.cutoff));
+        origin_.remember(system, info_.cutoff);
+    }
+
+    void send_list(const System& system) {
+        number_centers(system);
+        std::vector<int64_t> first{0};
+        std::vector<int32_t> entries;
         for (size_t k = 0; k < n_centers_; ++k) {
-            const int64_t i = numbering_.atoms()[k];
-            const size_t before = entries.size();
+            const int32_t i = int32_t(numbering_.atoms()[k]);
+            number(system, i);
             for (int32_t n = 0; n < system.list.counts[i]; ++n) {
                 const int32_t j = system.list.neighbors[i][n] & ~system.list.flag_bits;
                 if (uint32_t(j) >= uint32_t(system.atoms.count)) system.refuse_index(j);
                 if (system.atoms.types[j] < 0) continue;
                 entries.push_back(j);
-                if (owner_number[size_t(j)] < 0) owner_number[size_t(j)] = numbering_.of(system.owner_of(j));
+                number(system, j);
             }
-            counts.push_back(int32_t(entries.size() - before));
+            first.push_back(int64_t(entries.size()));
         }
-        std::vector<int64_t> types;
-        for (const int64_t atom : numbering_.atoms())
-            types.push_back(system.atoms.types[atom]);
-
-        const ListArrays list{system.atoms.count,      int64_t(types.size()),     int64_t(n_centers_),
-                              int64_t(entries.size()), info_.n_parameters(),      types.data(),
-                              owner_number.data(),     numbering_.atoms().data(), counts.data(),
-                              entries.data()};
-        TorchProgram::check(program_->bridge.set_list(program_->handle, &list));
+        set_list(system, first.data(), entries.data());
         listed_types_.assign(system.atoms.types, system.atoms.types + system.atoms.count);
         revision_ = system.list.revision;
     }
 
-    void name_coincident_atoms(const System& system) const {
+    bool set_list(const System& system, const int64_t* first, const int32_t* entries) {
+        std::vector<int64_t> types;
+        for (const int64_t atom : numbering_.atoms())
+            types.push_back(system.atoms.types[atom]);
+        ListArrays list{};
+        list.n_positions = system.atoms.count;
+        list.n_atoms = int64_t(types.size());
+        list.n_centers = int64_t(n_centers_);
+        list.n_parameters = info_.n_parameters();
+        list.types = types.data();
+        list.atom = atom_of_row_.data();
+        list.center = numbering_.atoms().data();
+        list.first = first;
+        list.entries = entries;
+        list.positions = system.atoms.positions;
+        list.reach = with_rounding(info_.cutoff) + skin_for(info_.cutoff);
+        bool is_set = false;
+        TorchProgram::check(program_->bridge.set_list(program_->handle, &list, &is_set));
+        return is_set;
+    }
+
+    void check(double shortest, Warnings& warnings) const {
+        if (shortest < coincident_below) name_coincident_atoms();
+        check_shortest(shortest, info_.least_distance, warnings);
+    }
+
+    void name_coincident_atoms() const {
+        DomainList list;
+        const System system = task_->system.has_rows() ? task_->system : list.update(task_->system, info_.cutoff);
         for (size_t k = 0; k < n_centers_; ++k) {
             const int i = int(numbering_.atoms()[k]);
             std::vector<int32_t> found(size_t(system.list.counts[i]) + 1);
@@ -99,38 +144,44 @@ private:
         }
     }
 
-    void store(const Returned& returned) const {
+    void store(const Returned& returned) {
         const std::vector<int64_t>& atoms = numbering_.atoms();
-        std::vector<Destination> centers;
+        centers_.resize(n_centers_);
         for (size_t k = 0; k < n_centers_; ++k)
-            centers.push_back({task_, size_t(atoms[k])});
-        store_rows(info_, returned, centers.data(), n_centers_);
+            centers_[k] = {task_, size_t(atoms[k])};
+        store_rows(info_, returned, centers_.data(), n_centers_);
 
-        const auto scatter = [&](const char* name, size_t width, double* array) {
-            if (!array) return;
-            const double* rows = values_of(returned, name, atoms.size() * width);
-            for (size_t k = 0; k < atoms.size(); ++k)
-                std::copy_n(rows + k * width, width, array + size_t(atoms[k]) * width);
-        };
         const EnergyArrays& energy = task_->energy;
-        scatter("forces", 3, energy.forces);
-        scatter("atom_virial", 9, energy.atom_virial);
+        scatter<3>(returned, "forces", energy.forces);
+        scatter<9>(returned, "atom_virial", energy.atom_virial);
         if (energy.virial) std::copy_n(values_of(returned, "virial", 9), 9, energy.virial);
+    }
+
+    template <size_t width>
+    void scatter(const Returned& returned, const char* name, double* array) const {
+        if (!array) return;
+        const std::vector<int64_t>& atoms = numbering_.atoms();
+        const double* rows = values_of(returned, name, atoms.size() * width);
+        for (size_t k = 0; k < atoms.size(); ++k)
+            for (size_t a = 0; a < width; ++a)
+                array[size_t(atoms[k]) * width + a] = rows[k * width + a];
     }
 
     const ModelInfo info_;
     const std::unique_ptr<TorchProgram> program_;
     const int64_t block_edges_;
 
-    // The list on the device.
+    // The list on the device: the caller's of that revision, or one that was made for the atoms of `origin_`.
     int64_t revision_ = 0;
     std::vector<int32_t> listed_types_;
+    ListOrigin origin_;
     Numbering numbering_;
+    std::vector<int64_t> atom_of_row_;
     size_t n_centers_ = 0;
 
     const Task* task_ = nullptr;
     std::vector<double> parameters_;
-    double shortest_ = 0;  // of the edges
+    std::vector<Destination> centers_;
     Halo halo_;
 };
 

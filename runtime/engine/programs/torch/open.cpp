@@ -78,9 +78,9 @@ std::unique_ptr<Evaluator> open_in_torch(const ModelInfo& info, Archive& archive
                     first_line(message), "); see dp doctor");
 
     const bool is_compiled = entry.kind != "torchscript";
-    const std::string script = archive.read(entry.member(is_compiled       ? "prepare"
-                                                         : info.halo_width ? "module_with_halo"
-                                                                           : "module"));
+    const char* beside_package = entry.members.count("companion") ? "companion" : "prepare";
+    const char* whole = info.halo_width ? "module_with_halo" : "module";
+    const std::string script = archive.read(entry.member(is_compiled ? beside_package : whole));
     std::optional<TemporaryFile> package;
     if (is_compiled) package.emplace(archive.read(entry.member("package")), ".pt2");
     std::string returned;

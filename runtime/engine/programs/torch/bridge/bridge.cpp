@@ -3,6 +3,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
@@ -23,10 +24,15 @@ thread_local HaloHook running{};
 template <bool outwards>
 Tensor halo(const Tensor& rows, const Tensor& like) {
     if (!running.exchange) return at::constant_pad_nd(rows.contiguous(), {0, 0, 0, like.size(0) - rows.size(0)});
-    const Tensor from = rows.to(at::kCPU, at::kDouble).contiguous();
-    const Tensor to = at::empty({like.size(0), rows.size(1)}, at::kDouble);
-    running.exchange(running.context, outwards, from.const_data_ptr<double>(), to.data_ptr<double>(), rows.size(1));
-    return to.to(rows.device(), rows.scalar_type());
+    const int64_t n_centers = (outwards ? rows : like).size(0), n_ghosts = std::abs(rows.size(0) - like.size(0));
+    const Tensor border = sent(running.border, {running.n_border}, rows.device());
+    const Tensor from = (outwards ? rows.index_select(0, border) : rows.slice(0, n_centers)).contiguous().cpu();
+    const Tensor to = at::empty({outwards ? n_ghosts : running.n_border, rows.size(1)}, from.options());
+    const bool is_float32 = rows.scalar_type() == at::kFloat;
+    TORCH_CHECK(is_float32 || rows.scalar_type() == at::kDouble);
+    running.exchange(running.context, outwards, from.const_data_ptr(), to.data_ptr(), rows.size(1), is_float32);
+    if (outwards) return at::cat({rows, to.to(rows.device())}).contiguous();
+    return rows.slice(0, 0, n_centers).index_add(0, border, to.to(rows.device())).contiguous();
 }
 
 TORCH_LIBRARY_FRAGMENT(dpaot, library) {
@@ -43,18 +49,18 @@ TORCH_LIBRARY_FRAGMENT(dpaot, library) {
 struct Opened {
     explicit Opened(const Sources& sources)
         : program(sources), threads(sources.threads), free_memory(sources.free_memory) {
-        if (sources.device_steps) list.emplace(program.device, sources.device_steps);
+        if (sources.device_steps) list.emplace(program, sources.device_steps);
     }
 
-    // Calls `compute`, and keeps its tensors on the host until the next call.
+    // Calls `compute`, and keeps its tensors, which are on the host, until the next call.
     template <class Compute>
     Returned fetch(Compute compute) {
-        fetched.clear();
+        kept.clear();
         arrays.clear();
         program.warnings.clear();
         for (const auto& entry : compute())
-            fetched[entry.key()] = entry.value().cpu().contiguous();
-        for (const auto& [name, values] : fetched)
+            kept[entry.key()] = entry.value().contiguous();
+        for (const auto& [name, values] : kept)
             arrays.push_back({name.c_str(), values.const_data_ptr(), values.numel()});
         return {arrays.data(), int64_t(arrays.size()), program.warnings.c_str()};
     }
@@ -63,7 +69,7 @@ struct Opened {
     std::optional<DeviceList> list;
     const int threads;
     int64_t (*const free_memory)();
-    std::map<std::string, Tensor> fetched;
+    std::map<std::string, Tensor> kept;
     std::vector<NamedArray> arrays;
 };
 
@@ -131,19 +137,19 @@ const char* run(void* handle, const EdgeArrays* in, HaloHook halo, Returned* ret
     });
 }
 
-const char* set_list(void* handle, const ListArrays* list) {
-    return with_model(handle, {}, [&](Opened& model) { model.list->set(*list); });
+const char* set_list(void* handle, const ListArrays* list, bool* is_set) {
+    return with_model(handle, {}, [&](Opened& model) { *is_set = model.list->set(*list); });
 }
 
-const char* find_edges(void* handle, const double* positions, const double* parameters, double cutoff,
-                       double* shortest) {
+const char* set_positions(void* handle, const double* positions, const double* parameters, double cutoff,
+                          double* shortest) {
     return with_model(handle, {},
-                      [&](Opened& model) { *shortest = model.list->find_edges(positions, parameters, cutoff); });
+                      [&](Opened& model) { *shortest = model.list->set_positions(positions, parameters, cutoff); });
 }
 
-const char* run_on_device(void* handle, const DeviceRun* order, Returned* returned) {
+const char* run_on_device(void* handle, const DeviceRun* order, Returned* returned, double* shortest) {
     return with_model(handle, order->halo, [&](Opened& model) {
-        *returned = model.fetch([&] { return model.list->run(model.program, *order); });
+        *returned = model.fetch([&] { return model.list->run(*order, *shortest); });
     });
 }
 
@@ -152,7 +158,7 @@ const char* run_on_device(void* handle, const DeviceRun* order, Returned* return
 
 extern "C" __attribute__((visibility("default"))) const dpaot::TorchBridge* dpaot_torch_bridge() {
     using namespace dpaot;
-    static const TorchBridge bridge{TORCH_VERSION, try_device, dpaot::open, dpaot::close, release_memory,
-                                    run,           set_list,   find_edges,  run_on_device};
+    static const TorchBridge bridge{TORCH_VERSION, try_device, dpaot::open,   dpaot::close, release_memory,
+                                    run,           set_list,   set_positions, run_on_device};
     return &bridge;
 }

@@ -1,4 +1,4 @@
-// An AOTInductor package with its scripted `prepare`, or a torchscript program, loaded in libtorch.
+// An AOTInductor package with its scripted `prepare` or companion, or a torchscript program, loaded in libtorch.
 #pragma once
 
 #include <c10/core/DeviceGuard.h>
@@ -45,15 +45,43 @@ public:
         return run_after(prepare_, edges);
     }
 
+    // A fused package takes the list itself. These call its companion: see export/targets/fused/gpu/companion.py.
+    bool takes_list() const { return prepare_.find_method("of_list").has_value(); }
+
+    std::vector<Tensor> of_list(const std::vector<Tensor>& neighbors) {
+        return prepare_.run_method("of_list", neighbors).toTensorVector();
+    }
+
+    std::vector<Tensor> run_package(std::vector<Tensor> inputs) {
+        for (Tensor& input : inputs)
+            input = input.contiguous();
+        return package_->run(inputs);
+    }
+
+    Tensors rows(const std::vector<Tensor>& outputs, bool atomic) {
+        return prepare_.run_method("rows", outputs, atomic).to<Tensors>();
+    }
+
+    Tensors complete(const std::vector<Tensor>& outputs, bool atomic, const std::vector<Tensor>& neighbors,
+                     const Tensor& positions, const Tensor& parameters, double& shortest) {
+        const auto found = prepare_.run_method("complete", outputs, atomic, neighbors, positions, parameters).toTuple();
+        shortest = found->elements()[1].toDouble();
+        warn(found->elements()[2].toStringRef());
+        return found->elements()[0].to<Tensors>();
+    }
+
     const at::Device device;
     std::string warnings;  // a line for each since it was cleared
 
 private:
+    void warn(const std::string& lines) {
+        if (!lines.empty()) warnings += lines + '\n';
+    }
+
     Tensors run_after(torch::jit::Module& prepare, const Edges& edges) {
         const auto prepared = prepare.forward({edges.begin(), edges.end()}).toTuple();
         const auto arrays = prepared->elements()[0].toGenericDict();
-        const std::string& lines = prepared->elements()[1].toStringRef();
-        if (!lines.empty()) warnings += lines + '\n';
+        warn(prepared->elements()[1].toStringRef());
 
         std::vector<Tensor> inputs;
         for (const auto& entry : arrays)
@@ -72,7 +100,8 @@ private:
     std::vector<std::string> names_;
     std::optional<torch::inductor::AOTIModelPackageLoader> package_;
     torch::jit::Module prepare_, program_;
-    // `fused` on a GPU first skips the checks of `prepare`, and then says whether they are needed.
+    // A fused package of the first release takes edges. It first skips the checks of `prepare`, and then says whether
+    // they are needed.
     std::optional<torch::jit::Module> unchecked_prepare_;
 };
 
