@@ -4,6 +4,7 @@ VENV ?= .venv
 DEEPMD_VENV ?= .venv-deepmd
 DEEPMD_TF_VENV ?= .venv-deepmd-tf
 DPGEN_VENV ?= .venv-dpgen
+CUDA_VENV ?= .venv-cuda
 TORCHSIM_VENV ?= .venv-torchsim
 TORCHSIM_PYTHON ?= python3.12
 JOBS ?= 2
@@ -14,7 +15,7 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test-fast test test-full test-install test-torch test-torchsim test-lammps lint docs bench agreement gpu gpu-wheels tools
+.PHONY: install demo test-fast test test-full test-install test-torch test-torchsim test-lammps test-cuda-mock lint docs bench agreement gpu gpu-wheels tools
 
 install: $(VENV)/installed
 
@@ -84,6 +85,11 @@ $(BIN)/cmake -S $(LAMMPS_SOURCE)/cmake -B $(LAMMPS_BUILD)/$@ -D CMAKE_BUILD_TYPE
 $(BIN)/cmake --build $(LAMMPS_BUILD)/$@ -j $(JOBS) --target lmp
 endef
 
+# The CUDA paths without a card: the kernels under Triton's interpreter, and all else on a stand-in for the driver.
+test-cuda-mock: $(CUDA_VENV)/installed
+	$(CUDA_VENV)/bin/pytest -q -n $(JOBS) --dist worksteal tests/cuda_mock tests/export/test_*kernels.py $(ARGS)
+	$(CUDA_VENV)/bin/pytest -q --benchmark-columns=min,median,rounds bench/test_gpu_host.py
+
 # Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
 GPU_PYTHON := PATH=$(abspath build/gpu/bin):$$PATH PYTHONPATH=$(abspath build/gpu) $(PYTHON)
 gpu:
@@ -91,13 +97,14 @@ gpu:
 	$(PYTHON) -m pip install -q --no-index --no-deps --no-build-isolation --target build/gpu . $(wildcard wheels/*.whl)
 	@$(GPU_PYTHON) -c "import ase, pydantic, pytest_benchmark, triton, vesin, xdist" || \
 	    { echo "install it, or run 'make gpu-wheels' where there is a network and bring wheels/"; exit 1; }
-	$(GPU_PYTHON) -m pytest -q -rs -n auto --maxprocesses 8 -m gpu tests/export/test_kernels.py tests/runtime/test_devices.py
-	$(GPU_PYTHON) -m pytest -q -rs --benchmark-columns=min,median,rounds bench/test_gpu.py
+	$(GPU_PYTHON) -m pytest -q -rs -n auto --maxprocesses 8 -m "gpu and not full" tests/export tests/runtime/test_devices.py
+	DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) $(GPU_PYTHON) -m pytest -q -rs --benchmark-columns=min,median,rounds bench/test_gpu.py
 
 # What images for machine learning usually lack.
 gpu-wheels:
 	$(PYTHON) -m pip download -q --only-binary=:all: --python-version 3.12 -d wheels pydantic
-	$(PYTHON) -m pip download -q --only-binary=:all: --python-version 3.12 -d wheels --no-deps ase vesin
+	$(PYTHON) -m pip download -q --only-binary=:all: --python-version 3.12 -d wheels --no-deps \
+	    ase huggingface_hub lammps lmdb mpich msgpack vesin
 
 # mypy and import-linter go by folder names, so they get the tree as it is installed.
 lint: install
@@ -142,6 +149,13 @@ $(VENV)/installed: pyproject.toml setup.py constraints.txt $(ENGINE_SOURCES) run
 
 # Built by the install above; named here so that a missing library repeats it.
 runtime/libdpaot.so:
+
+# With ===, pip takes no build of torch for the CPU. The further packages are the headers that torch does not bring.
+$(CUDA_VENV)/installed: pyproject.toml setup.py constraints.txt $(ENGINE_SOURCES) | tools
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -c constraints.txt $(subst ==,===,$(shell grep ^torch== constraints.txt)) \
+	    "nvidia-cuda-crt==13.0.*" "nvidia-cuda-cccl==13.0.*" -e ".[lammps]" pytest pytest-benchmark pytest-xdist
+	touch $@
 
 $(DEEPMD_VENV)/installed: bench/deepmd-requirements.txt | tools
 	$(own-environment)

@@ -72,11 +72,13 @@ def finished(process, folder):
 OURS = Side("dpaot", Path(sys.executable).parent)
 
 
-def _peer(variable, default):
+def installed_peer(variable, default):
     folder = Path(os.environ.get(variable, ROOT / default)) / "bin"
-    if not (folder / "dp").exists():
-        pytest.skip("needs DeePMD-kit; `make bench` installs it")
-    return Side("DeePMD-kit", folder)
+    return Side("DeePMD-kit", folder) if (folder / "dp").exists() else None
+
+
+def _peer(variable, default):
+    return installed_peer(variable, default) or pytest.skip("needs DeePMD-kit; `make bench` installs it")
 
 
 def deepmd():
@@ -123,7 +125,23 @@ def exported(source, name, program, folder):
     return path
 
 
-def water_script(pair, copies, timestep=0.0005):
+def lattice_water(side, seed=0):
+    """side^3 molecules on a shaken lattice, turned at random, with the density of water. It needs no data."""
+    random, spacing = np.random.default_rng(seed), 3.1
+    oxygen = spacing * np.indices((side,) * 3).reshape(3, -1).T + random.normal(0, 0.1, (side**3, 3))
+    turns = np.linalg.qr(random.normal(size=(side**3, 3, 3)))[0]
+    coords = oxygen[:, None] + np.array([[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]]) @ turns
+    return coords.reshape(-1, 3), np.tile([0, 1, 1], side**3), side * spacing * np.eye(3)
+
+
+def lattice_script(pair, side, folder):
+    coords, types, box = lattice_water(side)
+    atoms = ase.Atoms(np.array([8, 1])[types], coords, cell=box, pbc=True)
+    ase.io.write(folder / "water.lmp", atoms, format="lammps-data", specorder=["O", "H"])
+    return water_script(pair, (1, 1, 1), 0.0001, folder / "water.lmp")
+
+
+def water_script(pair, copies, timestep=0.0005, structure=None):
     """NVE at 330 K, up to the first run."""
     return f"""
 units metal
@@ -131,7 +149,7 @@ atom_style atomic
 atom_modify map yes
 neighbor 2.0 bin
 neigh_modify every 10 delay 0 check no
-read_data {data("water/water.lmp")}
+read_data {structure or data("water/water.lmp")}
 replicate {" ".join(map(str, copies))}
 mass 1 16
 mass 2 2

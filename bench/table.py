@@ -7,6 +7,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 from dpaot.runtime.host.files import write_text
 from dpaot.runtime.host.machine import cpu_flags
 
@@ -57,7 +59,8 @@ def this_machine():
     kind = f"family {facts.get('cpu family', 'unknown')}, model {facts.get('model', 'unknown')}"
     name = facts.get("model name", platform.machine())
     cores = len(os.sched_getaffinity(0))
-    return f"Measured on {name} ({vectors}, {cores} cores, {kind}), with torch {metadata.version('torch')}."
+    card = f" and {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"Measured on {name} ({vectors}, {cores} cores, {kind}){card}, with torch {metadata.version('torch')}."
 
 
 def read(page=PAGE):
