@@ -21,7 +21,7 @@ Package = Callable[[list[Tensor]], Sequence[Tensor]]
 class ListBackend(ResidentBackend):
     def __init__(self, info: ModelInfo, companion: Any, package: Package, device: torch.device, threads: int) -> None:
         """`companion` is the scripted module of export/targets/fused/gpu/companion.py."""
-        super().__init__(info, None, None, device, threads, None)  # type: ignore[arg-type]
+        super().__init__(info, None, None, device, threads, None)
         self._package = package
         self._of_list, self._named, self._complete = (
             without_optimizer(getattr(companion, name)) for name in ("of_list", "rows", "complete")

@@ -52,7 +52,7 @@ class ResidentBackend(TorchBackend):
 
         outputs = {}
         for output in self.wanted_outputs(atomic):
-            values = rows[output.name] if output.name in rows else rows[output.sum_of].sum(0)
+            values = rows[output.sum_of].sum(0) if output.sum_of and output.name not in rows else rows[output.name]
             if output.per_atom and atoms.has_padding:
                 values = values.new_zeros(n_atoms, *values.shape[1:]).index_copy_(
                     0, atoms.real.to(values.device), values

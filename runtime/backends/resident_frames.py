@@ -42,7 +42,7 @@ class ListedAtoms:
             return False
         if not is_tensor(types) and not np.array_equal(types, known):
             return False
-        changed = sent(types, coords.device) != known if is_tensor(types) else None
+        changed = sent(types, coords.device) != sent(known, coords.device) if is_tensor(types) else None
         return self.search.serves(self.of_real(coords), frame.box, frame.pbc, unless=changed)
 
     @cached_property

@@ -99,7 +99,7 @@ def _compact_sums(
         squares, fourths = squares + f2, fourths + f2 * f2
 
         angular, _slope = _channels(row, film, place, m, CHANNELS, MODES, WIDTH)
-        added = (sums[0] + f * angular,)
+        added = (sums[0] + f * angular,)  # type: ignore[misc]
         for k in tl.static_range(1, CHANNELS // PART):
             a, _slope = _channels(row, film, place, m + k * PART, CHANNELS, MODES, WIDTH)
             added += (sums[k] + f * a,)
@@ -152,9 +152,10 @@ def _compact_gradient(
 
         angular, slope = _channels(row, film, place, m, CHANNELS, MODES, WIDTH)
         across = f2 * inverse_r * angular
-        outwards = d_f * (b[0] + 2 * f * by_a) * angular + f * d_place * (b[0] + f * by_a) * slope
+        by_first = b[0]  # type: ignore[misc]
+        outwards = d_f * (by_first + 2 * f * by_a) * angular + f * d_place * (by_first + f * by_a) * slope
         outwards -= across * (by_x * x + by_y * y + by_z * z)
-        outwards += f * d_f * (2 * by_square[0] + 4 * by_square[1] * f2) / PART
+        outwards += f * d_f * (2 * by_square[0] + 4 * by_square[1] * f2) / PART  # type: ignore[misc]
         for k in tl.static_range(1, CHANNELS // PART):
             a, slope = _channels(row, film, place, m + k * PART, CHANNELS, MODES, WIDTH)
             outwards += b[k] * (d_f * a + f * d_place * slope)

@@ -135,7 +135,8 @@ class NetSteps:
         self, layer: Dense, factors: Factors | None, d_sums: int, d_output: int, target: int, earlier_slopes: int
     ) -> None:
         """The slopes of a layer have become `d_sums`; those of the last one are that from the start."""
-        (n_in, n_out), matrix, options = layer.matrix.shape, layer.matrix, {"slopes": earlier_slopes}
+        (n_in, n_out), matrix = layer.matrix.shape, layer.matrix
+        options: dict[str, Any] = {"slopes": earlier_slopes}
         if layer.skip:
             options |= {"skip": d_output, "skip_end": n_in}
         if layer.skip and n_out > n_in:
