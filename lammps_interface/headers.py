@@ -14,8 +14,8 @@ OLDEST = "2 Aug 2023"
 MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec"
 INSTALL = 'install dpaot with its `lammps` extra: pip install ".[lammps]"'
 FROM_SOURCE = (
-    "conda-forge's LAMMPS has no headers: unpack the source of the release that `lmp -h` names, "
-    "and run dp lammps-plugin --include SOURCE"
+    "conda-forge's LAMMPS has no headers: unpack the source of the release and update that `lmp -h` names, "
+    "and run dp lammps-plugin --include SOURCE --include $CONDA_PREFIX/include"
 )
 
 

@@ -144,7 +144,8 @@ bool PairDeepmd::has_exclusions() const {
 // The engine's own search is faster, but knows nothing of the pairs that LAMMPS leaves out.
 bool PairDeepmd::needs_list() const {
     if (is_list_wanted_ || force->pair != this || has_exclusions()) return true;
-    for (int level = 1; level <= 3 && atom->molecular != Atom::ATOMIC; ++level)
+    const bool may_have_bonds = atom->molecular != Atom::ATOMIC && atom->nbondtypes > 0;
+    for (int level = 1; level <= 3 && may_have_bonds; ++level)
         if (force->special_lj[level] == 0 && force->special_coul[level] == 0) return true;
     // These add their exclusions only after this call.
     const auto is_used = [&](const char* style) { return !modify->get_fix_by_style(style).empty(); };

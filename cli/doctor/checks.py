@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...lammps_interface import headers, plugin
@@ -135,6 +137,14 @@ def lammps() -> Iterator[Finding]:
     remedy = f"use {launcher}, with no other MPI in LD_LIBRARY_PATH; FI_PROVIDER=tcp avoids a faulty network"
     for ranks in (1, 2):
         yield _tried("lammps", f"pair_style deepmd on {ranks} rank(s)", _trial("lammps", launcher, ranks), remedy)
+    yield from _other_lammps(launcher.parent)
+
+
+def _other_lammps(own_folder: Path) -> Iterator[Finding]:
+    first = shutil.which("lmp")
+    if first and Path(first).resolve().parent != own_folder:
+        remedy = "use dp lmp, or build a plugin for it with dp lammps-plugin --include"
+        yield Finding("note", "lammps", f"lmp on the path is {first}, which was not checked", remedy)
 
 
 def programs(path: str) -> Iterator[Finding]:

@@ -73,8 +73,8 @@ std::string mismatch(void* lammps, const void* function) {
 
 void refuse(const std::string& reason) {
     std::fprintf(stderr,
-                 "dpaot: pair_style deepmd is not available: the plugin was built for %s. Build one for this LAMMPS "
-                 "with `dp lammps-plugin --include DIR`, or use `dp lmp`.\n",
+                 "dpaot: skipping a plugin for pair_style deepmd: the plugin was built for %s. Build one for this "
+                 "LAMMPS with `dp lammps-plugin --include SOURCE --include MPI_HEADERS`, or use `dp lmp`.\n",
                  reason.c_str());
 }
 

@@ -81,7 +81,8 @@ def usable_device(name: str, fallback: str) -> str:
         return name.replace("auto", "cpu")
     reason = why_torch_fails(index := index_of(name))
     if reason and name != "auto":
-        raise ValueError(f"the device {name} cannot be used: {reason}")
+        remedy = "" if capabilities() else "; run this on a node that has the card, or choose the device cpu"
+        raise ValueError(f"the device {name} cannot be used: {reason}{remedy}")
     if reason:
         warnings.warn(f"{fallback}: {reason}", RuntimeWarning, stacklevel=4)
     return "cpu" if reason else f"cuda:{index}"

@@ -134,7 +134,9 @@ def test_without_a_compiler_native_serves(tmp_path):
 
 def test_export_for_a_gpu_that_is_absent(here, capsys):
     assert command("dp-export", model_file("se_e2_a"), "-o", "model", "--device", "cuda:99") == 1
-    assert "the device cuda:99 cannot be used: " in capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert "the device cuda:99 cannot be used: " in message
+    assert "run this on a node that has the card" in message or "there is no GPU 99" in message
 
 
 @pytest.mark.slow

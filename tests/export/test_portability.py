@@ -264,8 +264,10 @@ def test_activations_in_onnx(here, precision, tolerance):
 
 @pytest.mark.full
 def test_doctor_on_a_sound_machine(both, here):
-    done = spawn("dp", "doctor", for_elsewhere(both, cpu_flags=["avx1024"]))
+    (here / "lmp").touch(0o755)
+    done = spawn("dp", "doctor", for_elsewhere(both, cpu_flags=["avx1024"]), PATH=f"{here}:{os.environ['PATH']}")
     assert done.returncode == 0, done.stdout
+    assert f"lmp on the path is {here / 'lmp'}, which was not checked" in done.stdout
     passed = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("ok")]
     assert set(passed) >= {"versions", "compiler", "processor", "cpu", "collective", "lammps", "model"}
     for text in ("lacks avx1024", "-> Add programs for this machine", "it ran as torchscript", "on 2 rank(s)"):

@@ -37,6 +37,15 @@ def test_lammps_builds_a_list_only_where_it_is_needed(artefact, tmp_path, lines,
     assert has_list(output) == [expected]
 
 
+@pytest.mark.parametrize(
+    ("bond_types", "special", "expected"), [(0, "0 0 0", False), (1, "1 1 1", False), (1, "0 1 1", True)]
+)
+def test_molecular_atoms_need_a_list_only_if_bonds_may_hide_pairs(artefact, tmp_path, bond_types, special, expected):
+    setup = [line.replace("2 box", f"2 box bond/types {bond_types}") for line in setup_lines(*FRAME, 2)[0]]
+    lines = ["atom_style full", *setup, *OWN, f"special_bonds lj/coul {special}", "run 0"]
+    assert has_list(run(tmp_path, artefact("se_e2_a", "fused"), lines)) == [expected]
+
+
 @pytest.mark.parametrize(("case", "kind", "ranks"), [("se_e2_a", "fused", 1), ("dpa4_mini", "native", 2)])
 def test_both_lists_give_one_trajectory(artefact, tmp_path, case, kind, ranks):
     """The atoms go past the engine's skin well before LAMMPS exchanges them. An exclusion comes and goes."""

@@ -36,7 +36,9 @@ def centers_found_by(search, coords, types, box, cutoff):
     if search == "engine":
         return find_pairs(frame, cutoff).center
     if search in ("tensors", "triton"):
-        return tensor_search.TensorSearch(cutoff, 1.0)(torch.tensor(coords, device=DEVICE), box, frame.pbc)[0].cpu()
+        x = torch.tensor(coords, device=DEVICE)
+        listed = tensor_search.TensorSearch(x, box, frame.pbc, cutoff, 1.0, torch.arange(len(x)))
+        return listed.near(listed.placed(x, box))[0].cpu()
     return GraphBuilder(search, cutoff, torch.device("cpu"))([Sample(frame, {}, "")]).edges.center
 
 

@@ -54,10 +54,11 @@ def test_searches_find_every_pair(seed):
     near = np.nonzero((np.linalg.norm(vec, axis=3) < 5) & vec.any(axis=3))
     expected = in_order(*near[:2], vec[near])
     frame = Frame(x, np.zeros(len(x), np.int32), box, pbc)
+    listed = TensorSearch(torch.tensor(x), box, pbc, 5.0, 1.0, torch.arange(len(x)))
     for pairs in (
         find_pairs(frame, 5.0),
         vesin_pairs(frame, 5.0),
-        TensorSearch(5.0, 1.0)(torch.tensor(x), box, pbc)[:3],
+        listed.near(listed.placed(torch.tensor(x), box))[:3],
     ):
         assert len(pairs[0]) == len(expected)
         if len(expected):
