@@ -215,7 +215,7 @@ dpaot_atoms Models::for_engine(const Configuration& configuration, const NeighLi
             static_cast<Models*>(self)->rows_.exchange(false, rows, width);
         }};
     if (comm->nprocs == 1 && atoms.ids) exchange_.forward = exchange_.reverse = nullptr;  // all ghosts are images
-    revision_ += neighbor->ago == 0 || neighbor->ncalls != builds_seen_;
+    revision_ += neighbor->ncalls != builds_seen_;
     builds_seen_ = neighbor->ncalls;
     if (list) {
         const int64_t revision = list->occasional ? 0 : revision_;
@@ -251,6 +251,8 @@ void Models::compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* 
 
 std::vector<std::string> Models::compute_quietly(const Configuration& configuration, const NeighList* list,
                                                  dpaot_results& results) {
+    // Each run counts its builds from 0. Other calls leave this out: a needless search would reorder the next sums.
+    revision_ += neighbor->ago == 0;
     const dpaot_atoms atoms = for_engine(configuration, list);
     const dpaot_status status =
         dpaot_private_compute_committee(handles_.data(), 1, &atoms, further_inputs().data(), &results);

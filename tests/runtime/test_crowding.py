@@ -23,7 +23,7 @@ def no_search(monkeypatch):
         pytest.fail("a search began")
 
     monkeypatch.setattr(vesin, "NeighborList", refuse)
-    monkeypatch.setattr(tensor_search.TensorSearch, "_pairs", refuse)
+    monkeypatch.setattr(tensor_search, "runs_around", refuse)
 
 
 @pytest.fixture(params=["cpu", DEVICE, "fused"])
