@@ -41,6 +41,16 @@ def test_small_input(fused_water, rounds, report):
     report("192 atoms", "µs per atom in `evaluate`", 1e6 * small, ratio=ratio, at_most=1.3)
 
 
+def test_own_search(fused_water, tmp_path, rounds, report):
+    def per_atom_with(neighbors):
+        script = water_script(f"{fused_water} neighbors {neighbors}", (4, 4, 4))
+        return 1e-6 * dynamics(OURS, script, tmp_path, 40).microseconds
+
+    own, listed = rounds(5, lambda: per_atom_with("auto"), lambda: per_atom_with("lammps"))
+    ratio = listed / own, "times as fast as with LAMMPS's list"
+    report("12,288 atoms", "µs per atom with the engine's search", 1e6 * own, ratio=ratio, at_least=1)
+
+
 def test_up_to_a_million_atoms(fused_water, tmp_path, rounds, report):
     """In LAMMPS. The short runs are repeated, before and after the long one, as the machine's speed drifts."""
     sizes, runs = {(2, 2, 2): 400, (4, 4, 4): 50, (8, 8, 8): 10, (19, 25, 11): 10}, {}
