@@ -22,7 +22,6 @@ from .verify import probes
 from .verify.reference import ROUNDING_ALLOWANCE, Errors, Reference, WrongProgram
 
 EXAMPLE_ATOMS = 200  # for tracing a fused program: several blocks of its net
-FAST_TF32 = (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
 
 
 class Builder:
@@ -99,7 +98,7 @@ class Builder:
         entry, members = self._fused.on_cpu
         edges = edges_of([self._dense[0]] * math.ceil(EXAMPLE_ATOMS / len(self._dense[0].types)), model.cutoff)
         exact = torchscript.standalone(model, self._lowered)
-        return lower_fused(model, members[entry.members["tables"]], exact, edges, capability in FAST_TF32)
+        return lower_fused(model, members[entry.members["tables"]], exact, edges, capability)
 
     @cached_property
     def _exact(self) -> tuple[Reference, Errors]:

@@ -127,17 +127,28 @@ def _net(
         block += tl.num_programs(0)
 
 
-def _tiles(weights: Tensor, split: bool) -> dict[str, Any]:
+class Tuning(NamedTuple):
+    tensor_cores: bool
+    n_stages: int  # of the pipeline that loads the tiles of a product
+
+
+def tuning_for(capability: int) -> Tuning:
+    tensor_cores = capability in (80, 90, 100)  # on other cards, three products in TF32 cannot beat one in float32
+    n_stages = 1 if capability // 10 == 10 else 2  # there, a second stage spills registers
+    return Tuning(tensor_cores, n_stages)
+
+
+def _tiles(weights: Tensor) -> dict[str, Any]:
     """Small enough for the registers and the shared memory of every card from sm_75 on."""
     columns = 32 if weights.dtype == torch.float64 else 64
-    return {"ROWS": ROWS, "COLUMNS": columns, "DEPTH": ALIGNED, "SPLIT": split, "num_warps": 8, "num_stages": 2}
+    return {"ROWS": ROWS, "COLUMNS": columns, "DEPTH": ALIGNED, "num_warps": 8}
 
 
 @torch.library.triton_op("dpaot::net", mutates_args=())
 def net(
     x: Tensor, members: Tensor, starts: Tensor, ends: Tensor, nets: Tensor,
     whole: Tensor, factored: Tensor | None, steps: Tensor, weights: Tensor, constants: Tensor,
-    n_gradients: int, line: int, activation: int, doubles: bool, split: bool,
+    n_gradients: int, line: int, activation: int, doubles: bool, split: bool, n_stages: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The outputs [N] for the inputs x [N, any], and their gradients in the first `n_gradients` of those.
 
@@ -151,7 +162,8 @@ def net(
     scratch, queue = x.new_empty(grid[0] * ROWS, line), members.new_empty(members.shape)
     energy, gradient = x.new_empty(x.shape[0]), x.new_empty(x.shape[0], n_gradients)
     sizes = {"INPUTS": int(x.shape[1]), "GRADIENTS": n_gradients, "LINE": line, "STEP": len(Step._fields)}
-    options = {"n_blocks": n_blocks, "ACTIVATION": activation, "DOUBLES": doubles, **sizes, **_tiles(weights, split)}
+    options = {"n_blocks": n_blocks, "ACTIVATION": activation, "DOUBLES": doubles, **sizes, **_tiles(weights)}
+    options |= {"SPLIT": split, "num_stages": n_stages}
     shared = steps, weights, constants, scratch, energy, gradient
 
     if factored is not None:

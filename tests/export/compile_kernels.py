@@ -18,9 +18,10 @@ from support import ROOT
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from triton.backends.compiler import GPUTarget
 
-from dpaot.export.programs import FAST_TF32, Builder
+from dpaot.export.programs import Builder
 from dpaot.export.targets.aoti import exported_for
 from dpaot.model import load
+from dpaot.runtime.triton.net import tuning_for
 
 POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int32: "*i32", torch.int64: "*i64"}
 MINI, PLUS = {"channels": 32}, {"channels": 128, "lmax": 3, "radial_modes": 4}
@@ -72,9 +73,9 @@ def main(capabilities):
     for precision, further in (("float32", [compact_model(PLUS)]), ("float64", [])):
         for model in (*models, *further):
             builder = Builder(model.in_precision(precision), None, None)
-            for has_fast_tf32 in (True, False):
-                if own := [each for each in capabilities if (each in FAST_TF32) == has_fast_tf32]:
-                    compile_program(builder.fused_with_kernels(own[0])[0], precision, own)
+            for tuning in set(map(tuning_for, capabilities)):
+                own = [each for each in capabilities if tuning_for(each) == tuning]
+                compile_program(builder.fused_with_kernels(own[0])[0], precision, own)
         builder = Builder(model_named("dpa4").in_precision(precision), None, None)
         compile_program(builder.lowered_with_kernels(), precision, capabilities)
 

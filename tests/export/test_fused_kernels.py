@@ -132,7 +132,8 @@ def on_kernel(nets, x):
         steps.constants,
     )
     on_device = [None if each is None else each.to(DEVICE) for each in given]
-    return [each.cpu() for each in net.net(*on_device, x.shape[1], steps.line, steps.activation, steps.doubles, False)]
+    options = steps.line, steps.activation, steps.doubles, False, 2
+    return [each.cpu() for each in net.net(*on_device, x.shape[1], *options)]
 
 
 def in_torch(layers, x):

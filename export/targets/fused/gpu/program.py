@@ -11,7 +11,7 @@ from .....runtime.backends.device_steps import list_of_edges, package_inputs
 from .....runtime.library import limits
 from .....runtime.torch_private import script
 from .....runtime.triton.gather import gather
-from .....runtime.triton.net import net
+from .....runtime.triton.net import Tuning, net, tuning_for
 from .....runtime.triton.totals import totals
 from ....lower import Inputs, Lowered
 from ...torchscript import Standalone
@@ -24,7 +24,7 @@ from .net_steps import NetSteps
 
 
 class FusedProgram:
-    def __init__(self, model: Potential, arrays: Arrays, tensor_cores: bool) -> None:
+    def __init__(self, model: Potential, arrays: Arrays, tuning: Tuning) -> None:
         self.dtype = getattr(torch, model.info.precision)
         self.descriptor: Descriptor = Compact(arrays) if is_compact(model) else Products(arrays, len(model.type_map))
         self.net = NetSteps(self.descriptor.nets, self.descriptor.n_features, self.dtype)
@@ -32,7 +32,8 @@ class FusedProgram:
         self.cutoffs, self.caps = cutoffs_of(model, arrays, self.descriptor.deleted), caps_in(arrays)
         self.least = floats([self.descriptor.reach, max(limits().closest_plausible, model.least_distance)]) ** 2
         self.shift, self.scale = arrays["parameter_shift"], arrays["parameter_scale"]
-        self.split = tensor_cores and self.dtype == torch.float32
+        self.split = tuning.tensor_cores and self.dtype == torch.float32
+        self.n_stages = tuning.n_stages
 
     def __call__(self, inputs: Inputs) -> Sequence[Tensor]:
         """The outputs that `Companion.rows` names."""
@@ -60,15 +61,15 @@ class FusedProgram:
             x = torch.cat([x, ((inputs["parameters"] - self.shift) * self.scale).to(x.dtype)], dim=1)
         blocks = [inputs[name] for name in ("members", "starts", "ends", "nets")]
         steps = self.net.whole, self.net.factored, self.net.steps, self.net.weights, self.net.constants
-        options = self.net.line, self.net.activation, self.net.doubles, self.split
+        options = self.net.line, self.net.activation, self.net.doubles, self.split, self.n_stages
         return net(x, *blocks, *steps, self.descriptor.n_features, *options)
 
 
 def lower_fused(
-    model: Potential, tables: bytes, exact: Standalone, edges: Sequence[Tensor], tensor_cores: bool
+    model: Potential, tables: bytes, exact: Standalone, edges: Sequence[Tensor], capability: int
 ) -> tuple[Lowered, nn.Module]:
     """The program and its companion. `edges` must fill several blocks of the net, or one would be compiled in."""
-    program = FusedProgram(model, safetensors.torch.load(tables), tensor_cores)
+    program = FusedProgram(model, safetensors.torch.load(tables), tuning_for(capability))
     companion = script(Companion(exact, len(model.type_map), program.descriptor.reach, model.cutoff))
     *_, parameters = edges
     positions, neighbors = list_of_edges(list(edges))
