@@ -91,10 +91,12 @@ test-cuda-mock: $(CUDA_VENV)/installed
 	$(CUDA_VENV)/bin/pytest -q --benchmark-columns=min,median,rounds bench/test_gpu_host.py
 
 # Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
-GPU_PYTHON := PATH=$(abspath build/gpu/bin):$$PATH PYTHONPATH=$(abspath build/gpu) $(PYTHON)
+# An environment that sees those packages, as MPI's wheel needs a prefix and DeePMD-kit must inherit no PYTHONPATH.
+GPU_PYTHON := PATH=$(abspath build/gpu/bin):$$PATH $(abspath build/gpu/bin/python)
 gpu:
-	rm -rf build/gpu
-	$(PYTHON) -m pip install -q --no-index --no-deps --no-build-isolation --target build/gpu . $(wildcard wheels/*.whl)
+	$(PYTHON) -m venv --clear --without-pip build/gpu
+	$(PYTHON) -P -c "import sys; print(*sys.path, sep='\n')" > $$(echo build/gpu/lib/python*/site-packages)/outer.pth
+	$(GPU_PYTHON) -m pip install -q --no-index --no-deps --no-build-isolation --ignore-installed . $(wildcard wheels/*.whl)
 	@$(GPU_PYTHON) -c "import ase, pydantic, pytest_benchmark, triton, vesin, xdist" || \
 	    { echo "install it, or run 'make gpu-wheels' where there is a network and bring wheels/"; exit 1; }
 	$(GPU_PYTHON) -m pytest -q -rs -n auto --maxprocesses 8 -m "gpu and not full" tests/export tests/runtime/test_devices.py
