@@ -48,7 +48,7 @@ def for_timing(name):
     """Only the speed of tables depends on the weights. But with fresh ones, DeePMD-kit's attention in float32 gives
     forces of 1e5 eV/A, where the gradient is 2.
     """
-    return trained(name, STEPS if name.startswith(("dpa1", "hybrid")) else 3)
+    return trained(name, STEPS if name.startswith(("dpa1", "hybrid", "spin")) else 3)
 
 
 def forms(name):
@@ -62,7 +62,7 @@ def forms(name):
         steps = {"frozen.pt2": steps["frozen.pth"]}
     if name == "hybrid":  # a .pt2 of se_e2_a takes several times as long as its other forms
         del steps["frozen.pt2"]
-    if name in ("dpa1", "hybrid"):
+    if name in ("dpa1", "hybrid", "spin"):
         steps["small.pth"] = "--pt compress -i frozen.pth -o small.pth -t input.json"
     for file, arguments in steps.items():
         note = folder / f"{file}.failed"

@@ -16,6 +16,7 @@ from dpaot.model.potential import PotentialConfig
 from dpaot.model.potentials.fitted.config import FittedConfig
 from dpaot.model.potentials.linear.config import LinearConfig
 from dpaot.model.potentials.linear.pairtab import PairTabConfig
+from dpaot.model.potentials.spin.keys import SpinKeys
 from dpaot.model.schema import Section
 from dpaot.model.training.inputs.config import RunOptions, TrainingConfig
 from dpaot.model.training.inputs.multitask import MultiTrainingConfig
@@ -75,6 +76,7 @@ def _table(path: str, title: str, section: type[Section], base: type[Section] = 
 def render() -> str:
     lines = [INTRODUCTION, *_table("model", "`model`", FittedConfig)]
     lines += _table("model", "Further keys of a `model` of type `dpa4`", DPA4PotentialConfig, FittedConfig)
+    lines += _table("model.spin", "`model.spin`, for [magnetic models](spin.md)", SpinKeys)
     lines += _table("model.lora", "`model.lora`", LoraConfig)
     lines += _table("model", "Further keys of a `model` of type `linear_ener`", LinearConfig, PotentialConfig)
     lines += _table("model.models", "`model.models` of type `pairtab`", PairTabConfig, PotentialConfig)

@@ -13,6 +13,7 @@ from ..model.potential import Potential
 from ..runtime.artefact import KINDS, Artefact, is_artefact
 from ..runtime.artefact.published import folder_for_outputs
 from ..runtime.artefact.selection import check_device, obstacle
+from ..runtime.hessian import check_has_hessian
 from ..runtime.host import gpu
 from ..runtime.host.files import PathLike, atomic_path, check_writable
 from ..runtime.host.forks import fork_safe
@@ -45,12 +46,14 @@ def export(
     type_map: Sequence[str] | None = None,
     zbl: bool | float | Mapping[str, float] | None = None,
     refit_grade: bool = False,
+    hessian_mode: bool | None = None,
     thorough: bool = True,
     report: Callable[[str], None] = lambda line: None,
 ) -> Path:
     """Writes an artefact and returns its path. The arguments are those of `dp-export`.
 
     Unless `thorough`, a CPU's aoti, which takes longest by far, is left out when a faster program exists.
+    `hessian_mode` says whether `DeepPot` and `dp test` are to give Hessians; by default, as for the model.
     `report` is called with a line of text as each stage begins.
     """
     _check_arguments(programs, device, precision, tolerance)
@@ -71,21 +74,27 @@ def export(
     elif data is not None and named.grade:
         report(f"the model keeps its extrapolation grade; --refit-grade would fit it to {data}")
     model = _adapted(named, precision, elements)
+    if hessian_mode:
+        check_has_hessian(model.info)
 
     inherits = is_same_function and model is named
     built = _inherited(source) if source and is_artefact(source) and inherits else {}
     usable = "cpu" if device.startswith("cpu") else gpu.usable_device(device, "exporting for the CPU")
-    plan, builder = _plan(model, _kinds(model, programs), usable), Builder(model, tolerance, data, named)
+    computed, its_source = model.on_points(), named.on_points()
+    plan = _plan(model, _kinds(computed, programs), usable)
+    builder = Builder(computed, tolerance, None if model.partners else data, its_source)
     if programs is None:  # what runs here stays: fused may have been tuned with options that are not repeated
         plan = [step for step in plan if not _has(built, *step) or (step[0] == "fused" and (tolerance or data))]
 
     if model is not named:
-        check_same_function(model, named)
+        check_same_function(computed, its_source)
 
     _advise_on_precision(model, usable)
     _build(plan, builder, built, _Terms(programs is not None, device != "auto", thorough), report)
 
     grade = _grade_program(model, report)
+    if hessian_mode not in (None, model.config.hessian_mode):
+        model = model.with_hessian_mode(bool(hessian_mode))
     with atomic_path(target) as scratch:
         write(scratch, model, list(built.values()), grade)
         Artefact(scratch).verify()
@@ -97,7 +106,7 @@ export_quickly = partial(export, thorough=False)
 
 def advice_to_distil(model: Potential) -> str | None:
     """For an energy model that no fused program can serve."""
-    if model.info.kind != "energy" or not why_not_fused(model):
+    if model.info.kind != "energy" or model.info.width_of("spin") or not why_not_fused(model):
         return None
     return "For long MD, `dp distill` teaches a small model that has one, and so runs many times faster"
 
@@ -228,7 +237,8 @@ def _inherited(source: Path) -> Programs:
 
 def _plan(model: Potential, kinds: list[str], device: str) -> list[Step]:
     """Portable programs are checked on the CPU."""
-    places = {"fused": ["cpu", device] if has_kernels_for_gpus(model) else ["cpu"], "aoti": [device]}
+    is_fused_on_gpus = not model.partners and has_kernels_for_gpus(model)
+    places = {"fused": ["cpu", device] if is_fused_on_gpus else ["cpu"], "aoti": [device]}
     return [(kind, place) for kind in kinds for place in dict.fromkeys(places.get(kind, ["cpu"]))]
 
 

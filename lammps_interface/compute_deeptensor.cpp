@@ -48,7 +48,7 @@ void ComputeDeeptensor::compute_peratom() {
 
     const size_t n_all = size_t(atom->nlocal + atom->nghost), width = size_t(size_peratom_cols);
     tensors_.resize(n_all * width);
-    dpaot_results results{};
+    Results results{};
     results.atom_tensor = tensors_.data();
     model_->compute(0, 1, {model_type_, n_all ? atom->x[0] : nullptr}, list_, &results);
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <functional>
 #include <memory>
@@ -98,6 +97,11 @@ struct Configuration {
     const double* positions;                 // [atoms, 3] in LAMMPS's units
     const double* fparam = nullptr;
     const double* aparam = nullptr;
+    const double* spins = nullptr;  // [atoms, 3] in Bohr magnetons
+};
+
+struct Results : dpaot_results {
+    double* force_mag;  // [atoms, 3] in eV per Bohr magneton
 };
 
 class Models : protected Pointers {
@@ -111,29 +115,35 @@ public:
     int halo_width() const;
     double cutoff() const;  // the longest, in LAMMPS's units
 
+    bool gives_energy(int k) const;
+    bool takes_spins() const;
+    std::vector<double> spins() const;  // of this rank's atoms and ghosts; none if the models take none
+
     // The charge and the multiplicity of the system, for all later calls.
     void set_charge_spin(const std::vector<double>& values);
 
     // `n` models, from number `first` on: for the atoms of `list`, or for atoms as the engine takes them.
     // Here and below, a null list stands for all atoms of this rank, whose neighbours the engine finds.
-    void compute(int first, int n, const Configuration& configuration, const NeighList* list, dpaot_results* results);
-    void compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results);
+    void compute(int first, int n, const Configuration& configuration, const NeighList* list, Results* results);
+    void compute(int first, int n, const dpaot_atoms& atoms, const double* spins, Results* results);
 
     // The first model. It returns its new warnings, and they stay new until they are passed to `warn`.
     std::vector<std::string> compute_quietly(const Configuration& configuration, const NeighList* list,
-                                             dpaot_results& results);
+                                             Results& results);
 
     // The first model's extrapolation grade. The result goes by atom, and holds at least for `wanted`.
     bool has_grade() const;
     void require_grade() const;
     std::vector<double> grades(const Configuration& configuration, const NeighList* list,
                                const std::vector<int32_t>& wanted);
-    std::vector<double> grades(const dpaot_atoms& atoms);
+    std::vector<double> grades(const dpaot_atoms& atoms, const double* spins);
 
     std::vector<int32_t> centers_of(const NeighList* list) const;
 
     // Warns of pairs of visible atoms that the list leaves out.
     void check_list(const std::vector<int32_t>& types, const NeighList* list);
+
+    const std::string& style() const { return style_; }
 
     // For all ranks at once.
     [[noreturn]] void fail(const std::string& message) const;
@@ -146,7 +156,8 @@ private:
     void require_one_program(const std::string& file, const dpaot_info& info) const;
     void warn_once(const std::string& kind, const std::string& message);
     dpaot_atoms for_engine(const Configuration& configuration, const NeighList* list);
-    std::array<dpaot_input, 2> further_inputs() const;
+    std::vector<dpaot_input> further_inputs(const double* spins) const;
+    dpaot_status run(int first, int n, const dpaot_atoms& atoms, const double* spins, Results* results);
     void settle(dpaot_status status, const std::string& file = "");
     std::vector<std::string> new_warnings(dpaot_status status, const std::string& file = "");
     std::string message_of(int rank, const char* text) const;

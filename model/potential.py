@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 from torch import Tensor, nn
 
-from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of, returned_names
+from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, Partners, kind_of, returned_names
 from ..runtime.frames import Floats, Frame
 from ..runtime.info import ModelInfo, is_unnamed
 from ..runtime.library import limits
@@ -49,6 +49,7 @@ class PotentialConfig(Section):
     info: dict[str, Any] = Field(
         {}, description="Free text, but for `observed_type`, in which training lists the elements of its data"
     )
+    hessian_mode: bool = Field(False, description="Set by training on Hessians: DeepPot and dp test then give one")
     use_compile: bool = Field(False, description="Compile the training step")
     enable_tf32: bool = Field(False, description="Let float32 products use TF32 while training on a GPU")
 
@@ -106,6 +107,11 @@ class PotentialConfig(Section):
         if len(names) > MAX_TYPES:
             raise ValueError(f"it has {len(names)} types, above the limit of {MAX_TYPES}; list only those in use")
         return names
+
+    @field_validator("hessian_mode", mode="before")
+    @classmethod
+    def _null_is_off(cls, value: Any) -> Any:
+        return value or False
 
     @field_validator("info")
     @classmethod
@@ -178,7 +184,7 @@ class Potential(nn.Module):
         if lists[0].cutoff != self.cutoff or any(each.cutoff > self.cutoff for each in lists):
             raise ValueError("the first list must have the model's cutoff, and no other a longer one")
         self.lists, self.groupings, self.parts = tuple(lists), tuple(groupings), tuple(parts)
-        self.prepare = Prepare(lists, groupings, len(self.type_map), parts)
+        self.prepare = Prepare(lists, groupings, len(self.has_output), parts)
 
     def forward(self, graph: Graph) -> Mapping[str, Tensor]:
         """[N, width] in float64, for each output that is neither a sum nor a derivative."""
@@ -199,6 +205,25 @@ class Potential(nn.Module):
     def offsets(self) -> Tensor | None:
         """[T, width]: what each type adds to the first output. Training fits them to the data, in place."""
         return None
+
+    @property
+    def scales(self) -> Tensor | None:
+        """[T, width]: what a net's output is multiplied by. Training sets them to the spread that the offsets leave."""
+        return None
+
+    @property
+    def has_one_offset(self) -> bool:
+        """Whether all types are to have the same."""
+        return False
+
+    @property
+    def partners(self) -> Partners | None:
+        """With them, its graphs and `has_output` have twice as many types."""
+        return None
+
+    def on_points(self) -> "Potential":
+        """The model without `partners` that its programs compute."""
+        return self
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         """Before a new model is trained. `graphs` may be walked more than once."""
@@ -329,6 +354,7 @@ class Potential(nn.Module):
             center_share=self.center_share,
             least_distance=self.least_distance,
             unseen_types=self.unseen_types,
+            partners=self.partners,
         )
 
     def program(
@@ -362,7 +388,7 @@ class Potential(nn.Module):
         by_inputs = [each for each in self.config.outputs if each.is_returned and each.derivative_of]
         names = ["vec", "parameters"] if by_inputs else ["vec"]
         with torch.enable_grad():
-            variables = {name: inputs[name].detach().requires_grad_() for name in names}
+            variables = {name: _as_variable(inputs[name]) for name in names}
             found = self._checked_rows(graph(inputs | variables, self.halo_width))
             energy = found["atom_energy"] = found["atom_energy"][:, 0]
             weights = torch.ones_like(energy)
@@ -416,6 +442,9 @@ class Potential(nn.Module):
     def in_precision(self, precision: str) -> Self:
         return self.rebuilt(copy.deepcopy(self.config).in_precision(precision))._with_grade_of(self)
 
+    def with_hessian_mode(self, is_on: bool) -> Self:
+        return self.rebuilt(self.config.model_copy(update={"hessian_mode": is_on}))._with_grade_of(self)
+
     def with_names(self, names: Sequence[str]) -> Self:
         """The same function, with its types called otherwise."""
         if len(names) != len(self.type_map) or len(set(names)) != len(names):
@@ -458,6 +487,11 @@ class Potential(nn.Module):
 
 
 POTENTIALS: dict[str, type[Potential]] = {}  # by their `type` in the config; the package `potentials` fills it
+
+
+def _as_variable(values: Tensor) -> Tensor:
+    """A caller who has made it one already wants second derivatives by it."""
+    return values if values.requires_grad else values.detach().requires_grad_()
 
 
 def _has_shape(rows: Tensor, graph: Graph, width: int) -> bool:

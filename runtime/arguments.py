@@ -63,7 +63,7 @@ def _refuse_undeclared(info: ModelInfo, inputs: Mapping[str, Any]) -> None:
     for name, value in inputs.items():
         if name in declared:
             continue
-        if name not in (*USUAL_INPUTS, "charge_spin"):
+        if name not in (*USUAL_INPUTS, "charge_spin", "spin"):
             raise TypeError(f"unexpected keyword argument '{name}'; the model's inputs are {declared}")
         if value is not None and _finite(value, name).size:
             raise ValueError(f"{name} was given, but the model takes none{_as_fparam(info, name)}")

@@ -23,6 +23,8 @@ class Result:
     atom_tensor: Any = None  # [N, 3] or [N, 9]
     deviation: Any = None  # a `Deviation`, from a `Committee`
     extrapolation: Any = None  # [N]; above 1, an atom's surroundings are unlike the training data
+    force_mag: Any = None  # [N, 3] eV per Bohr magneton, -dE/d(spin)
+    hessian: Any = None  # [3 N, 3 N] eV/A^2
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,8 @@ def _values(sample: Sample, result: Result) -> dict[str, Floats]:
     if not real.any():
         raise ValueError(f"{sample.where} has no atoms but padding; remove the frame")
     labels = {"energy": np.ravel(result.energy), "forces": result.forces[real]}
+    if result.force_mag is not None:
+        labels["force_mag"] = result.force_mag[real]
     if any(sample.frame.pbc):
         labels["virial"] = np.ravel(result.virial)
     if not all(np.isfinite(values).all() for values in labels.values()):

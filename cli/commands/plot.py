@@ -1,5 +1,6 @@
 """`dp plot`: learning curves, and parity plots from the files of `dp test -d`."""
 
+import glob
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -15,14 +16,26 @@ from ..files.overwrites import Files
 from ..parity import Points, draw_parity
 
 FORMATS = ("png", "pdf", "svg")
-CURVE_TITLES = {"e": "energy (eV/atom)", "f": "force (eV/Å)", "v": "virial (eV/atom)", "ae": "atomic energy (eV)"}
+CURVE_TITLES = {
+    "e": "energy (eV/atom)",
+    "f": "force (eV/Å)",
+    "fr": "force (eV/Å)",
+    "fm": "magnetic force (eV/μB)",
+    "v": "virial (eV/atom)",
+    "ae": "atomic energy (eV)",
+    "h": "Hessian (eV/Å²)",
+}
 DETAIL_TITLES = {
     ".e_peratom.out": "energy (eV/atom)",
     ".f.out": "force (eV/Å)",
+    ".fr.out": "force (eV/Å)",
+    ".fm.out": "magnetic force (eV/μB)",
+    ".h.out": "Hessian (eV/Å²)",
     ".v_peratom.out": "virial (eV/atom)",
     ".ae.out": "atomic energy (eV)",
     ".out": "tensor",
 }
+FRAME_TITLES = {"property": "property", "aproperty": "atomic property", "dos": "DOS", "ados": "atomic DOS"}
 OTHER_DETAILS = {".e.out": "energy (eV)", ".v.out": "virial (eV)", ".s.out": "stress (eV/Å³)"}
 PANEL_WIDTH = 4.2  # inches
 PANEL_HEIGHT = 4.0
@@ -63,12 +76,19 @@ def _draw_curves(axes: Axes, columns: dict[str, np.ndarray], name: str, head: st
         if np.isfinite(values := columns.get(name + side + head, np.array([np.nan]))).any():
             known = np.isfinite(values)
             axes.plot(columns["step"][known], values[known], ".-" if known.sum() < 30 else "-", lw=1, label=label)
-    measure, _, quantity = name.partition("_")
-    title = f"{measure.upper()} of {CURVE_TITLES.get(quantity, quantity.replace('_', ' '))}"
-    title = title if quantity else "square root of the loss"
+    title = _curve_title(name)
     axes.set_title(f"{head[1:]}: {title}" if head else title, parse_math=False)
     axes.set(xlabel="step", yscale="log")
     axes.legend()
+
+
+def _curve_title(name: str) -> str:
+    measure, _, quantity = name.partition("_")
+    if name == "rmse":
+        return "square root of the loss"
+    if not quantity or measure == "smooth":  # a metric of a property
+        return name.replace("_", " ").upper()
+    return f"{measure.upper()} of {CURVE_TITLES.get(quantity, quantity.replace('_', ' '))}"
 
 
 def _points(path: Path) -> Points:
@@ -88,8 +108,17 @@ def _points(path: Path) -> Points:
     return Points(label[known], prediction[known], of_rows[known.nonzero()[0]], names)
 
 
+def _pooled(paths: list[Path]) -> Points:
+    parts = list(map(_points, paths))
+    if len(parts) == 1:
+        return parts[0]
+    return Points(np.concatenate([each.label for each in parts]), np.concatenate([each.prediction for each in parts]))
+
+
 def parity(files: dict[Path, str]) -> Figure:
-    labelled = [(title, points) for path, title in files.items() if len((points := _points(path)).label)]
+    """Files of one title share a panel."""
+    by_title = {title: [path for path in files if files[path] == title] for title in dict.fromkeys(files.values())}
+    labelled = [(title, points) for title, paths in by_title.items() if len((points := _pooled(paths)).label)]
     if not labelled:
         raise ValueError(f"{next(iter(files))} holds no labels to compare with")
     n_legends = sum(points.element is not None for _, points in labelled)
@@ -106,7 +135,11 @@ def _files(arguments: Namespace) -> Files:
 
 
 def _detail_files(prefix: Path) -> dict[Path, str]:
-    return {file: title for end, title in DETAIL_TITLES.items() if (file := Path(f"{prefix}{end}")).is_file()}
+    files = {file: title for end, title in DETAIL_TITLES.items() if (file := Path(f"{prefix}{end}")).is_file()}
+    for key, title in FRAME_TITLES.items():
+        of_frames = prefix.parent.glob(f"{glob.escape(prefix.name)}.{key}.out.*[0-9]")
+        files |= dict.fromkeys(sorted(of_frames), title)
+    return files
 
 
 def _target(arguments: Namespace) -> Path:

@@ -83,9 +83,10 @@ def run(arguments: Namespace) -> None:
     systems = open_systems(_paths_to_test(arguments), _as_chosen(Request.of(model.config, labels), arguments))
     found = set().union(*(system.labels for system in systems))
     if not found and not arguments.detail_file:
+        atomic_hint = "-a scores atomic labels, and " * (output in ("property", "dos") and not arguments.atomic)
         raise ValueError(
             f"the data are unlabelled: they have none of the labels {', '.join(labels)}; "
-            "-d writes predictions without them"
+            f"{atomic_hint}-d writes predictions without them"
         )
 
     atomic_details = arguments.atomic or found == {labels[-1]}
@@ -121,4 +122,4 @@ def run(arguments: Namespace) -> None:
     for line in (*by_element.lines(), *worst.lines(), *scoring.note_on_units(pooled)):
         print(line)
     print(f"# weighted average of errors ({runtime.backend})\n# number of systems : {len(systems)}")
-    print(*scoring.report_lines(pooled, output), sep="\n")
+    print(*scoring.report_lines(pooled, output, is_summary=True), sep="\n")

@@ -98,7 +98,7 @@ class Terminal(Observer):
 def _errors(scores: Scores) -> str:
     shown = scores.validation or scores.training
     units = {term.column: term.unit for term in scores.task.terms}
-    errors = [f"{name} {shown[name]:.2e} {units[name]}".strip() for name in sorted(shown) if name != "rmse"]
+    errors = [f"{name} {shown[name]:.2e} {units[name]}".strip() for name in sorted(shown) if name in units]
     return f"{'val' if scores.validation else 'trn'}: {'  '.join(errors)}"
 
 

@@ -5,6 +5,7 @@ The files keep DeePMD-kit's columns, which scripts rely on. So the elements are 
 
 import hashlib
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,10 +14,11 @@ from typing import TextIO
 import numpy as np
 
 from ...model import scoring
+from ...runtime.frames import Floats
 from ...runtime.host.files import atomic_path, check_writable, read_text
 
 ELEMENTS_ENDING = ".elements.txt"
-PER_ATOM_ENDINGS = (".f.out", ".ae.out", ".out")
+PER_ATOM_ENDINGS = (".f.out", ".fr.out", ".ae.out", ".out")
 PADDING = "-"  # in place of the element of a virtual atom
 _ELEMENTS = "elements"  # its key among the files
 
@@ -32,6 +34,8 @@ class Details(ExitStack):
         self._elements = [*type_map, PADDING]
         self._files: dict[str, TextIO] = {}
         self._systems: dict[str, str] = {}
+        self._prefix = prefix
+        self._n_frames: Counter[str] = Counter()  # by system
 
     def add(self, system: str, comparison: scoring.Comparison) -> None:
         columns, types = comparison
@@ -42,6 +46,16 @@ class Details(ExitStack):
             self._systems[key] = system
         if keys & set(scoring.PER_ATOM_KEYS):
             self._file(_ELEMENTS).writelines(f"{self._elements[t]}\n" for t in types)
+        for key in columns.keys() & scoring.FILE_PER_FRAME:
+            self._write_frame(system, key, np.column_stack([each.ravel() for each in columns[key]]))
+        self._n_frames[system] += 1
+
+    def _write_frame(self, system: str, key: str, table: Floats) -> None:
+        k = self._n_frames.setdefault(system, 0)
+        n_earlier = len(self._n_frames) - 1
+        number = f"{n_earlier}.{k}" if n_earlier else k
+        scratch = self.enter_context(atomic_path(f"{self._prefix}.{key}.out.{number}"))
+        np.savetxt(scratch, table, header=f"{system} - {k}: data_{key} pred_{key}", encoding="utf-8")
 
     def finish(self) -> None:
         """Ties the elements to these very files, as another program may later write files of the same names."""
@@ -70,7 +84,7 @@ def elements_of_rows(path: Path) -> list[str] | None:
     lines = read_text(file).splitlines()
     if _mark_of(path) in lines:
         return [line for line in lines if line and not line.startswith("#")]
-    if path.name.endswith(PER_ATOM_ENDINGS[:2]):
+    if path.name.endswith(PER_ATOM_ENDINGS[:-1]):
         message = f"{path} has changed since {file} was written, so it is drawn in one colour; run dp test -d again"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return None

@@ -94,7 +94,8 @@ class DeepmdSystem(System):
 
         layouts = self.request.layouts
         n_labelled = int(self._labelled().sum())
-        for name, (per_atom, width) in layouts.items():
+        for name, layout in layouts.items():
+            per_atom, width = layout.sized(n)
             if (stem := next(filter(part.offers, spellings_of(name)), None)) is None:
                 continue
             rows, atomic = part.open(stem), name.startswith("atomic_") and width > 1

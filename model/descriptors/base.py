@@ -75,6 +75,7 @@ EXCLUDED_PAIR_JUMPS = Jump(
 
 class DescriptorConfig(Section):
     DIVIDES_BY_SEL: ClassVar[bool] = True
+    TAKES_PARTNERS: ClassVar[bool] = True  # the virtual atoms of a spin model
 
     type: str
     exclude_types: TypePairs = Field([], description="Pairs of types that do not see each other")

@@ -159,7 +159,9 @@ def _read_zip(path: Path) -> _Contents:
         if f"{top}/constants.pkl" in names:
             modifier = f"{top}/extra/data_modifier.pth"
             if modifier in names and archive.getinfo(modifier).file_size:
-                raise ValueError("it has a long-range term (a data modifier), which is not implemented in dpaot")
+                raise ValueError(
+                    "it has a long-range term (a data modifier, as in DPLR), which is not implemented in dpaot"
+                )
             return _Contents(pytorch.from_frozen(read_frozen(archive, top)))
     return _read_checkpoint(path)
 

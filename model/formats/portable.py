@@ -146,6 +146,13 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
     return section
 
 
+def _section_with_spin(script: Tree) -> Tree:
+    """The tree has the settings of the inner model, from which those of the whole cannot be told."""
+    if not script.get("spin"):
+        raise ValueError("it is a spin model without its input; use the checkpoint that it was made from")
+    return script
+
+
 def _only(part: Tree, *keys: str) -> Tree:
     return {key: part[key] for key in keys}
 
@@ -185,8 +192,10 @@ def _from_tree(tree: Any, read: ArrayReader, without_slots: bool = False) -> Fou
     if not isinstance(model, dict) or not {"@class", "@version", "@variables", "backbone_model"} & model.keys():
         raise ValueError("it is not a model of DeePMD-kit, or it is cut short")
     script = tree.get("model_def_script") or {}
-    arrays = _arrays(model.get("atomic_model", model), "", read)
-    section = _section(model, json.loads(script) if isinstance(script, str) else script, arrays)
+    script = json.loads(script) if isinstance(script, str) else script
+    inner = model.get("backbone_model", model)  # of a spin model
+    arrays = _arrays(inner.get("atomic_model", inner), "", read)
+    section = _section(model, script, arrays) if inner is model else _section_with_spin(script)
     entries = names.in_pytorch(arrays, section, "atomic_model.")
     entries |= _arrays({"@variables": tree.get("@variables")}, "", read)
     return pytorch.found_in(section, ForeignState(entries), without_slots)

@@ -44,7 +44,8 @@ def from_checkpoint(state: dict[str, Any], name: str) -> Found:
         return found_in(heads[name], ForeignState(state, f"model.{name}."))
     if any(heads[name].get(key) for key in ("models", "use_srtab")) or _has_bridging(heads[name]):
         raise ValueError("a composite model of the pt-expt backend is not implemented in dpaot; train it with --pt")
-    prefix = f"model.{name}.atomic_model."
+    has_backbone = any(key.startswith(f"model.{name}.backbone_model.") for key in state)
+    prefix = f"model.{name}.{'backbone_model.' * has_backbone}atomic_model."
     arrays = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
     entries = names.in_pytorch(arrays, heads[name], "atomic_model.")
     entries["min_nbor_dist"] = state.get(f"model.{name}._min_nbor_dist")
@@ -71,8 +72,10 @@ def _fresh(section: dict[str, Any], *stale: str) -> dict[str, Any]:
 
 def found_in(section: dict[str, Any], root: ForeignState, without_slots: bool = False) -> Found:
     """`without_slots`: where it can, pt-expt runs a descriptor on all edges, with neither a cap nor empty slots."""
-    section, capped = _completed(in_one_spelling(section), root.within("atomic_model"), without_slots)
-    return Found(section, root.within("atomic_model"), root.get("min_nbor_dist"), capped)
+    section = in_one_spelling(section)
+    inner = root.within("backbone_model") if root.within("backbone_model").names() else root  # of a spin model
+    section, capped = _completed(section, inner.within("atomic_model"), without_slots)
+    return Found(section, inner.within("atomic_model"), root.get("min_nbor_dist"), capped)
 
 
 def _completed(section: Keys, state: ForeignState, without_slots: bool = False) -> tuple[Keys, bool]:
@@ -88,7 +91,7 @@ def _completed(section: Keys, state: ForeignState, without_slots: bool = False) 
         section |= {"smin_alpha": 0.1, "srtab_floor": True}  # whatever the input said
         state = state.within("models.0")
 
-    capped = is_standard = kind == "standard"
+    capped = is_standard = kind in ("standard", "spin")
     descriptor = _descriptor({"type": kind} | (section.get("descriptor") or {}), state.within("descriptor"))
     if without_slots and (on_all_edges := names.family_of(descriptor["type"]).without_slots(descriptor)):
         descriptor, capped = on_all_edges, False

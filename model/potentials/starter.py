@@ -20,7 +20,7 @@ Mode = Literal["new", "restart", "init", "finetune"]
 
 # They steer training, and do not change the function that given weights compute.
 TRAINING_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "zbl", "use_compile", "enable_tf32")
-NOTE_KEYS = ("info", "model_branch_alias")  # they describe one head, and no other inherits them
+NOTE_KEYS = ("info", "model_branch_alias", "hessian_mode")  # they describe one head, and no other inherits them
 FREE_KEYS = (*TRAINING_KEYS, *NOTE_KEYS)
 Load = Callable[[str], Potential]  # opens a model file that an input names
 

@@ -10,7 +10,7 @@ from .. import pair_distances
 from ..formats import load
 from ..plain_data import Keys
 from ..potential import Potential, PotentialConfig
-from ..potentials import build, starter_of
+from ..potentials import build, starter_of, type_of
 from ..potentials.starter import NOTE_KEYS, Crowds, Earlier, Starter
 from .donors import best_donors
 from .inputs.type_names import type_map_from_data
@@ -153,9 +153,9 @@ class Draft:
 
 def _starter_for(section: Keys, earlier: Earlier | None, say: Say) -> Starter:
     if earlier is None:
-        return starter_of(section.get("type"))(None, say, load)
+        return starter_of(type_of(section))(None, say, load)
     stored = earlier.model.config.type
-    asked = section.get("type", stored if earlier.describes_model else "standard")
+    asked = type_of(section, stored if earlier.describes_model else "standard")
     if starter_of(asked) is not starter_of(stored):
         earlier.refuse([f"model.type is {asked}, not {stored}"])
     return starter_of(stored)(earlier, say, load)

@@ -50,6 +50,7 @@ def _fit_offsets(task: Task, draft: Draft) -> None:
     earlier = draft.earlier
     if earlier is None or earlier.new_head:
         task.statistics().fit_bias(residual=draft.starter.has_known_offsets)
+        task.statistics().fit_scales()
     elif draft.added_types:
         if task.statistics().fit_added_bias(draft.added_types, may_move_others=not earlier.keeps_offsets):
             draft.starter.say("the data have another zero of energy, so the old elements' offsets are refitted too")

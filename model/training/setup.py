@@ -12,6 +12,7 @@ from ...runtime.library import limits
 from ..data import Request, Sample, open_systems
 from ..data.frame_choice import Choice, choose_frames
 from ..data.graphs import GraphBuilder
+from ..data.partners import graphs_for
 from ..data.sources import check_numbering
 from ..data.survey import most_neighbors
 from ..graph.indexing import NeighborCounts
@@ -26,10 +27,10 @@ from .inputs.config import DataConfig, Input, TaskSettings, read_input
 from .inputs.layout import Layout
 from .inputs.multitask import MultiInput, parse_input
 from .joining import join
+from .offsets import bias_labels
 from .sampler import Dataset, Sampler
 from .start import Source, Start
-from .statistics import bias_labels
-from .step.loss import Term
+from .step.loss import Term, takes_hessians
 from .task import Say, State, Task, about, state_of_task, titled
 
 SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
@@ -103,7 +104,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
             terms=own.terms,
             training_data=own.training,
             validation_data=own.validation,
-            graphs=graphs[name],
+            graphs=graphs_for(model, graphs[name]),
             seed=seed + k,
             shortest_distance=own.survey.shortest,
             probability=weights[name] / sum(weights.values()),
@@ -167,6 +168,7 @@ def _settle(drafts: Mapping[str, Draft], by_task: Mapping[str, TaskSettings], sh
 def _finish(task: Task, draft: Draft, survey: Survey) -> Keys:
     with about(task.name):
         section = draft.finish(task.model, survey)
+        task.model.config = task.model.config.model_copy(update={"hessian_mode": takes_hessians(task.terms)})
         if task.probability and not any(parameter.requires_grad for parameter in task.model.parameters()):
             raise ValueError("neither the descriptor nor the fitting net is trainable; set `trainable` in one of them")
     return section

@@ -1,6 +1,7 @@
 // Aligned storage.
 #pragma once
 
+#include <cstddef>
 #include <new>
 #include <vector>
 

@@ -49,6 +49,9 @@ typedef struct {
     const char* precision; /* "float32" or "float64" */
     const char* target;    /* instruction set of the code in use */
     const char* device;    /* such as "cpu" or "cuda:0" */
+    /* Above 0 for a spin model with virtual atoms. It reads the input "spin" of ghosts too, and a caller's ghosts and
+     * list must reach beyond the cutoff by this times the longest magnetic moment. */
+    double reach_per_moment;
 } dpaot_info;
 
 /* How a message-passing model reaches the owners of ghosts. All domains must compute together, empty ones too.

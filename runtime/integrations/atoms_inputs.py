@@ -39,6 +39,8 @@ def _inputs(atoms: Atoms, info: ModelInfo) -> dict[str, Any]:
         is_column = declared.per_atom and declared.name in atoms.arrays
         inputs[declared.name] = atoms.arrays[declared.name] if is_column else atoms.info.get(declared.name)
 
+    if info.width_of("spin"):
+        inputs["spin"] = _spins(atoms)
     if info.width_of("charge_spin"):
         if not info.width_of("fparam") and atoms.info.get("fparam") is not None:
             raise ValueError(f"the structure has fparam, but the model takes none; remove it, and {SET_CHARGE_SPIN}")
@@ -46,6 +48,16 @@ def _inputs(atoms: Atoms, info: ModelInfo) -> dict[str, Any]:
     elif _may_take_them_as_fparam(info) and inputs["fparam"] is None:
         _warn_of_unread_keys(atoms)
     return inputs
+
+
+def _spins(atoms: Atoms) -> Any:
+    spins = atoms.arrays.get("spin", atoms.arrays.get("initial_magmoms"))
+    if spins is None or spins.shape != (len(atoms), 3):
+        raise ValueError(
+            "the model needs a magnetic moment of three components for each atom; "
+            "give them to set_initial_magnetic_moments, or as the array 'spin'"
+        )
+    return spins
 
 
 def _charge_spin(atoms: Atoms, default: list[float] | None) -> Any:

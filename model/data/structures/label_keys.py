@@ -18,6 +18,8 @@ _NAMES = {
     "virial": ("virial", "virials"),
     "stress": ("stress", "stresses"),
     "atom_ener": ("energies", "atom_ener"),
+    "spin": ("spin", "spins", "initial_magmoms"),
+    "force_mag": ("force_mag", "forces_mag"),
     "polarizability": ("polarizability", "pol"),
     "atomic_dipole": ("atomic_dipole", "atom_dipole", "dipoles", "dipole"),
     "atomic_polarizability": ("atomic_polarizability", "atom_polarizability", "polarizabilities", "polarizability"),
@@ -40,7 +42,7 @@ Source = tuple[str, str]  # a quantity, and a key that holds it
 
 
 def _usual_keys(quantity: str) -> list[str]:
-    return [prefix + name for name in _NAMES.get(quantity, (quantity,)) for prefix in _PREFIXES]
+    return [prefix + name for name in _NAMES.get(quantity, (quantity.lower(),)) for prefix in _PREFIXES]
 
 
 def holds(structure: Structure, quantity: str) -> bool:
@@ -64,7 +66,7 @@ class FrameLabels:
         self.doubts: list[str] = []
         self.near_misses: dict[str, str] = {}  # an absent label -> a doubt, should no other frame have it either
         for label, layout in request.layouts.items():
-            self._read(label, layout)
+            self._read(label, layout.sized(len(structure.symbols)))
         for declared in request.inputs:
             if (declared.name == "charge_spin" or declared.may_be_charge_spin) and declared.name not in self.values:
                 self._note_keys_like_charge_spin(declared.name)
@@ -101,7 +103,7 @@ class FrameLabels:
         quantity, key = source
         structure, name = self._structure, self._structure.spelt(key)
         value = numbers((structure.per_atom if layout.per_atom else structure.per_frame)[key], name).ravel()
-        if layout == Layout(False, 9) and value.size == 6:
+        if quantity in ("stress", "virial", "polarizability") and not layout.per_atom and value.size == 6:
             if quantity != "stress":  # codes agree on the order of six stress components alone
                 raise ValueError(f"{name} has 6 numbers, whose order is ambiguous; give all 9")
             value = value[_VOIGT]

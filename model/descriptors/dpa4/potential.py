@@ -1,25 +1,33 @@
 """The model type `dpa4`: the DPA-4 descriptor and its own head, with the defaults that DeePMD-kit gives them."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import torch
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 from torch import Tensor
 from torch.func import functional_call
 
+from ....runtime.declarations import SPIN, Input, Output, magnetic_force
 from ...graph.graph import Graph
+from ...nn.layers import Maker
+from ...nn.mlp import random_source
 from ...pair_terms.core import Wish
 from ...pair_terms.zbl import ZBL, nuclear_charges
 from ...plain_data import Keys
 from ...potentials.fitted.config import FittedConfig
 from ...potentials.fitted.potential import Fitted
+from ...potentials.spin.keys import SpinKeys
 from ..base import check_radii
 from ..parts.environment import length
 from .bridging import Bridge
 from .config import NAMES, NEEDS_DESCRIPTOR, DPA4Config
 from .descriptor import DPA4
 from .head import GatedConfig
+from .layers import Init
 from .lora import Lora, LoraConfig
+from .spin import NativeSpin
 
 BRIDGING_KEYS = {"mode": "bridging_method", "r_inner": "bridging_r_inner", "r_outer": "bridging_r_outer"}
 _in_capitals = BeforeValidator(lambda name: None if str(name).upper() == "NONE" else str(name).upper())
@@ -30,7 +38,7 @@ class DPA4PotentialConfig(FittedConfig):
 
     IGNORED: ClassVar[Collection[str]] = [key for key in FittedConfig.IGNORED if not key.startswith("bridging")]
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
-        key: off for key, off in FittedConfig.UNSUPPORTED.items() if key not in ("bridging_method", "lora")
+        key: off for key, off in FittedConfig.UNSUPPORTED.items() if key not in ("bridging_method", "lora", "spin")
     }
 
     enable_tf32: bool = True
@@ -38,6 +46,21 @@ class DPA4PotentialConfig(FittedConfig):
     bridging_method: Annotated[Literal["ZBL"] | None, _in_capitals] = Field(None, description="`ZBL` adds that term")
     bridging_r_inner: PositiveFloat = Field(0.5, description="Below it, the descriptor sees this distance")
     bridging_r_outer: PositiveFloat = Field(0.8, description="From here on, it sees the true one")
+    spin: SpinKeys | None = Field(None, description="Magnetic moments, with the scheme `native`")
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        if self.spin is None:
+            return super().inputs
+        last = self.descriptor.inputs
+        first = [each for each in super().inputs if each not in last]
+        return *first, replace(SPIN, zero_if_absent=self.spin.allow_missing_label), *last
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        if self.spin is None:
+            return super().outputs
+        return *super().outputs, magnetic_force(self.spin.magnetic_types, by=SPIN.name)
 
     @model_validator(mode="before")
     @classmethod
@@ -69,6 +92,18 @@ class DPA4PotentialConfig(FittedConfig):
             raise ValueError("bridging_method gives the model a repulsive core already; leave out use_srtab")
         return self
 
+    @model_validator(mode="after")
+    def _can_have_spin(self) -> Self:
+        if self.spin is None:
+            return self
+        if self.spin.scheme != "native":
+            raise ValueError("virtual atoms for spin with dpa4 are not implemented in dpaot; set spin.scheme to native")
+        for key in ("use_srtab", "bridging_method"):
+            if getattr(self, key):
+                raise ValueError(f"{key} with spin is not implemented in dpaot")
+        self.spin = self.spin.settled(self.type_map)
+        return self
+
     def check_core(self, wish: Wish | None) -> None:
         if wish and self.bridging_method:
             raise ValueError("bridging_method gives the model a repulsive core already; leave out zbl")
@@ -77,11 +112,18 @@ class DPA4PotentialConfig(FittedConfig):
 
 class DPA4Potential(Fitted):
     Config = DPA4PotentialConfig
+    config: DPA4PotentialConfig
     center_share = 0.5
 
     def __init__(self, config: DPA4PotentialConfig, capped: bool = False, min_distance: float | None = None) -> None:
         super().__init__(config, capped, min_distance)
         assert isinstance(self.descriptor, DPA4)
+        if config.spin:
+            own = self.descriptor.config
+            init = Init(Maker(getattr(torch, own.precision), random_source(own.seed)))
+            is_magnetic = list(map(bool, config.spin.use_spin))
+            self.descriptor.spin = NativeSpin(is_magnetic, self.columns_of(SPIN.name), own.channels, init)
+            self.halo_width = max(self.halo_width, SPIN.width)
         self.lora = Lora(config.lora, self.descriptor) if config.lora else None
         self.repulsion = ZBL(config.type_map) if config.bridging_method else None
         if self.repulsion:
@@ -100,7 +142,15 @@ class DPA4Potential(Fitted):
 
     def select_types(self, kept: list[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
         changes, weights = super().select_types(kept)
+        if self.config.spin:
+            changes["spin"] = self.config.spin.select_types(kept)
         return changes, weights | (self.lora.state_dict(prefix="lora.") if self.lora else {})
+
+    def with_spin(self, spin: SpinKeys) -> Self:
+        """For a model without magnetic types: the same function, as the weights of new spins start at zero."""
+        config = self.config.model_copy(update={"spin": spin})
+        kept = {name: value for name, value in self.state_dict().items() if not name.startswith("descriptor.spin.")}
+        return self.rebuilt(config, type(self)(config).state_dict() | kept)
 
     def merged(self) -> Self:
         """The same function, with the low-rank corrections added to the weights."""

@@ -1,4 +1,4 @@
-"""How a run with low-rank adaptation gets its model."""
+"""How a run with low-rank adaptation or new spins gets its model."""
 
 import warnings
 from collections.abc import Callable
@@ -28,11 +28,19 @@ class DPA4Starter(FittedStarter):
                 f"which {self.earlier.path} lacks; leave lora out"
             )
         if self.earlier.mode != "restart":
-            return _dpa4(super().adopt(wanted.model_copy(update={"lora": None}))).with_lora(wanted.lora)
+            return self._adopt_with_spin(wanted.model_copy(update={"lora": None})).with_lora(wanted.lora)
         model, stored = _dpa4(super().adopt(wanted)), _dpa4(self.earlier.model)
         if model.lora and stored.lora:
             model.lora.load_state_dict(stored.lora.state_dict())
         return model
+
+    def _adopt_with_spin(self, wanted: DPA4PotentialConfig) -> DPA4Potential:
+        """Fine-tuning may give spins to a model that has no magnetic type."""
+        assert self.earlier is not None
+        stored = _dpa4(self.earlier.for_types(wanted.type_map)).config.spin
+        if self.earlier.mode != "finetune" or not wanted.spin or (stored and stored.magnetic_types):
+            return _dpa4(super().adopt(wanted))
+        return _dpa4(super().adopt(wanted.model_copy(update={"spin": stored}))).with_spin(wanted.spin)
 
     def finish(self, model: Potential) -> None:
         super().finish(model)

@@ -29,10 +29,11 @@ class Fitted(Potential):
         super().__init__(config, capped, min_distance)
         self.descriptor = DESCRIPTORS[config.descriptor.type](config.descriptor, config.type_map)
         self.head = HEADS[config.fitting_net.type](config.fitting_net, len(config.type_map), self.descriptor)
-        self.descriptor.needs_axes = config.kind != "energy"
+        self.descriptor.needs_axes = self.head.READS_AXES
         self.halo_width = self.descriptor.halo_width
         self.has_plain_indices = self.descriptor.HAS_PLAIN_INDICES and not config.use_srtab
         self.has_output[config.atom_exclude_types] = False
+        self._deleted_pairs = config.pair_exclude_types
         self.handover = None
         if config.sw_rmin is not None and config.sw_rmax is not None:
             switching = config.sw_rmin, config.sw_rmax, config.smin_alpha, config.srtab_floor
@@ -42,7 +43,7 @@ class Fitted(Potential):
     def _declare_lists_of_parts(self) -> None:
         lists = self.descriptor.lists()
         edges, *further = lists if self.capped else without_caps(lists)
-        edges = replace(edges, exclusions=(*edges.exclusions, *self.config.pair_exclude_types))
+        edges = replace(edges, exclusions=(*edges.exclusions, *self._deleted_pairs))
         fitting = Grouping("fitting", torch.arange(self.head.net.n_nets))
         groupings = [fitting, *self.descriptor.groupings()]
         self.declare_lists([edges, *further], groupings, self.descriptor.parts(self.capped))
@@ -92,6 +93,14 @@ class Fitted(Potential):
     @property
     def offsets(self) -> Tensor:
         return self.head.out_bias
+
+    @property
+    def scales(self) -> Tensor | None:
+        return self.head.scales
+
+    @property
+    def has_one_offset(self) -> bool:
+        return self.head.has_one_offset
 
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         self.descriptor.fit_statistics(graphs)

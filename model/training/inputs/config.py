@@ -115,10 +115,13 @@ class TaskSettings(NamedTuple):
     data: TaskData
 
     def check_loss(self, key: str) -> None:
-        kind = self.model.kind
-        if kind not in self.loss.KINDS:
-            suited = " or ".join(f"'{name}'" for name, loss in LOSSES.items() if kind in loss.KINDS)
-            raise ValueError(f"a model whose output is the {kind} needs {key}.type {suited or 'of its own'}")
+        outputs = self.model.outputs
+        if self.loss.suits(outputs):
+            return
+        suited = next((f"'{name}'" for name, loss in LOSSES.items() if loss.suits(outputs)), "of its own")
+        has_spins = any(each.name == "spin" for each in self.model.inputs)
+        model = "a spin model" if has_spins else f"a model whose output is the {self.model.kind}"
+        raise ValueError(f"{model} needs {key}.type {suited}")
 
 
 class RunOptions(Section):

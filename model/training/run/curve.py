@@ -21,9 +21,10 @@ Figures = dict[str, float]  # by column; a label that the batch lacks has no ent
 
 def figures_of(terms: list[Term], sums: list[list[float]], counts: list[float], progress: float) -> Figures:
     present = [(term, row[0], row[1], count) for term, row, count in zip(terms, sums, counts, strict=True) if count]
-    found = {term.column: term.figure(shown, count) for term, _, shown, count in present}
+    found = {term.column: term.figure(shown, count) for term, _, shown, count in present if term.column}
     if present:
-        found["rmse"] = math.sqrt(sum(term.prefactor(progress) * loss / count for term, loss, _, count in present))
+        total = sum(term.prefactor(progress) * loss / count for term, loss, _, count in present)
+        found.setdefault("rmse", math.sqrt(total))  # a metric may have that name
     return found
 
 
@@ -47,7 +48,7 @@ class Evaluator:
 
     def __init__(self, objective: Objective, graphs: GraphBuilder, dataset: Dataset, seed: int) -> None:
         self._objective, self._graphs, self._dataset, self._seed = objective, graphs, dataset, seed
-        self._labelled = {term.column: dataset.labelled(term.labels) for term in objective.terms}
+        self._labelled = {term.column: dataset.labelled(term.labels) for term in objective.terms if term.column}
 
     def __call__(self, step: int, progress: float, n_batches: int, known: Figures | None = None) -> Figures:
         """Scores `n_batches`, and then one more for each label that neither they nor `known` had."""
@@ -68,7 +69,7 @@ class Evaluator:
         with torch.no_grad():
             sums = self._objective(example.inputs, example.targets, for_training=False)
         figures = figures_of(self._objective.terms, sums.tolist(), example.counts.tolist(), progress)
-        mean.add(figures, len(example.inputs["types"]))
+        mean.add(figures, len(example.targets["frame"]))
 
 
 class Scores(NamedTuple):
@@ -80,7 +81,8 @@ class Scores(NamedTuple):
 
 
 def _columns_of(task: Task) -> list[str]:
-    return sorted(["rmse", *(term.column for term in task.terms)])
+    total = ["rmse"] if task.settings.loss.SHOWS_TOTAL else []
+    return sorted([*total, *(term.column for term in task.terms if term.column)])
 
 
 def _header(tasks: Sequence[Task]) -> list[str]:

@@ -46,9 +46,9 @@ dpaot_status dpaot_private_open(const char* model_json, dpaot_private_run run, i
                                 dpaot_model** model) {
     return guarded([&] {
         auto opened = std::make_unique<dpaot_model>();
-        opened->info = read_info(Json::parse(model_json));
+        opened->set_info(read_info(Json::parse(model_json)));
         opened->evaluator =
-            std::make_unique<EdgeDriver>(opened->info, std::make_unique<ProgramOfCaller>(run), block_edges);
+            std::make_unique<EdgeDriver>(opened->program_info, std::make_unique<ProgramOfCaller>(run), block_edges);
         *model = opened.release();
     });
 }

@@ -65,6 +65,9 @@ Evaluation::Evaluation(dpaot_model* const* models, size_t count, int64_t first_f
             throw Error(DPAOT_BAD_INPUT, "a model appears twice in the committee; open its file twice");
         if (!take_the_same(models[0]->info, models[k]->info))
             throw Error(DPAOT_BAD_INPUT, "models 1 and ", k + 1, " differ in their elements or their parameters");
+        if (!(models[0]->info.partners == models[k]->info.partners))
+            throw Error(DPAOT_BAD_INPUT, "models 1 and ", k + 1, " differ in their virtual atoms for spin");
+        passes_messages_ |= models[k]->info.halo_width > 0;
         models[k]->evaluator->start();
     }
 }
@@ -81,11 +84,20 @@ void Evaluation::naming_frame(size_t k, Body body) const {
 
 void Evaluation::add(const Request& request) {
     naming_frame(tasks_[0].size(), [&] {
-        const System system = shared_system(request.atoms);
+        check(request.atoms);
+        const dpaot_model& first = *models_[0];
+        Points* points = nullptr;
+        if (first.info.partners)
+            points = &points_.emplace_back(first.info, request.atoms, request.inputs, first.exchange_floats);
+        const dpaot_atoms& atoms = points ? points->as_atoms() : request.atoms;
+        const double* const* inputs = points ? points->inputs() : request.inputs;
+        const System system = shared_system(atoms, points);
+
         double* const* outputs = request.outputs;
         for (size_t k = 0; k < models_.size(); ++k) {
             dpaot_model& model = *models_[k];
-            const Task& task = tasks_[k].emplace_back(model.info, request.atoms, system, request.inputs, outputs);
+            double* const* arrays = points ? points->outputs_for(model.info, outputs) : outputs;
+            const Task& task = tasks_[k].emplace_back(model.program_info, atoms, system, inputs, arrays);
             model.unseen.meet(model.info, request.atoms.types, size_t(request.atoms.count));
             model.evaluator->add(task, model.warnings);
             outputs += model.info.outputs.size();
@@ -98,38 +110,44 @@ void Evaluation::finish(size_t k) {
     model.unseen.warn(model.info, model.warnings);
     model.evaluator->finish(model.warnings);
     for (size_t frame = 0; frame < tasks_[k].size(); ++frame)
-        naming_frame(frame, [&] { tasks_[k][frame].refuse_not_finite(model.info); });
+        naming_frame(frame, [&] { tasks_[k][frame].complete(model.program_info); });
+    for (const Points& points : points_)
+        points.fold(model.info, k);
+}
+
+void Evaluation::check(const dpaot_atoms& given) const {
+    check_atoms(given, models_[0]->info.n_types());
+    if (given.list && given.cell) throw Error(DPAOT_BAD_INPUT, "give a cell or a neighbour list, not both");
+    if (given.list) check_list(*given.list, given.count, passes_messages_);
 }
 
 // One neighbour list for all the models.
-System Evaluation::shared_system(const dpaot_atoms& given) {
+System Evaluation::shared_system(const dpaot_atoms& given, Points* points) {
     dpaot_model& first = *models_[0];
     double cutoff = 0;
-    bool needs_exchange = false, all_can_search = true;
+    bool all_can_search = true;
     for (const dpaot_model* model : models_) {
         cutoff = std::max(cutoff, model->info.cutoff);
-        needs_exchange |= model->info.halo_width > 0;
         all_can_search &= model->evaluator->can_search();
     }
 
-    check_atoms(given, first.info.n_types());
     System system{given, {}};
     if (given.list) {
-        if (given.cell) throw Error(DPAOT_BAD_INPUT, "give a cell or a neighbour list, not both");
-        check_list(*given.list, given.count, needs_exchange);
         system.list = *given.list;
         system.list.revision = std::max<int64_t>(given.list->revision, 0);
         system.has_hidden = std::any_of(given.types, given.types + given.count, [](int32_t t) { return t < 0; });
-        if (needs_exchange && !given.list->exchange->forward) {
+        if (passes_messages_ && !given.list->exchange->forward) {
             find_owners(given, first.owners);
             system.owner = first.owners.data();
         }
-        system.exchange_floats = first.exchange_floats;
+        system.exchange_floats = points ? points->exchange_floats() : first.exchange_floats;
+        if (points) system = points->marked(system, passes_messages_);
         if (!system.has_rows() && all_can_search) return system;
         if (!system.has_rows()) system = first.domain.update(system, cutoff);
     } else {
         CellList& cells = cutoff == first.info.cutoff ? first.cells : first.committee_cells;
         system = cells.update(given, cutoff);
+        if (points) system = points->marked(system, passes_messages_);
     }
     for (int32_t k = 0; k < system.list.n_centers; ++k)
         system.refuse_crowded(system.list.centers[k], cutoff);

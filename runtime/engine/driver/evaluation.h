@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "model.h"
+#include "points.h"
 
 namespace dpaot {
 
@@ -26,11 +27,14 @@ public:
 private:
     template <class Body>
     void naming_frame(size_t k, Body body) const;
-    System shared_system(const dpaot_atoms& given);
+    void check(const dpaot_atoms& given) const;
+    System shared_system(const dpaot_atoms& given, Points* points);
 
     const std::vector<dpaot_model*> models_;
     const int64_t first_frame_;
     std::vector<std::deque<Task>> tasks_;  // by model and frame
+    std::deque<Points> points_;            // by frame, if the models have partners
+    bool passes_messages_ = false;
 };
 
 // Refuses types and positions that no model could take.

@@ -47,10 +47,11 @@ std::unique_ptr<dpaot_model> open_grade(const Manifest& manifest, Archive& archi
     output.width = 1;
     output.per_atom = true;
 
+    ModelInfo info = manifest.info;
+    info.outputs = {output};
+    info.least_distance = 0;  // it reads no pair table
     auto grade = std::make_unique<dpaot_model>();
-    grade->info = manifest.info;
-    grade->info.outputs = {output};
-    grade->info.least_distance = 0;  // it reads no pair table
+    grade->set_info(info);
     grade->evaluator = std::make_unique<NativeOnDemand>(grade->info, *manifest.grade, archive, path, threads);
     return grade;
 }

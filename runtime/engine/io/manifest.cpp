@@ -73,7 +73,7 @@ Quantity read_quantity(const Json& entry) {
     quantity.sum_of = string_or_empty(entry, "sum_of");
     quantity.derivative_of = string_or_empty(entry, "derivative_of");
     const std::string by = string_or_empty(entry, "by");
-    quantity.is_assembled = by == "positions" || by == "strain";
+    quantity.is_assembled = by == "positions" || by == "strain" || by == "partners";
     string_or_empty(entry, "label");  // Python reads it
     if (is_given(entry, "default")) {
         std::vector<double>& values = quantity.default_value.emplace();
@@ -96,6 +96,37 @@ std::vector<Quantity> read_quantities(const Json& entries) {
             throw Malformed("it declares ", quantities.back().name, " twice");
     }
     return quantities;
+}
+
+void read_means(const Json& entries, ModelInfo& info) {
+    for (size_t k = 0; k < info.outputs.size(); ++k) {
+        const Json& entry = entries.items()[k];
+        if (!is_given(entry, "is_mean") || !entry["is_mean"].boolean()) continue;
+        Quantity& output = info.outputs[k];
+        if (output.sum_of.empty()) throw Malformed("its output ", output.name, " is the mean of nothing");
+        const bool lists_types = is_given(entry, "types");
+        output.mean_over.assign(size_t(info.n_types()), !lists_types);
+        if (!lists_types) continue;
+        for (const Json& type : entry["types"].items())
+            output.mean_over[size_t(type.integer(0, info.n_types() - 1))] = true;
+    }
+}
+
+Partners read_partners(const Json& entry, const ModelInfo& info) {
+    Partners partners{{}, entry["has_placeholders"].boolean()};
+    for (const Json& scale : entry["scales"].items())
+        partners.scales.push_back(scale.number());
+    const auto is_plausible = [](double scale) { return scale >= 0 && scale <= max_cutoff; };
+    const auto is_last_vector = [](const std::vector<Quantity>& quantities, const char* name) {
+        if (quantities.empty()) return false;
+        const Quantity& last = quantities.back();
+        return last.name == name && last.width == 3 && last.per_atom;
+    };
+    const bool is_sound = int(partners.scales.size()) == info.n_types() &&
+                          std::all_of(partners.scales.begin(), partners.scales.end(), is_plausible) &&
+                          is_last_vector(info.inputs, "spin") && is_last_vector(info.outputs, "force_mag");
+    if (!is_sound) throw Malformed("its virtual atoms for spin are not declared rightly");
+    return partners;
 }
 
 const Quantity* named(const std::vector<Quantity>& quantities, const std::string& name) {
@@ -124,7 +155,6 @@ void check_declarations(const ModelInfo& info) {
         if (!is_sound) throw Malformed("its output ", output.name, " is not declared rightly");
     }
     if (info.outputs.empty() || (n_usual && n_usual != usual.size()))
-
         throw Malformed(
             "it needs an output, and with an energy all of atom_energy, energy, forces, virial and atom_virial");
 
@@ -157,6 +187,17 @@ std::vector<std::string> roles_of(const ProgramEntry& program) {
 }
 
 }  // namespace
+
+ModelInfo ModelInfo::of_programs() const {
+    ModelInfo inner = *this;
+    if (!partners) return inner;
+    for (const std::string& name : type_names)
+        inner.type_names.push_back(name + "_spin");
+    inner.inputs.pop_back();
+    inner.outputs.pop_back();
+    inner.partners.reset();
+    return inner;
+}
 
 int ModelInfo::n_parameters() const {
     int total = 0;
@@ -203,8 +244,13 @@ ModelInfo read_info(const Json& model) {
     info.halo_width = int(model["halo_width"].integer(0, 1 << 20));
     info.inputs = read_quantities(model["inputs"]);
     info.outputs = read_quantities(model["outputs"]);
-    if (!model["lists"].items().empty()) info.edges = read_list(model["lists"].items()[0], info.n_types());
-    check_declarations(info);
+    read_means(model["outputs"], info);
+    if (is_given(model, "partners")) info.partners = read_partners(model["partners"], info);
+
+    const ModelInfo inner = info.of_programs();
+    if (!model["lists"].items().empty()) info.edges = read_list(model["lists"].items()[0], inner.n_types());
+    check_declarations(inner);
+    if (info.partners && !inner.is_plain_energy()) throw Malformed("only an energy model has virtual atoms for spin");
     return info;
 }
 
@@ -249,7 +295,7 @@ Manifest::Manifest(const std::string& text, const std::string& path) {
     for (const Json& entry : manifest["programs"].items())
         programs.emplace_back(entry);
     if (manifest.has("extrapolation")) grade.emplace(manifest["extrapolation"]);
-    if (grade && (grade->kind != "native" || !info.output("energy") || info.output("extrapolation")))
+    if (grade && (grade->kind != "native" || !info.output("energy") || info.output("extrapolation") || info.partners))
         throw Malformed("its extrapolation grade is not declared rightly");
 
     // Python reads these.

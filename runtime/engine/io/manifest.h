@@ -19,7 +19,8 @@ struct Quantity {
     std::vector<std::pair<int, int>> ranges;           // of the whole numbers in each column of an input; or none
     std::string sum_of;
     std::string derivative_of;
-    bool is_assembled = false;  // from dU/dvec: forces and virials
+    bool is_assembled = false;    // from dU/dvec: forces and virials
+    std::vector<bool> mean_over;  // by type, if this sum is divided by the number of atoms of those types
 
     // Whether a program returns it, with a row for each centre.
     bool is_returned() const { return sum_of.empty() && !is_assembled; }
@@ -33,6 +34,16 @@ struct NeighborList {
     std::string cap_key;  // its name in the model's input
 };
 
+// Of a spin model with virtual atoms; see driver/points.h.
+struct Partners {
+    std::vector<double> scales;     // by type, Angstrom per Bohr magneton; 0 if it is not magnetic
+    bool has_placeholders = false;  // such a type has partners too
+
+    bool operator==(const Partners& other) const {
+        return scales == other.scales && has_placeholders == other.has_placeholders;
+    }
+};
+
 struct ModelInfo {
     std::vector<std::string> type_names;
     double cutoff = 0;
@@ -42,7 +53,10 @@ struct ModelInfo {
     std::vector<size_t> unseen_types;  // its training data lacked them
     std::vector<Quantity> inputs, outputs;
     NeighborList edges;
+    std::optional<Partners> partners;
 
+    // What its programs compute: the same, or with partners an energy model of twice as many types that takes no spins.
+    ModelInfo of_programs() const;
     int n_types() const { return int(type_names.size()); }
     int n_parameters() const;                              // the widths of all inputs together
     const Quantity* input(const std::string& name) const;  // null if there is none

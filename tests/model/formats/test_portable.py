@@ -68,7 +68,7 @@ def test_pt_expt_runs_dpa1_without_slots():
         ("descriptor", {"type": "se_a_mask"}, "'se_a_mask' is not implemented"),
         ("descriptor", {"spin": {"use_spin": [True]}}, "'spin' changes the result"),
         ("fitting", {"tot_ener_zero": True}, "'tot_ener_zero' changes the result"),
-        ("fitting", {"type": "dos"}, "'dos' is not implemented"),
+        ("fitting", {"type": "population"}, "'population' is not implemented"),
         (None, {"type": "pairwise_dprc"}, "'pairwise_dprc' is not implemented"),
     ],
 )

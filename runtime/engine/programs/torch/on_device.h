@@ -131,7 +131,7 @@ private:
 
     void check(double shortest, Warnings& warnings) const {
         if (shortest < coincident_below) name_coincident_atoms();
-        check_shortest(shortest, info_.least_distance, warnings);
+        if (!task_->system.has_partners()) check_shortest(shortest, info_.least_distance, warnings);
     }
 
     void name_coincident_atoms() const {
