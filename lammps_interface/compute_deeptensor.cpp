@@ -15,7 +15,7 @@ ComputeDeeptensor::ComputeDeeptensor(LAMMPS* lmp, int narg, char** arg) : Commun
     model_ = std::make_unique<Models>(lmp, "compute deeptensor/atom", std::vector<std::string>{arg[3]}, rows);
     const dpaot_info& info = model_->info();
     if (!info.tensor_size)
-        model_->fail(std::string(arg[3]) + " is an energy model; give a dipole or polarizability model");
+        model_->fail(std::string(arg[3]) + " is no tensor model; give a dipole or polarizability model");
     if (info.n_aparam || (info.n_fparam && !info.has_default_fparam))
         model_->fail("it cannot give the model its fparam or aparam");
     if (atom->ntypes > info.n_types)

@@ -11,7 +11,6 @@
 #include "comm.h"
 #include "error.h"
 #include "force.h"
-#include "group.h"
 #include "neigh_list.h"
 #include "neighbor.h"
 #include "universe.h"
@@ -93,6 +92,7 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
             utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {:.7g} A\n",
                            file, own.backend, own.precision, own.target, own.device, options.threads, own.cutoff);
     }
+    settle(dpaot_private_check_committee(handles_.data(), count()));
 }
 
 // Each program cuts its messages in its own way.
@@ -261,7 +261,7 @@ dpaot_status Models::run(int first, int n, const dpaot_atoms& atoms, const doubl
     std::vector<double*> magnetic;
     for (int k = 0; k < n; ++k)
         magnetic.push_back(results[k].force_mag);
-    const dpaot_status status = dpaot_private_compute_committee(
+    const dpaot_status status = dpaot_private_compute_with_inputs(
         &handles_[size_t(first)], n, &atoms, further_inputs(spins).data(), usual.data(), magnetic.data());
     for (int k = 0; k < n; ++k)
         results[k].energy = usual[size_t(k)].energy;
@@ -311,39 +311,6 @@ std::vector<double> Models::grades(const dpaot_atoms& atoms, const double* spins
     const dpaot_output outputs[] = {{grade_name, found.data()}, {}};
     settle(dpaot_compute_named(handles_[0], &atoms, further_inputs(spins).data(), outputs));
     return found;
-}
-
-bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {
-    const auto visible = [&](int i) { return types[size_t(atom->type[i])] >= 0; };
-    int drops = 0;
-    for (int level = 0; level < 3 && atom->molecular != Atom::ATOMIC; ++level) {
-        if (neighbor->special_flag[level + 1] != 0) continue;
-        drops |= atom->molecular == Atom::TEMPLATE;
-        for (int i = 0; atom->molecular == Atom::MOLECULAR && i < atom->nlocal; ++i)
-            for (int k = level ? atom->nspecial[i][level - 1] : 0; visible(i) && k < atom->nspecial[i][level]; ++k) {
-                const int j = atom->map(atom->special[i][k]);
-                drops |= j >= 0 && visible(j);
-            }
-    }
-    MPI_Allreduce(MPI_IN_PLACE, &drops, 1, MPI_INT, MPI_MAX, world);
-    return drops;
-}
-
-void Models::check_list(const std::vector<int32_t>& types, const NeighList* list) {
-    if (drops_bonded_pairs(types))
-        warn("bonded pairs are missing from the neighbour list, so the results are wrong; set special_bonds lj/coul 1 "
-             "1 1");
-    // Monte Carlo fixes try a deletion by excluding a group of their own, which is otherwise empty.
-    const auto of_script = [&](int index) { return !std::strstr(group->names[index], "_exclusion_group:"); };
-    const bool groups = std::any_of(neighbor->ex1_group, neighbor->ex1_group + neighbor->nex_group, of_script);
-    if (groups || neighbor->nex_type || neighbor->nex_mol || neighbor->includegroup)
-        warn("neigh_modify exclude or include hides pairs of atoms from the model, which was not trained for that");
-    for (int i = 1; list && list->ijskip && i <= atom->ntypes; ++i)
-        for (int j = 1; j <= atom->ntypes; ++j)
-            if (types[size_t(i)] >= 0 && types[size_t(j)] >= 0 && list->ijskip[i][j])
-                warn(fmt::format("pair_style hybrid hides pairs of atoms, such as types {} and {}, from the model; use "
-                                 "hybrid/overlay, or NULL for the types that it should not see",
-                                 i, j));
 }
 
 }  // namespace dpaot_lammps

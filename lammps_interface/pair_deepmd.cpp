@@ -145,13 +145,9 @@ void PairDeepmd::init_style() {
     if (deviations_) FixDeviation::attach(lmp, deviations_);
 }
 
-bool PairDeepmd::has_exclusions() const {
-    return neighbor->nex_type || neighbor->nex_group || neighbor->nex_mol || neighbor->includegroup;
-}
-
 // The engine's own search is faster, but knows nothing of the pairs that LAMMPS leaves out.
 bool PairDeepmd::needs_list() const {
-    if (is_list_wanted_ || force->pair != this || has_exclusions()) return true;
+    if (is_list_wanted_ || force->pair != this || models_->has_exclusions(true)) return true;
     const bool may_have_bonds = atom->molecular != Atom::ATOMIC && atom->nbondtypes > 0;
     for (int level = 1; level <= 3 && may_have_bonds; ++level)
         if (force->special_lj[level] == 0 && force->special_coul[level] == 0) return true;
@@ -173,7 +169,7 @@ void PairDeepmd::check_heat_flux() {
 double PairDeepmd::init_one(int, int) { return cutoff_; }
 
 void PairDeepmd::setup() {
-    if (!list && has_exclusions())
+    if (!list && models_->has_exclusions(true))
         models_->fail("a fix excludes pairs from the neighbour list of LAMMPS; add the keywords `neighbors lammps`");
     parameters_->connect();
     models_->check_list(model_type_, list);

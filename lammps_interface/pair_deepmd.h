@@ -40,7 +40,6 @@ private:
     };
 
     void check_kinds(const Models& models, const Settings& given) const;
-    bool has_exclusions() const;
     bool needs_list() const;
     void check_heat_flux();
     void read_parameters();

@@ -138,6 +138,7 @@ class Partners:
 
 
 SPIN = Input("spin", 3, per_atom=True)  # Bohr magnetons
+SPIN_KEYS = ("spin", "spins", "initial_magmoms")  # the columns of a structure that may hold it
 
 
 def magnetic_force(magnetic_types: Sequence[int], by: str) -> Output:

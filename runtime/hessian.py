@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .backends.torch_settings import own_settings
+from .backends.on_weights import OnWeights
 from .forces import forces
-from .frames import Floats, Frame, naming_frame
+from .frames import Floats, Frame
 from .info import ModelInfo
-from .neighbors.edges import edges_of
 
 MOST_ATOMS = 2000  # the matrix then takes 290 MB
 
@@ -20,6 +19,12 @@ def check_has_hessian(info: ModelInfo) -> None:
         raise ValueError(f"a Hessian is that of an energy, and this is a {info.kind} model")
     if info.partners:
         raise ValueError("a spin model with virtual atoms gives no Hessian; take differences of its forces")
+
+
+def check_hessians(info: ModelInfo, frames: list[Frame]) -> None:
+    check_has_hessian(info)
+    if (most := max((len(frame.types) for frame in frames), default=0)) > MOST_ATOMS:
+        raise ValueError(f"a Hessian may have {MOST_ATOMS} atoms, not {most}; take a smaller cell")
 
 
 def hessian_rows(gradient: Tensor, inputs: dict[str, Tensor], place: Tensor, for_training: bool = False) -> Tensor:
@@ -42,31 +47,22 @@ def hessian_rows(gradient: Tensor, inputs: dict[str, Tensor], place: Tensor, for
     return torch.stack(columns, dim=2)
 
 
-class Hessians:
-    """Takes over a model from `dpaot.model.load`, and runs it in float64."""
+class Hessians(OnWeights):
+    """In float64, for frames that have passed `check_hessians`."""
 
-    def __init__(self, model: Any, device: str) -> None:
-        check_has_hessian(model.info)
-        self._device = torch.device(device)
-        self._model = model.in_precision("float64").to(self._device).requires_grad_(False)
+    def __init__(self, model: Any, device: str, threads: int) -> None:
+        super().__init__(model.in_precision("float64"), device, threads)
 
-    def of_frames(self, frames: list[Frame], threads: int) -> list[Floats]:
+    def of_frames(self, frames: list[Frame]) -> list[Floats]:
         """[3 N, 3 N] for each, with zeros for padding."""
-        found = []
-        with own_settings(self._device, threads):
-            for k, frame in enumerate(frames):
-                with naming_frame(k, frames):
-                    found.append(self._of_frame(frame.on_host()))
-        return found
+        return self._for_each([frame.on_host() for frame in frames], self._of_frame)
 
     def _of_frame(self, frame: Frame) -> Floats:
-        if len(frame.types) > MOST_ATOMS:
-            raise ValueError(f"a Hessian may have {MOST_ATOMS} atoms, not {len(frame.types)}; take a smaller cell")
         real = np.repeat(frame.types >= 0, 3)
         hessian = np.zeros((len(real), len(real)))
         if not real.any():
             return hessian
-        inputs, _ = self._model.prepare(*edges_of([frame], self._model.cutoff, self._device))  # the forces have warned
+        inputs = self._prepared(frame, warns=False)  # the forces have warned
         inputs["vec"].requires_grad_()
         *_, gradient = self._model.program(inputs, for_training=True)  # which keeps the graph
         rows = hessian_rows(gradient, inputs, torch.arange(len(inputs["types"]), device=self._device))

@@ -2,29 +2,28 @@
 
 import copy
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .arguments import to_frames
-from .artefact import KINDS, Artefact, PinnedArtefact, ProgramEntry
+from .artefact import KINDS, Artefact, PinnedArtefact
 from .artefact.conversion import artefact_for
-from .artefact.selection import Candidate, candidates, check_device, check_device_is_there, verdict
+from .artefact.selection import check_device, check_device_is_there
 from .backends.engine_backend import EngineBackend, FusedBackend
 from .backends.grading import Grading, grading_of_artefact, grading_of_model
+from .backends.opening import open_fastest
 from .backends.own_model import OwnModel
-from .frames import Frame, is_tensor
+from .frames import Frame
 from .host.files import PathLike
 from .host.forks import USE_SPAWN, abandon, fork_safe
-from .host.machine import Unloadable, default_threads
-from .result import Result, combine, extended
+from .host.machine import default_threads
+from .result import Result, as_given, extended, like
 
 if TYPE_CHECKING:
     from .backends.torch_backend import EagerModel
@@ -105,7 +104,7 @@ class Runtime:
     def _on_weights(self, kind: type) -> Any:
         """An object of this class, which computes what programs do not, with the eager model. Made on first use."""
         if kind not in self._eager:
-            self._eager[kind] = fork_safe(kind)(fork_safe(self._eager_model)(), self.device)
+            self._eager[kind] = fork_safe(kind)(fork_safe(self._eager_model)(), self.device, self._threads)
         return self._eager[kind]
 
     def _eager_model(self) -> "EagerModel":
@@ -226,6 +225,10 @@ class Runtime:
     def _compute(
         self, frames: list[Frame], atomic: bool, extrapolation: bool = False, hessian: bool = False
     ) -> list[Result]:
+        if hessian:
+            from .hessian import check_hessians  # torch takes seconds to import
+
+            check_hessians(self._info, frames)
         results = compute_together([self], frames, atomic)[0]
         results = self._with_hessians(results, frames) if hessian else results
         return self._with_grades(results, frames) if extrapolation else results
@@ -239,10 +242,10 @@ class Runtime:
         return [extended(result, extrapolation=own) for result, own in zip(results, grades, strict=True)]
 
     def _with_hessians(self, results: list[Result], frames: list[Frame]) -> list[Result]:
-        from .hessian import Hessians  # torch takes seconds to import
+        from .hessian import Hessians
 
         with self._turn():
-            hessians = fork_safe(self._on_weights(Hessians).of_frames)(frames, self._threads)
+            hessians = fork_safe(self._on_weights(Hessians).of_frames)(frames)
         return [extended(result, hessian=own) for result, own in zip(results, hessians, strict=True)]
 
     def __repr__(self) -> str:
@@ -275,45 +278,3 @@ def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool)
 def _with_stress(result: Result, frame: Frame) -> Result:
     volume = 0 if result.virial is None else frame.volume
     return extended(result, stress=result.virial / -volume) if volume > 0 else result
-
-
-def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads: int) -> EngineBackend:
-    if program.kind in ("fused", "native") and program.device == "cpu":
-        return FusedBackend(artefact.info, artefact.path, threads, program.kind)
-    from .backends.torch_programs import open_in_torch  # torch takes seconds to import, and those do without
-
-    return fork_safe(open_in_torch)(artefact, program, device, threads)
-
-
-def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) -> tuple[Candidate, EngineBackend]:
-    passed: list[Candidate] = []
-    for each in candidates(artefact, device, backend):
-        if not each.obstacle:
-            try:
-                opened = open_program(artefact, each.program, each.device, threads)
-            except Unloadable as error:
-                each = replace(each, obstacle=str(error))
-            else:
-                if notice := verdict(artefact, device, backend, passed):
-                    warnings.warn(notice, RuntimeWarning, stacklevel=4)
-                return each, opened
-        passed.append(each)
-    reason = verdict(artefact, device, backend, passed)
-    raise RuntimeError(reason) if passed else ValueError(reason)
-
-
-def stacked(results: list[Result]) -> Result:
-    return combine(results, lambda values: (sys.modules["torch"] if is_tensor(values[0]) else np).stack(values))
-
-
-def as_given(coords: Any, results: list[Result], has_axis: bool) -> Result:
-    """The results of a call's frames, with a frame axis and as tensors if `coords` came so."""
-    if not results:
-        raise ValueError("coords holds no frames")
-    return like(coords, stacked(results) if has_axis else results[0])
-
-
-def like(coords: Any, result: Result) -> Result:
-    if not is_tensor(coords):
-        return result
-    return combine([result], lambda values: sys.modules["torch"].as_tensor(values[0], device=coords.device))

@@ -1,34 +1,23 @@
 """`dp plot`: learning curves, and parity plots from the files of `dp test -d`."""
 
-import glob
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...model.training.run.curve import parts_of_column, read_curve
 from ...runtime.host.files import atomic_path
-from ..files.details import PADDING, elements_file_of, elements_of_rows
+from ..curves import PANEL_HEIGHT, PANEL_WIDTH, learning_curve
+from ..files.details import PADDING, elements_file_of, elements_of_rows, files_of_frames
 from ..files.overwrites import Files
 from ..parity import Points, draw_parity
 
 FORMATS = ("png", "pdf", "svg")
-CURVE_TITLES = {
-    "e": "energy (eV/atom)",
-    "f": "force (eV/Å)",
-    "fr": "force (eV/Å)",
-    "fm": "magnetic force (eV/μB)",
-    "v": "virial (eV/atom)",
-    "ae": "atomic energy (eV)",
-    "h": "Hessian (eV/Å²)",
-}
 DETAIL_TITLES = {
     ".e_peratom.out": "energy (eV/atom)",
     ".f.out": "force (eV/Å)",
-    ".fr.out": "force (eV/Å)",
+    ".fr.out": "force on atoms (eV/Å)",
     ".fm.out": "magnetic force (eV/μB)",
     ".h.out": "Hessian (eV/Å²)",
     ".v_peratom.out": "virial (eV/atom)",
@@ -37,8 +26,6 @@ DETAIL_TITLES = {
 }
 FRAME_TITLES = {"property": "property", "aproperty": "atomic property", "dos": "DOS", "ados": "atomic DOS"}
 OTHER_DETAILS = {".e.out": "energy (eV)", ".v.out": "virial (eV)", ".s.out": "stress (eV/Å³)"}
-PANEL_WIDTH = 4.2  # inches
-PANEL_HEIGHT = 4.0
 LEGEND_WIDTH = 1.6
 
 
@@ -47,48 +34,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("file", nargs="?", default="lcurve.out", help="lcurve.out, or a detail file or its PREFIX")
     add("-o", "--output", help="a .png, .pdf or .svg file (default: FILE.png)")
     parser.set_defaults(run=run, files=_files)
-
-
-def learning_curve(path: Path) -> Figure:
-    """A row of panels for each head."""
-    columns = read_curve(path)
-    heads: dict[str, list[str]] = {}  # the ending of a head's columns -> its figures
-    for column, values in columns.items():
-        name, side, head = parts_of_column(column) or ("", "", "")
-        if side == "trn" and np.isfinite(values).any():
-            heads.setdefault(f"_{head}" if head else "", []).append(name)
-    n_rows = max(len(heads), 1)
-    n_columns = max(map(len, heads.values()), default=0) + 1
-    figure = Figure(figsize=(PANEL_WIDTH * n_columns, PANEL_HEIGHT * n_rows), layout="constrained")
-    grid = figure.add_gridspec(n_rows, n_columns)
-    for row, (head, names) in enumerate(heads.items()):
-        for k, name in enumerate(names):
-            _draw_curves(figure.add_subplot(grid[row, k]), columns, name, head)
-    rate = figure.add_subplot(grid[0, -1])
-    rate.plot(columns["step"], columns.get("lr", np.nan * columns["step"]), lw=1)
-    rate.set(title="learning rate", xlabel="step", yscale="log")
-    return figure
-
-
-def _draw_curves(axes: Axes, columns: dict[str, np.ndarray], name: str, head: str) -> None:
-    """`head` ends the names of the columns: empty, or an underscore and the head's name."""
-    for side, label in (("_trn", "training"), ("_val", "validation")):
-        if np.isfinite(values := columns.get(name + side + head, np.array([np.nan]))).any():
-            known = np.isfinite(values)
-            axes.plot(columns["step"][known], values[known], ".-" if known.sum() < 30 else "-", lw=1, label=label)
-    title = _curve_title(name)
-    axes.set_title(f"{head[1:]}: {title}" if head else title, parse_math=False)
-    axes.set(xlabel="step", yscale="log")
-    axes.legend()
-
-
-def _curve_title(name: str) -> str:
-    measure, _, quantity = name.partition("_")
-    if name == "rmse":
-        return "square root of the loss"
-    if not quantity or measure == "smooth":  # a metric of a property
-        return name.replace("_", " ").upper()
-    return f"{measure.upper()} of {CURVE_TITLES.get(quantity, quantity.replace('_', ' '))}"
 
 
 def _points(path: Path) -> Points:
@@ -137,8 +82,7 @@ def _files(arguments: Namespace) -> Files:
 def _detail_files(prefix: Path) -> dict[Path, str]:
     files = {file: title for end, title in DETAIL_TITLES.items() if (file := Path(f"{prefix}{end}")).is_file()}
     for key, title in FRAME_TITLES.items():
-        of_frames = prefix.parent.glob(f"{glob.escape(prefix.name)}.{key}.out.*[0-9]")
-        files |= dict.fromkeys(sorted(of_frames), title)
+        files |= dict.fromkeys(files_of_frames(prefix, key), title)
     return files
 
 

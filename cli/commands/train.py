@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from ...model.formats import find_model
-from ...model.training.distributed import end_with_launcher, launch
+from ...model.training.launcher import end_with_launcher, launch
 from ...model.training.run.curve import Scores
 from ...model.training.run.reporting import Observer
 from ...model.training.run.run_files import RunFiles, options_in

@@ -23,7 +23,17 @@ from .system import Request
 
 SUFFIXES = (".xyz", ".extxyz", ".cif", ".vasp", ".poscar", ".traj")  # of the files that a folder stands for
 # Results belong to the old positions.
-_RESULTS = {*all_outputs, "force", "virial", "virials", "total_energy", "atom_ener"}
+_RESULTS = {
+    *all_outputs,
+    "force",
+    "virial",
+    "virials",
+    "total_energy",
+    "atom_ener",
+    "force_mag",
+    "forces_mag",
+    "hessian",
+}
 _GEOMETRY = {"species", "element", "z", "numbers", "pos", "positions", "lattice", "pbc", "move_mask"}
 _KEPT_OF_ANY_FORMAT = ("initial_charges", "initial_magmoms", "tags")
 _TRUTH = {"t": True, "true": True, "f": False, "false": False}

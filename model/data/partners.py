@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...runtime.declarations import SPIN
+from ...runtime.frames import Floats
 from ...runtime.library import limits
 from ...runtime.neighbors.edges import Batch, EdgeArrays
 from ..potential import Potential
@@ -35,7 +36,7 @@ class PointGraphs(GraphBuilder):
         self._is_inherited = torch.tensor(inherited, dtype=torch.bool, device=device)
 
     def __call__(self, samples: Sequence[Sample]) -> PointBatch:
-        longest = max(map(self._longest_shift, samples))
+        longest = max(longest_shift(sample, self._scales, self.cutoff) for sample in samples)
         atoms = self.within(samples, self.cutoff + longest * (2 if self._are_centers else 1))
         types, center, neighbor, vec, parameters = atoms.edges
         inputs, spins = parameters[:, : -SPIN.width], parameters[:, -SPIN.width :]
@@ -67,22 +68,24 @@ class PointGraphs(GraphBuilder):
             shift=torch.cat([0 * shift, shift[owners]]),
         )
 
-    def _longest_shift(self, sample: Sample) -> float:
-        frame = sample.frame.without_virtual()
-        longest = float((self._scales[frame.types] * np.linalg.norm(frame.inputs[SPIN.name], axis=1)).max(initial=0))
-        if longest > self.cutoff:
-            raise ValueError(
-                f"{sample.where}: a spin puts its virtual atom {longest:.3g} A away, beyond the cutoff; "
-                "give spins in Bohr magnetons, or lower spin.virtual_scale"
-            )
-        return longest
-
     def _existing(self, center: Tensor, neighbor: Tensor, vec: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Those with two ends and within the cutoff, sorted by centre."""
         is_near = torch.linalg.vector_norm(vec, dim=1) <= self.cutoff + limits().rounding
         kept = ((center >= 0) & (neighbor >= 0) & is_near).nonzero()[:, 0]
         kept = kept[center[kept].argsort(stable=True)]
         return center[kept], neighbor[kept], vec[kept]
+
+
+def longest_shift(sample: Sample, scales: Floats, cutoff: float) -> float:
+    """From an atom to its partner. It refuses one beyond the cutoff."""
+    frame = sample.frame.without_virtual()
+    longest = float((scales[frame.types] * np.linalg.norm(frame.inputs[SPIN.name], axis=1)).max(initial=0))
+    if longest > cutoff:
+        raise ValueError(
+            f"{sample.where}: a spin puts its virtual atom {longest:.3g} A away, beyond the cutoff; "
+            "give spins in Bohr magnetons, or lower spin.virtual_scale"
+        )
+    return longest
 
 
 def graphs_for(model: Potential, of_atoms: GraphBuilder) -> GraphBuilder:

@@ -1,5 +1,6 @@
 """What all data formats have in common."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from ...runtime.declarations import DIPOLE_OUTPUTS, ENERGY_OUTPUTS, HESSIAN, POLAR_OUTPUTS, Input, Output
 from ...runtime.frames import Floats, Frame
 from ...runtime.info import is_unnamed
-from ..potential import PotentialConfig
+from ..potential_config import PotentialConfig
 
 
 class Layout(NamedTuple):
@@ -45,7 +46,8 @@ def label_layouts(outputs: Sequence[Output]) -> dict[str, Layout]:
 
 def spellings_of(label: str) -> list[str]:
     """DeePMD-kit's releases differ in how they begin the names of atomic labels."""
-    return [label.replace("atomic_", "atom_"), label.replace("atom_", "atomic_")]
+    quantity = re.sub("^atom(ic)?_", "", label)
+    return [label] if quantity == label else [f"atom_{quantity}", f"atomic_{quantity}"]
 
 
 @dataclass(frozen=True)

@@ -101,11 +101,6 @@ def load_with_training(path: PathLike, head: str | None = None) -> tuple[Potenti
     return file.model(head), file.training
 
 
-def list_heads(path: PathLike) -> list[str]:
-    """The heads of a multi-task checkpoint; empty for any other model file."""
-    return sorted(ModelFile(path).heads)
-
-
 def find_model(path: PathLike) -> Path:
     """DeePMD-kit's commands name a checkpoint without its `.pt`. A published model is fetched if need be."""
     path = published.file_for(path) or path

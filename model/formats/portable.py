@@ -137,6 +137,8 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
     if not (head := HEADS.get(fitting.get("type", "ener"))):
         raise ValueError(f"the head '{fitting['type']}' is not implemented in dpaot")
     section["fitting_net"] = _known_keys(fitting, head.Config)
+    if fitting.get("type") == "dos" and "dim_out" in fitting:
+        section["fitting_net"]["numb_dos"] = fitting["dim_out"]
     if "fitting.scale" in arrays:
         section["fitting_net"]["scale"] = arrays["fitting.scale"].flatten().tolist()
     section["pair_exclude_types"] = model.get("pair_exclude_types") or []

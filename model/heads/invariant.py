@@ -14,6 +14,7 @@ from .base import Head, HeadConfig
 
 # What data sets hold besides labels.
 TAKEN_LABELS = ("coord", "box", "types", "real_atom_types", "fparam", "aparam", "charge_spin", "spin", "hessian")
+RESERVED = ("frame", "unmasked", "n_unmasked", "out_std", "pref", "atom_pref", "atomic_weight")  # by the losses
 
 
 class DosConfig(HeadConfig):
@@ -50,6 +51,8 @@ class PropertyConfig(HeadConfig):
     def _is_free(cls, name: str) -> str:
         if name in TAKEN_LABELS:
             raise ValueError(f"'{name}' means something else in data sets; rename the label")
+        if name in RESERVED:
+            raise ValueError(f"the name '{name}' is reserved; rename the label")
         return name
 
     @property

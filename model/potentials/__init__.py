@@ -5,13 +5,15 @@ from typing import Any
 from pydantic import SerializeAsAny, field_validator
 
 from ..descriptors.dpa4.config import NAMES as DPA4_NAMES
-from ..descriptors.dpa4.potential import DPA4Potential, without_inner_potential
+from ..descriptors.dpa4.potential import DPA4Potential
+from ..descriptors.dpa4.potential_config import without_inner_potential
 from ..descriptors.dpa4.starter import DPA4Starter
 from ..descriptors.dpa4c.presets import with_preset_applied
 from ..extrapolation.grade import KEY as GRADE_KEY
 from ..extrapolation.grade import Grade
 from ..plain_data import Keys
-from ..potential import POTENTIALS, Potential, PotentialConfig
+from ..potential import POTENTIALS, Potential
+from ..potential_config import PotentialConfig
 from ..schema import Section, by_type, parse
 from .fitted.potential import Fitted
 from .fitted.starter import FittedStarter

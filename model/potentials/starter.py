@@ -14,7 +14,8 @@ from ..graph.indexing import NeighborCounts
 from ..pair_terms.table import PairTable
 from ..pair_terms.table_file import read_splines
 from ..plain_data import Keys
-from ..potential import Potential, PotentialConfig
+from ..potential import Potential
+from ..potential_config import PotentialConfig
 
 Mode = Literal["new", "restart", "init", "finetune"]
 

@@ -12,7 +12,7 @@ from ...runtime import Result, Runtime
 from ...runtime.declarations import HESSIAN, USUAL_OUTPUTS, kind_of
 from ...runtime.frames import Floats
 from ..data import Request, Sample, System
-from ..potential import PotentialConfig
+from ..potential_config import PotentialConfig
 from .predictions import predictions
 
 PER_ATOM_KEYS = ("f", "fr", "ae", "atomic")
@@ -30,7 +30,7 @@ class Comparison(NamedTuple):
 
 
 def labels_to_score(config: PotentialConfig, atomic: bool) -> list[str]:
-    """Those per frame first. Atomic energies, properties and DOS are scored only with `atomic`."""
+    """The atomic one comes last. For an energy, a property or a DOS it is scored only with `atomic`."""
     optional = "atom_energy", *(f"atom_{kind}" for kind in INVARIANTS)
     outputs = [output for output in config.outputs if atomic or output.name not in optional]
     outputs += [HESSIAN] if config.hessian_mode else []
@@ -133,7 +133,7 @@ def _invariant_columns(sample: Sample, result: Result, request: Request) -> Colu
     label, prediction = _beside(sample, str(total.label), getattr(result, total.name)[None])
     columns = {total.name: (label, prediction)}
     if total.name == "dos":
-        columns["dos/N"] = label / max(real.sum(), 1), prediction / max(real.sum(), 1)
+        columns["dos/N"] = label / len(real), prediction / len(real)  # padding counts, as for an energy
     if rows.label in request.labels:
         label, prediction = _beside(sample, str(rows.label), getattr(result, rows.name).reshape(-1, rows.width))
         columns[f"a{total.name}"] = label[real], prediction[real]

@@ -12,7 +12,7 @@ ATOMS_PER_CALL = 4096  # fewer frames go together if they are large, to bound th
 def predictions(
     runtime: Runtime, samples: Iterable[Sample], atomic: bool = False, hessian: bool = False
 ) -> Iterator[tuple[Sample, Result]]:
-    for batch in _batches(samples):
+    for batch in in_batches(samples):
         try:
             results = runtime._compute([sample.frame for sample in batch], atomic, hessian=hessian)
         except ValueError:
@@ -20,7 +20,7 @@ def predictions(
         yield from zip(batch, results, strict=True)
 
 
-def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+def in_batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     batch: list[Sample] = []
     n_atoms = 0
     for sample in samples:

@@ -7,7 +7,8 @@ import numpy as np
 from ...runtime.declarations import total_of
 from ...runtime.frames import Floats
 from ..data import Sample
-from ..potential import Potential, PotentialConfig
+from ..potential import Potential
+from ..potential_config import PotentialConfig
 
 Observation = tuple[Sample, Floats | float]  # with the rows that the model predicts for its atoms, or 0
 LEAST_SPREAD = 1e-9  # of the labels' size. Less is rounding: the offsets match the sample exactly
@@ -97,7 +98,8 @@ class _Equations:
 
     def counts_in(self, sample: Sample) -> Floats:
         types = sample.frame.types
-        return np.bincount(types[types >= 0], minlength=len(self._has_output)) * self._has_output.astype(np.float64)
+        counts = np.bincount(types[types >= 0], minlength=len(self._has_output))
+        return (counts * self._has_output).astype(np.float64)
 
     def add(self, sample: Sample, predicted: Floats | float) -> None:
         if self._total.per_atom or self._total.label not in sample.labels:

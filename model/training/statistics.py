@@ -50,11 +50,9 @@ class Statistics:
     def __iter__(self) -> Iterator[Graph]:
         return (Graph(self._model.prepare(*self._graphs(chunk).edges)[0]) for chunk in self._chunks())
 
-    def fit_inputs(self, weight: float = 1.0, others: Sequence[tuple["Statistics", float]] = ()) -> None:
+    def fit_inputs(self, weight: float, others: Sequence[tuple["Statistics", float]]) -> None:
         """`others` are those of the heads that share the fitting net. Each row counts with the weight of its head."""
         config = self._model.config
-        if not config.inputs:
-            return
         pool = [(self, weight), *others]
         spreads = [_spread([(each._rows_of(name), w) for each, w in pool]) for name in self._input_names]
         mean, deviation = (np.concatenate(columns) for columns in zip(*spreads, strict=True))
@@ -104,8 +102,10 @@ class Statistics:
         observations = list(self._with_predictions())
         of_added, _ = fitted_offsets(observations, model, others | presets)
         of_all, _ = fitted_offsets(observations, model, presets)
+        if model.has_one_offset:  # which an added type has been given already
+            of_added = np.zeros_like(current)
         gain = energy_error(observations, of_added) - energy_error(observations, of_all)
-        moves_others = may_move_others and gain > ANOTHER_ZERO
+        moves_others = may_move_others and (gain > ANOTHER_ZERO or model.config.kind in ("property", "dos"))
         model.offsets.copy_(torch.from_numpy(current + (of_all if moves_others else of_added)))
         return moves_others
 

@@ -23,6 +23,11 @@ template <class T>
 using Array = std::vector<T, CacheLineAllocator<T>>;
 
 template <class T>
+constexpr T round_up(T value, T step) {
+    return (value + step - 1) / step * step;
+}
+
+template <class T>
 void grow(Array<T>& array, size_t size) {
     if (array.size() < size) array.resize(size + size / 4);
 }

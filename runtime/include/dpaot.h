@@ -44,7 +44,7 @@ typedef struct {
     int32_t n_aparam;
     int32_t has_default_fparam;
     int32_t halo_width;  /* above 0 for a message-passing model: the widest rows that it exchanges */
-    int32_t tensor_size; /* 3 for a dipole model, 9 for a polarizability model, 0 for an energy model */
+    int32_t tensor_size; /* 3 for a dipole model, 9 for a polarizability model, and else 0 */
     const char* backend;
     const char* precision; /* "float32" or "float64" */
     const char* target;    /* instruction set of the code in use */

@@ -7,6 +7,7 @@ import numpy as np
 from ase import Atoms
 
 from ..arguments import to_frames
+from ..declarations import SPIN_KEYS
 from ..frames import Frame
 from ..info import ModelInfo
 
@@ -22,6 +23,8 @@ def watched_keys(info: ModelInfo) -> list[str]:
     keys = {"charge_spin", *(declared.name for declared in info.inputs)}
     if info.width_of("charge_spin") or _may_take_them_as_fparam(info):
         keys.update(CHARGE_KEYS, MULTIPLICITY_KEYS, ["fparam"])
+    if info.width_of("spin"):
+        keys.update(SPIN_KEYS)
     return sorted(keys)
 
 
@@ -51,8 +54,11 @@ def _inputs(atoms: Atoms, info: ModelInfo) -> dict[str, Any]:
 
 
 def _spins(atoms: Atoms) -> Any:
-    spins = atoms.arrays.get("spin", atoms.arrays.get("initial_magmoms"))
-    if spins is None or spins.shape != (len(atoms), 3):
+    given = {key: atoms.arrays[key] for key in SPIN_KEYS if key in atoms.arrays}
+    spins = next(iter(given.values()), np.empty(0))
+    if not all(np.array_equal(spins, other) for other in given.values()):
+        raise ValueError(f"the structure's arrays {' and '.join(given)} disagree; keep one")
+    if spins.shape != (len(atoms), 3):
         raise ValueError(
             "the model needs a magnetic moment of three components for each atom; "
             "give them to set_initial_magnetic_moments, or as the array 'spin'"

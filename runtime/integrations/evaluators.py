@@ -1,7 +1,6 @@
 """DeePMD-kit's `DeepEval` and its subclasses."""
 
 import json
-from functools import cached_property
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -37,6 +36,8 @@ class DeepEval:
     OUTPUTS: ClassVar[tuple[str, ...]] = ("energy", "dipole", "polar", "property", "dos")  # the models that it takes
 
     has_efield = False
+    has_spin = False
+    has_hessian = False  # it was trained on Hessians, and `eval` so gives one
 
     def __new__(cls, model_file: PathLike | None = None, *args: Any, head: str | None = None, **kwargs: Any) -> Any:
         if model_file is None or cls not in (DeepEval, DeepTensor):  # a script's subclass may take other arguments
@@ -54,6 +55,8 @@ class DeepEval:
                 f"{type(self).__name__} cannot run {model_file}, whose output is the {output}; "
                 f"use {_CLASSES.get(output, Runtime).__name__}"
             )
+        self.has_spin = self._info.width_of("spin") > 0
+        self.has_hessian = self.get_model_def_script().get("hessian_mode", False)
 
     def __enter__(self) -> Self:
         return self
@@ -63,15 +66,6 @@ class DeepEval:
 
     def close(self) -> None:
         """Does nothing: the model is freed with this object."""
-
-    @cached_property
-    def has_hessian(self) -> bool:
-        """Whether it was trained on Hessians, and `eval` so gives one."""
-        return self.get_model_def_script().get("hessian_mode", False)
-
-    @property
-    def has_spin(self) -> bool:
-        return self._info.width_of("spin") > 0
 
     @property
     def use_spin(self) -> list[bool]:

@@ -119,3 +119,11 @@ def test_styles_and_models_must_agree(artefact, tmp_path, style, case, atom_styl
     done = lammps(tmp_path, [f"atom_style {atom_style}", *lines, *pair])
     assert done.returncode != 0
     assert message in done.stdout
+
+
+@pytest.mark.compiles
+def test_on_the_path_of_a_gpu(artefact, runtime, tmp_path):
+    """A small moment is no close pair there either."""
+    frames = [each | {"spin": 0.05 * each["spin"]} for each in frames_of("spin_se_e2_a")]
+    path, eager = artefact("spin_se_e2_a", "torchscript"), runtime("spin_se_e2_a", "eager")
+    check_frames(tmp_path, path, eager, frames, 2, 1e-9, words="device cpu:0")

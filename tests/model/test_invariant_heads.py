@@ -9,6 +9,7 @@ import torch
 from data_support import curve, labelled, train, training_input, tree_of, write_tree
 from support import assert_close, command, model_file, new_model, reference_frame
 
+from dpaot.cli.files.details import files_of_frames
 from dpaot.model import load
 from dpaot.model.data import Request, open_systems
 from dpaot.model.data.graphs import GraphBuilder
@@ -129,6 +130,17 @@ def test_train_test_and_plot(here, capsys, head, loss, columns, line):
     assert_close(float(re.search(line, summary)[1]), np.sqrt(np.mean((label - prediction) ** 2)), rtol=1e-6)
     assert (printed.count("Atomic DOS MAE"), "Atomic" in summary) == (3 * (kind == "dos"), False)
     assert command("dp", "plot", "d") == command("dp", "plot") == 0
+
+    assert command("dp", "test", "-m", "model.ckpt.pt", "-s", "data/0", "-n", "1", "-d", "d") == 0
+    assert files_of_frames(Path("d"), kind) == files[:1]
+
+
+def test_a_property_may_be_called_stress(here):
+    cell = 'Lattice="5 0 0 0 5 0 0 0 5"'
+    Path("a.xyz").write_text(f'1\n{cell} stress="1 2"\nO 0 0 0\n')
+    model = new_model(fitting_net=GAP | {"property_name": "stress"})
+    (system,) = open_systems(["a.xyz"], Request.of(model.config, ["stress"]))
+    assert system.sample(0).labels["stress"].tolist() == [1, 2]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import re
 
+import ase.io
 import numpy as np
 import pytest
 import torch
@@ -14,12 +15,14 @@ from dpaot.model import load
 from dpaot.model.data import Request, open_systems
 from dpaot.model.data.graphs import GraphBuilder
 from dpaot.model.data.partners import graphs_for
-from dpaot.model.potentials import parse_model
+from dpaot.model.formats import save
+from dpaot.model.potentials import build, parse_model
 from dpaot.model.training.step.loss import LOSSES
 from dpaot.model.training.step.objective import Objective
-from dpaot.runtime import Runtime
+from dpaot.runtime import Committee, Runtime
+from dpaot.runtime.artefact import Artefact
 from dpaot.runtime.ase import Calculator
-from dpaot.runtime.compat import DeepPot
+from dpaot.runtime.compat import DeepPot, calc_model_devi
 
 schemes = pytest.mark.parametrize("scheme", ["se_e2_a", "dpa3", "native"])
 LOSS = {"type": "ener_spin", "start_pref_v": 1, "limit_pref_v": 1}
@@ -71,12 +74,27 @@ def test_small_moments_are_no_fault(runtime, case, backend, length):
         assert_close(getattr(found, name), getattr(expected, name), atol=1e-6)
 
 
+@pytest.mark.parametrize("scheme", ["se_e2_a", "dpa1", "dpa3"])
+def test_forces_with_moments_of_zero_are_derivatives(scheme):
+    runtime, frame = Runtime(spin_model(scheme)), spin_frame(0)
+    frame["spin"][:] = 0
+    step = np.random.default_rng(1).normal(0, 1e-5, (8, 3))
+    down, up = (runtime.evaluate(**frame | {"coords": frame["coords"] + sign * step}).energy for sign in (-1, 1))
+    out = runtime.evaluate(**frame)
+    assert_close(np.vdot(out.forces, step), (down - up) / 2, rtol=1e-5)
+    assert abs(out.force_mag).max() < 1e6
+
+
 def test_coincident_atoms_and_bad_spins_are_refused():
     runtime, frame = Runtime(spin_model("se_e2_a")), spin_frame(0)
     with pytest.raises(ValueError, match="atoms 0 and 7 are coincident"):
         runtime.evaluate(**frame | {"coords": frame["coords"][[*range(7), 0]]})
     with pytest.raises(ValueError, match="needs spin"):
         runtime.evaluate(**frame | {"spin": None})
+    with pytest.raises(ValueError, match=r"spin must be \[N, 3\]"):
+        runtime.evaluate(**frame | {"spin": [2, 0, -2]})
+    with pytest.raises(ValueError, match="use a committee"):
+        runtime.evaluate(**frame, extrapolation=True)
     with pytest.raises(ValueError, match="Bohr magnetons"):
         runtime.evaluate(**frame | {"spin": 1e6 * frame["spin"]})
 
@@ -99,6 +117,20 @@ def test_deep_pot_and_ase(artefact):
         atoms.set_initial_magnetic_moments(sign * frame["spin"])
         found = atoms.calc.get_property("force_mag", atoms)
     assert_close(found, expected["force_mag"], atol=1e-10)
+    atoms.arrays["spin"] = 2 * frame["spin"]
+    with pytest.raises(ValueError, match="spin and initial_magmoms disagree"):
+        atoms.get_forces()
+
+    table = calc_model_devi(frame["coords"], frame["box"], frame["types"], [model, model], spin=frame["spin"])
+    assert table.tolist() == [[0] * 8]
+    assert Artefact(path).manifest["version"] == 2
+    assert Artefact(artefact("se_e2_a", "fused")).manifest["version"] == 1
+
+
+def test_a_committee_shares_its_virtual_atoms():
+    other = build(parse_model(with_changes(spin_section("dpa3"), {"spin.virtual_scale": 0.2}), "test"))
+    with pytest.raises(ValueError, match="must share their virtual_scale"):
+        Committee([spin_model("se_e2_a"), other])
 
 
 def test_elements_can_be_cut():
@@ -169,11 +201,69 @@ def test_train_test_plot_and_label(here, capsys, scheme):
     assert float(re.findall(r"Force spin RMSE *: (\S+)", capsys.readouterr().out)[-1]) < 1e-12
 
 
+def spin_input(scheme, changes):
+    data = write_labelled("data", spin_model("se_e2_a"), strength=100)
+    return with_changes(training_input(data, {"model": spin_section(scheme), "loss": LOSS}), changes)
+
+
+@pytest.mark.slow
+def test_low_rank_fine_tuning_learns_new_spins(here):
+    save("plain.pt", build(parse_model(spin_section("native") | {"spin": None}, "test")))
+    assert train(spin_input("native", {"model.lora": {"rank": 2}}), "--finetune", "plain.pt") == 0
+    assert Runtime(load("model.ckpt.pt")).evaluate(**spin_frame(0)).force_mag.any()
+
+
+@pytest.mark.slow
+def test_the_input_says_whether_an_added_element_is_magnetic(here):
+    save("oxygen.pt", spin_model("native").with_elements(["O"]))
+    assert train(spin_input("native", {}), "--finetune", "oxygen.pt") == 0
+    assert load("model.ckpt.pt").info.magnetic_types == (0,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["se_e2_a", "dpa3"])
+def test_fine_tuning_with_the_types_in_another_order(here, scheme):
+    save("old.pt", spin_model(scheme))
+    changes = {"model.type_map": ["H", "O"], "model.spin.use_spin": ["O"]}
+    assert train(spin_input(scheme, changes), "--finetune", "old.pt") == 0
+    assert load("model.ckpt.pt").info.magnetic_types == (1,)
+
+
+@pytest.mark.slow
+def test_relax_and_show(here, capsys):
+    save("model.pt", spin_model("se_e2_a"))
+    frame = spin_frame(0)
+    atoms = Atoms(np.array(["O", "H"])[frame["types"]], frame["coords"], cell=frame["box"], pbc=True)
+    atoms.arrays |= {"spins": frame["spin"], "force_mag": np.full((8, 3), 7.0)}
+    atoms.write("in.xyz")
+    assert command("dp", "relax", "-m", "model.pt", "-s", "in.xyz", "-o", "out.xyz", "--steps", "2") == 0
+    relaxed = ase.io.read("out.xyz")
+    expected = Runtime(load("model.pt")).evaluate(**frame | {"coords": relaxed.positions})
+    assert_close(relaxed.arrays["force_mag"], expected.force_mag, atol=1e-5)
+
+    assert command("dp", "show", "model.pt", "output") == 0
+    assert "energy, from the spins of O too, by virtual atoms" in capsys.readouterr().out
+    assert command("dp", "eval-desc", "-m", "model.pt", "-s", "in.xyz") == 1
+    assert not (here / "desc").exists()
+
+
+def test_magnetic_forces_need_their_unit_beside_an_energy_in_hartree(here):
+    def read(units):
+        columns = "Properties=species:S:1:pos:R:3:spin:R:3:force_mag:R:3"
+        (here / "a.xyz").write_text(f"1\n{columns} energy=1 energy_unit=Ha {units}\nO 0 0 0 0 0 1 0 0 2\n")
+        (system,) = open_systems(["a.xyz"], Request.of(spin_model("se_e2_a").config, ["energy", "force_mag"]))
+        return system.sample(0).labels["force_mag"]
+
+    assert_close(read("force_mag_unit=Ha/uB"), [[0, 0, 2 * ase.units.Hartree]], rtol=1e-12)
+    with pytest.raises(ValueError, match="state it under force_mag_unit"):
+        read("")
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"spin": {"use_spin": [True, False], "spin_norm": [1.2], "virtual_len": [0.4]}}, "TensorFlow's spin model"),
-        ({"spin.scheme": "native"}, "set model.type to dpa4"),
+        ({"spin.scheme": "native"}, "has no native scheme"),
         ({"spin.virtual_scale": 0}, "above 0"),
         ({"spin.virtual_scale": [1, 2, 3]}, "has 3 entries"),
         ({"spin.use_spin": ["Fe"]}, "names Fe"),

@@ -24,7 +24,11 @@ def spin_section(scheme):
     if scheme == "native":
         return common | {"type": "dpa4", "descriptor": DPA4, "spin": {"scheme": "native", "use_spin": ["O"]}}
     plain = {"type": "se_e2_a", "sel": [20, 20], "rcut": 3.5, "neuron": [4, 8], "axis_neuron": 2}
-    return common | {"descriptor": {"se_e2_a": plain, "dpa3": DPA3}[scheme] | {"seed": 1}, "spin": VIRTUAL}
+    attention = plain | {"type": "se_atten", "sel": 60, "attn": 4, "attn_layer": 1}
+    return common | {
+        "descriptor": {"se_e2_a": plain, "dpa1": attention, "dpa3": DPA3}[scheme] | {"seed": 1},
+        "spin": VIRTUAL,
+    }
 
 
 def spin_model(scheme):

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ....runtime.declarations import SPIN_KEYS
 from ....runtime.frames import Floats
 from ..system import Layout, Request
 from .structure import Structure, numbers
@@ -18,7 +19,7 @@ _NAMES = {
     "virial": ("virial", "virials"),
     "stress": ("stress", "stresses"),
     "atom_ener": ("energies", "atom_ener"),
-    "spin": ("spin", "spins", "initial_magmoms"),
+    "spin": SPIN_KEYS,
     "force_mag": ("force_mag", "forces_mag"),
     "polarizability": ("polarizability", "pol"),
     "atomic_dipole": ("atomic_dipole", "atom_dipole", "dipoles", "dipole"),
@@ -62,6 +63,7 @@ class FrameLabels:
     def __init__(self, structure: Structure, units: Units, volume: float, request: Request) -> None:
         self._structure, self._units, self._volume = structure, units, volume
         self._chosen = {} if structure.spellings is None else request.label_keys
+        self._stress = None if "stress" in request.layouts else "stress"  # a property may have that name
         self.values: dict[str, Floats] = {}
         self.doubts: list[str] = []
         self.near_misses: dict[str, str] = {}  # an absent label -> a doubt, should no other frame have it either
@@ -86,10 +88,12 @@ class FrameLabels:
         chosen = [(quantity, self._chosen[quantity].lower()) for quantity in quantities if quantity in self._chosen]
         present = [source for source in chosen or usual if entries.get(source[1]) is not None]
         if not self._volume:
-            present = [source for source in present if source[0] != "stress"]
+            present = [source for source in present if source[0] != self._stress]
 
         if present:
             self.values[label] = self._value(present[0], layout)
+        if label == "spin" and present and present[0][1] == "initial_magmoms" and "magmoms" in entries:
+            self.doubts.append("the spins are read from 'initial_magmoms', not 'magmoms'; name the right column spin")
         if label not in CHOOSABLE or self._structure.spellings is None:
             return
         others = [(q, key) for q in quantities for key in entries if q in key and "unit" not in key]
@@ -103,7 +107,7 @@ class FrameLabels:
         quantity, key = source
         structure, name = self._structure, self._structure.spelt(key)
         value = numbers((structure.per_atom if layout.per_atom else structure.per_frame)[key], name).ravel()
-        if quantity in ("stress", "virial", "polarizability") and not layout.per_atom and value.size == 6:
+        if quantity in (self._stress, "virial", "polarizability") and not layout.per_atom and value.size == 6:
             if quantity != "stress":  # codes agree on the order of six stress components alone
                 raise ValueError(f"{name} has 6 numbers, whose order is ambiguous; give all 9")
             value = value[_VOIGT]
@@ -111,11 +115,13 @@ class FrameLabels:
         if value.size != size:
             raise ValueError(f"{name} has {value.size} numbers, not {size}")
 
-        if quantity == "stress":
+        if quantity == self._stress:
             return -self._volume * value * self._units.of_label("stress", key)
         if quantity == "atom_ener":
             return value * self._units.of_label("energy", key)
-        return value * self._units.of_label(quantity, key) if quantity in CHOOSABLE else value
+        return (
+            value * self._units.of_label(quantity, key) if quantity in (*CHOOSABLE, "force_mag", "hessian") else value
+        )
 
     def _readable(self, sources: list[Source], layout: Layout) -> Iterator[tuple[Source, Floats]]:
         for source in sources:

@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Callable
 
-from ...potential import Potential, PotentialConfig
+from ...potential import Potential
+from ...potential_config import PotentialConfig
 from ...potentials.fitted.potential import Fitted
 from ...potentials.fitted.starter import FittedStarter
 from ...potentials.starter import Earlier, Load
 from .lora import TRAINED
-from .potential import DPA4Potential, DPA4PotentialConfig
+from .potential import DPA4Potential
+from .potential_config import DPA4PotentialConfig
 
 
 class DPA4Starter(FittedStarter):
@@ -38,9 +40,19 @@ class DPA4Starter(FittedStarter):
         """Fine-tuning may give spins to a model that has no magnetic type."""
         assert self.earlier is not None
         stored = _dpa4(self.earlier.for_types(wanted.type_map)).config.spin
-        if self.earlier.mode != "finetune" or not wanted.spin or (stored and stored.magnetic_types):
+        if wanted.spin and self.earlier.mode == "finetune" and not (stored and stored.magnetic_types):
+            return _dpa4(super().adopt(wanted.model_copy(update={"spin": stored}))).with_spin(wanted.spin)
+        if not wanted.spin or not stored:
             return _dpa4(super().adopt(wanted))
-        return _dpa4(super().adopt(wanted.model_copy(update={"spin": stored}))).with_spin(wanted.spin)
+
+        # An added element begins as a copy of another, but the input says whether it is magnetic.
+        added = self.earlier.donors(wanted.type_map)
+        by_type = zip(wanted.type_map, stored.use_spin, wanted.spin.use_spin, strict=True)
+        compared = wanted.spin.model_copy(
+            update={"use_spin": [old if name in added else new for name, old, new in by_type]}
+        )
+        model = _dpa4(super().adopt(wanted.model_copy(update={"spin": compared})))
+        return model.rebuilt(model.config.model_copy(update={"spin": wanted.spin}))
 
     def finish(self, model: Potential) -> None:
         super().finish(model)

@@ -20,7 +20,8 @@ from ...descriptors import DESCRIPTORS
 from ...descriptors.base import DescriptorConfig, TypePairs, check_radii, check_types
 from ...heads import HEADS
 from ...heads.base import HeadConfig
-from ...potential import POTENTIALS, PotentialConfig
+from ...potential import POTENTIALS
+from ...potential_config import PotentialConfig
 from ...schema import by_type
 
 PARTS = ("descriptor", "fitting_net")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ....runtime.torch_private import shallow_copy
 from ...descriptors import DESCRIPTORS
-from ...descriptors.base import Descriptor, renumber_pairs, without_caps
+from ...descriptors.base import Descriptor, exclusions_among, without_caps
 from ...descriptors.tabulation import tabulated
 from ...graph.graph import Graph
 from ...graph.prepare import Grouping
@@ -17,7 +17,8 @@ from ...heads import HEADS
 from ...heads.energy import EnergyHead
 from ...nn.lookup import Lookup
 from ...pair_terms.handover import Handover
-from ...potential import Potential, PotentialConfig, Tabulated
+from ...potential import Potential, Tabulated
+from ...potential_config import PotentialConfig
 from .config import FittedConfig
 
 
@@ -124,8 +125,7 @@ class Fitted(Potential):
         changes = {
             "descriptor": descriptor,
             "fitting_net": self.head.config_for(kept),
-            "pair_exclude_types": renumber_pairs(self.config.pair_exclude_types, kept),
-            "atom_exclude_types": [kept.index(t) for t in self.config.atom_exclude_types if t in kept],
+            **exclusions_among(self.config, kept),
         }
         weights = {f"descriptor.{key}": value for key, value in descriptor_weights.items()}
         weights |= {f"head.{key}": value for key, value in self.head.select_types(kept).items()}

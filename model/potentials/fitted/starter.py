@@ -15,7 +15,8 @@ from ...heads.energy import EnergyConfig
 from ...nn.mlp import MLP
 from ...pair_terms.table_file import read_splines
 from ...plain_data import Keys, section_at
-from ...potential import Potential, PotentialConfig
+from ...potential import Potential
+from ...potential_config import PotentialConfig
 from ...schema import Section
 from ..starter import FREE_KEYS, Crowds, Earlier, Load, Starter, refuse_another_table
 from .comparison import FREE_NET_KEYS, differences

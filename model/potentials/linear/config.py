@@ -7,7 +7,8 @@ from pydantic import Field, NonNegativeInt, SerializeAsAny, field_validator, mod
 
 from ....runtime.declarations import Input
 from ...descriptors.base import TypePairs, check_types
-from ...potential import POTENTIALS, PotentialConfig
+from ...potential import POTENTIALS
+from ...potential_config import PotentialConfig
 from ...schema import Section, each_by_type
 from ..fitted.config import FittedConfig
 from .pairtab import PairTabConfig

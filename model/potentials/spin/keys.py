@@ -20,7 +20,7 @@ class SpinKeys(Section):
     virtual_scale: float | list[float] | None = Field(
         None, description="Angstrom per Bohr magneton: one number, one for each type, or one for each magnetic type"
     )
-    scheme: Literal["deepspin", "native"] = Field("deepspin", description="Virtual atoms, or for `dpa4` its own way")
+    scheme: Literal["deepspin", "native"] = Field("deepspin", description="Virtual atoms, or the model's own way")
     allow_missing_label: bool = Field(False, description="With `native`, data without spins have spins of zero")
 
     @model_validator(mode="before")

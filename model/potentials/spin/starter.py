@@ -2,9 +2,11 @@
 
 from functools import partial
 
+from ....runtime.host.warn import warn
 from ...descriptors.parts.typed_slots import TypedSlotsConfig
 from ...graph.indexing import NeighborCounts
-from ...potential import Potential, PotentialConfig
+from ...potential import Potential
+from ...potential_config import PotentialConfig
 from ..fitted.config import FittedConfig
 from ..fitted.potential import Fitted
 from ..fitted.starter import FittedStarter
@@ -14,6 +16,12 @@ from .virtual import VirtualSpinConfig
 
 class VirtualSpinStarter(FittedStarter):
     def suit_new(self, config: PotentialConfig, crowds: Crowds) -> FittedConfig:
+        assert isinstance(config, VirtualSpinConfig)
+        if config.descriptor.exclude_types:
+            warn("descriptor.exclude_types has no effect with spins, as in DeePMD-kit; use model.pair_exclude_types")
+        pinned = getattr(config.fitting_net, "atom_ener", [])
+        if any(pinned[t] is not None for t in config.spin.magnetic_types if t < len(pinned)):
+            warn("fitting_net.atom_ener does not fix a lone magnetic atom, which has its virtual atom as a neighbour")
         return super().suit_new(config, _of_points(crowds, config, has_placeholders=False))
 
     def suit_adopted(self, model: Potential, wanted: PotentialConfig, crowds: Crowds) -> Fitted:

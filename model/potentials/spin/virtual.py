@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ....runtime.declarations import SPIN, Input, Output, Partners, magnetic_force
 from ....runtime.library import limits
-from ...descriptors.base import check_types, renumber_pairs
+from ...descriptors.base import DescriptorConfig, check_types, exclusions_among, renumber_pairs
 from ...graph.graph import Graph
 from ...pair_terms.core import Wish
-from ...potential import Tabulated
+from ...potential import Potential, Tabulated
 from ..fitted.config import FittedConfig
 from ..fitted.potential import Fitted
 from ..fitted.sel import sel_of, with_sel_values
@@ -63,13 +63,17 @@ class VirtualSpinConfig(FittedConfig):
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         if self.spin.scheme == "native":
-            raise ValueError("spin.scheme native is DPA-4's; set model.type to dpa4, or leave the scheme out")
+            raise ValueError("this model.type has no native scheme for spin; leave spin.scheme out for virtual atoms")
         if self.spin.allow_missing_label:
             raise ValueError("spin.allow_missing_label is for the scheme native; leave it out")
         if self.fitting_net.type != "ener":
             raise ValueError(f"a {self.fitting_net.type} head with spin is not implemented in dpaot")
         if self.use_srtab:
             raise ValueError("use_srtab with spin is not implemented in dpaot")
+        if getattr(self.descriptor, "use_econf_tebd", False):
+            raise ValueError(
+                "use_econf_tebd cannot describe virtual atoms for spin, which are no elements; leave it out"
+            )
         if not self.descriptor.TAKES_PARTNERS:
             raise ValueError(f"virtual atoms for spin with {self.descriptor.type} are not implemented in dpaot")
         check_types("pair_exclude_types", self.pair_exclude_types, len(self.type_map))
@@ -111,11 +115,17 @@ class VirtualSpin(Fitted):
     def offsets(self) -> Tensor:
         return super().offsets[: len(self.type_map)]
 
+    def type_vectors(self) -> Tensor:
+        return super().type_vectors()[: len(self.type_map)]
+
     @property
     def has_features(self) -> bool:
         return False
 
     def features_of(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        return Potential.features_of(self, graph)
+
+    def check_has_features(self) -> None:
         raise ValueError("the descriptors of a spin model with virtual atoms are not implemented in dpaot")
 
     def check_new_types(self) -> None:
@@ -125,6 +135,13 @@ class VirtualSpin(Fitted):
         config = self.config
         changes, weights = self.on_points().select_types([*kept, *(len(self.type_map) + t for t in kept)])
         changes["spin"] = config.spin.select_types(kept)
-        changes["pair_exclude_types"] = renumber_pairs(config.pair_exclude_types, kept)
-        changes["atom_exclude_types"] = [kept.index(t) for t in config.atom_exclude_types if t in kept]
-        return changes, weights
+        changes["descriptor"] = self._as_given(changes["descriptor"], kept)
+        return changes | exclusions_among(config, kept), weights
+
+    def _as_given(self, of_points: DescriptorConfig, kept: list[int]) -> DescriptorConfig:
+        """Undoes what `on_points` does to the descriptor's keys, so that the same input still fits the model."""
+        own = self.config.descriptor
+        n = len(kept)
+        once = {key: sel[:n] for key, sel in sel_of(of_points).items() if isinstance(sel, list) and sel == 2 * sel[:n]}
+        changes = {"env_protection": own.env_protection, "exclude_types": renumber_pairs(own.exclude_types, kept)}
+        return with_sel_values(of_points, once).model_copy(update=changes)

@@ -12,7 +12,7 @@ from ....runtime.torch_private import norms_of, scale_all
 from ...potential import Potential
 from ..distributed import World
 from ..inputs.config import RunOptions
-from ..run.curve import Figures, figures_of
+from ..run.figures import Figures, figures_of
 from ..sampler import Sampler
 from ..setup import Setup
 from ..task import State, Task, titled

@@ -51,7 +51,7 @@ class Objective(nn.Module):
             targets |= {"atom_of_point": batch.atom, "point_scale": batch.scale, "point_shift": batch.shift}
             targets["atom_of_center"] = batch.atom[: len(batch.edges.parameters)]
         if self.model.scales is not None:
-            targets["scale"] = self.model.scales[0]
+            targets["out_std"] = self.model.scales[0]
         for name in self.labels:
             if name == HESSIAN.label:
                 targets |= hessian_targets(samples, self.model.has_output)

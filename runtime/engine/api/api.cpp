@@ -79,8 +79,8 @@ void append_outputs(dpaot_results& results, double* magnetic_forces, const Model
     const size_t first = arrays.size();
     arrays.resize(first + info.outputs.size());
     for (const auto& [name, array, size] : members) {
-        if (const Quantity* output = info.output(name)) {
-            arrays[first + size_t(output - info.outputs.data())] = array;
+        if (info.output(name)) {
+            arrays[first + info.position_of_output(name)] = array;
         } else if (array) {
             std::fill_n(array, size, 0.0);
         }
@@ -178,14 +178,16 @@ dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, dpaot_r
 
 dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
                                      dpaot_results* results) {
-    return dpaot_private_compute_committee(models, count, atoms, nullptr, results, nullptr);
+    return dpaot_private_compute_with_inputs(models, count, atoms, nullptr, results, nullptr);
 }
 
-dpaot_status dpaot_private_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
-                                             const dpaot_input* inputs, dpaot_results* results,
-                                             double* const* magnetic_forces) {
+dpaot_status dpaot_private_compute_with_inputs(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
+                                               const dpaot_input* inputs, dpaot_results* results,
+                                               double* const* magnetic_forces) {
     return compute(models, count, atoms, [&] {
         require_pointers(results);
+        if (!inputs && atoms->count && models[0]->info.input("spin"))
+            throw Error(DPAOT_BAD_INPUT, "the model needs spin; give it to dpaot_compute_named");
         Arrays arrays{inputs_in(*atoms, inputs, models[0]->info), {}};
         for (int32_t k = 0; k < count; ++k)
             append_outputs(results[k], magnetic_forces ? magnetic_forces[k] : nullptr, models[k]->info,
@@ -204,7 +206,7 @@ dpaot_status dpaot_compute_named(dpaot_model* model, const dpaot_atoms* atoms, c
             declared.insert(declared.end(), each->info.outputs.begin(), each->info.outputs.end());
         Arrays arrays{inputs_in(*atoms, inputs, model->info), std::vector<double*>(declared.size())};
         for (const dpaot_output* output = outputs; output->name; ++output) {
-            if (names_grade(*output, *model) && !model->grade) throw no_grade(model->info.output("energy"));
+            if (names_grade(*output, *model) && !model->grade) throw no_grade(model->info);
             double*& array = arrays.outputs[position_of(output->name, declared, "output")];
             if (array) throw Error(DPAOT_BAD_INPUT, "the output '", output->name, "' is asked for twice");
             array = output->values;

@@ -58,15 +58,25 @@ void check_atoms(const dpaot_atoms& atoms, int n_types) {
     check_positions(atoms);
 }
 
-Evaluation::Evaluation(dpaot_model* const* models, size_t count, int64_t first_frame)
-    : models_(models, models + count), first_frame_(first_frame), tasks_(count) {
+void check_committee(dpaot_model* const* models, size_t count) {
     for (size_t k = 0; k < count; ++k) {
         if (std::find(models, models + k, models[k]) != models + k)
             throw Error(DPAOT_BAD_INPUT, "a model appears twice in the committee; open its file twice");
         if (!take_the_same(models[0]->info, models[k]->info))
             throw Error(DPAOT_BAD_INPUT, "models 1 and ", k + 1, " differ in their elements or their parameters");
-        if (!(models[0]->info.partners == models[k]->info.partners))
-            throw Error(DPAOT_BAD_INPUT, "models 1 and ", k + 1, " differ in their virtual atoms for spin");
+        const std::optional<Partners>&first = models[0]->info.partners, &own = models[k]->info.partners;
+        if (first.has_value() != own.has_value() || (first && first->scales != own->scales))
+            throw Error(DPAOT_BAD_INPUT, "models 1 and ", k + 1, " differ in their use_spin or virtual_scale");
+        if (first && first->has_placeholders != own->has_placeholders)
+            throw Error(DPAOT_BAD_INPUT, "of the spin models 1 and ", k + 1,
+                        ", only one applies DeePMD-kit's sel; they cannot share their virtual atoms");
+    }
+}
+
+Evaluation::Evaluation(dpaot_model* const* models, size_t count, int64_t first_frame)
+    : models_(models, models + count), first_frame_(first_frame), tasks_(count) {
+    check_committee(models, count);
+    for (size_t k = 0; k < count; ++k) {
         passes_messages_ |= models[k]->info.halo_width > 0;
         models[k]->evaluator->start();
     }
@@ -146,8 +156,8 @@ System Evaluation::shared_system(const dpaot_atoms& given, Points* points) {
         if (!system.has_rows()) system = first.domain.update(system, cutoff);
     } else {
         CellList& cells = cutoff == first.info.cutoff ? first.cells : first.committee_cells;
-        system = cells.update(given, cutoff);
-        if (points) system = points->marked(system, passes_messages_);
+        const int32_t n_centers = points && !passes_messages_ ? given.count / 2 : given.count;
+        system = cells.update(given, cutoff, n_centers, points ? first.info.n_types() : INT32_MAX);
     }
     for (int32_t k = 0; k < system.list.n_centers; ++k)
         system.refuse_crowded(system.list.centers[k], cutoff);

@@ -39,6 +39,7 @@ private:
 
 // Refuses types and positions that no model could take.
 void check_atoms(const dpaot_atoms& atoms, int n_types);
+void check_committee(dpaot_model* const* models, size_t count);
 void require_pointers(bool present);
 
 }  // namespace dpaot

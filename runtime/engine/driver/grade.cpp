@@ -56,8 +56,10 @@ std::unique_ptr<dpaot_model> open_grade(const Manifest& manifest, Archive& archi
     return grade;
 }
 
-Error no_grade(bool is_energy_model) {
-    if (!is_energy_model) return Error(DPAOT_BAD_INPUT, "only an energy model has an extrapolation grade");
+Error no_grade(const ModelInfo& info) {
+    if (!info.output("energy")) return Error(DPAOT_BAD_INPUT, "only an energy model has an extrapolation grade");
+    if (info.partners)
+        return Error(DPAOT_BAD_INPUT, "a spin model with virtual atoms has no extrapolation grade; use a committee");
     return Error(DPAOT_BAD_INPUT,
                  "the model has no extrapolation grade; fit one with: dp-export MODEL --data ITS_TRAINING_DATA");
 }

@@ -24,7 +24,7 @@ Points::Points(const ModelInfo& info, const dpaot_atoms& atoms, const double* co
 }
 
 void Points::place(const ModelInfo& info, const double* spins) {
-    if (n_ && !spins) throw Error(DPAOT_BAD_INPUT, "the model needs spin (3 per atom)");
+    if (n_ && !spins) throw missing(info.inputs.back());
     types_.assign(2 * n_, -1);
     shifts_.assign(3 * n_, 0.0);
     positions_.resize(6 * n_);
@@ -175,11 +175,10 @@ void Points::fold(const ModelInfo& info, size_t model) const {
             outputs.wanted[k][a] = rows[a] + (info.outputs[k].per_atom ? rows[size + a] : 0);
     }
 
-    const auto number_of = [&](const char* name) { return size_t(info.output(name) - info.outputs.data()); };
-    const double* on_partners = outputs.rows[number_of("forces")].data() + 3 * n_;
-    double* const magnetic = outputs.wanted[number_of("force_mag")];
-    double* const virial = outputs.wanted[number_of("virial")];
-    double* const atom_virial = outputs.wanted[number_of("atom_virial")];
+    const double* on_partners = outputs.rows[info.position_of_output("forces")].data() + 3 * n_;
+    double* const magnetic = outputs.wanted[info.position_of_output("force_mag")];
+    double* const virial = outputs.wanted[info.position_of_output("virial")];
+    double* const atom_virial = outputs.wanted[info.position_of_output("atom_virial")];
     for (size_t i = 0; i < n_; ++i) {
         const double *force = on_partners + 3 * i, *shift = &shifts_[3 * i];
         const double scale = types_[i] < 0 ? 0 : partners_.scales[size_t(types_[i])];

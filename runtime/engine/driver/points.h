@@ -10,7 +10,8 @@ namespace dpaot {
 // How much farther than the cutoff atoms interact, in Angstrom per Bohr magneton.
 double reach_per_moment(const ModelInfo& info);
 
-// With A atoms, point A + i is the partner of atom i. It is hidden if the atom has none.
+// With A atoms, point A + i is the partner of atom i. That of an atom which is not magnetic is hidden, or
+// is a placeholder: it lies on its atom, and only takes a place under the cap of an imported model.
 class Points {
 public:
     // The atoms and their list must have been checked. `inputs` are those that the model declares.

@@ -23,11 +23,7 @@ void check_ranges(const Quantity& input, const double* values) {
 
 const double* checked_input(const Quantity& input, const double* values, const System& system, int32_t n_atoms) {
     if (!values && input.default_value) values = input.default_value->data();
-    if (!values && !input.per_atom)
-        throw Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width,
-                    " per frame) and has no default");
-    if (!values && n_atoms)
-        throw Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width, " per atom)");
+    if (!values && (n_atoms || !input.per_atom)) throw missing(input);
 
     const size_t width = size_t(input.width);
     if (!input.per_atom && !all_finite(values, width)) throw Error(DPAOT_BAD_INPUT, input.name, " is not finite");
@@ -51,6 +47,11 @@ size_t count_centers(const System& system, const std::vector<bool>& is_counted) 
 
 }  // namespace
 
+Error missing(const Quantity& input) {
+    return Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width,
+                 input.per_atom ? " per atom)" : " per frame) and has no default");
+}
+
 Task::Task(const ModelInfo& info, const dpaot_atoms& given, const System& system, const double* const* input_arrays,
            double* const* output_arrays)
     : given(given), system(system), outputs(output_arrays, output_arrays + info.outputs.size()) {
@@ -64,9 +65,7 @@ Task::Task(const ModelInfo& info, const dpaot_atoms& given, const System& system
         n_averaged_.push_back(count_centers(system, output.mean_over));
     if (!info.output("energy")) return;
 
-    const auto array = [&](const char* name) -> double*& {
-        return outputs[size_t(info.output(name) - info.outputs.data())];
-    };
+    const auto array = [&](const char* name) -> double*& { return outputs[info.position_of_output(name)]; };
     if (!array("energy")) array("energy") = &unwanted_energy_;
     if (!array("forces")) {
         unwanted_forces_.resize(3 * size_t(given.count));

@@ -1,10 +1,13 @@
 // One frame for one model: its atoms and neighbours, its inputs, and where its outputs go.
 #pragma once
 
-#include "../io/manifest.h"
+#include "../io/model_info.h"
 #include "../neighbors/system.h"
 
 namespace dpaot {
+
+// For a caller who has left out this input.
+Error missing(const Quantity& input);
 
 // The model's inputs, as one row of numbers for each centre.
 class Inputs {

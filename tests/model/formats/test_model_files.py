@@ -71,7 +71,7 @@ def test_foreign_files(tmp_path, monkeypatch, opener):
 
 @pytest.mark.parametrize("opener", [load, Runtime, lambda path: FusedBackend(None, path, 1)])
 def test_newer_format(artefact, tmp_path, opener):
-    path = with_manifest(artefact("se_e2_a", "fused"), tmp_path / "new", lambda manifest: manifest.update(version=2))
+    path = with_manifest(artefact("se_e2_a", "fused"), tmp_path / "new", lambda manifest: manifest.update(version=3))
     with pytest.raises(ValueError, match="upgrade dpaot"):
         opener(path)
 

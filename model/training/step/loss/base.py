@@ -2,6 +2,7 @@
 
 A term's mean is its sum over its count. Counts depend on the labels alone, and both add up over ranks, so
 the loss of a batch does not depend on how its frames are shared out. An absent label has no part in either.
+Only the loss of a property is a sum with no count, of which the ranks take the mean.
 """
 
 import math

@@ -20,6 +20,7 @@ TERMS = {  # key -> its output, and the unit of its figure
     "fr": ("forces", "eV/A"),
     "fm": ("force_mag", "eV/uB"),
 }
+EXTENSIVE = ("energy", "virial")
 
 
 def _column(key: str, loss_func: str) -> str:
@@ -30,34 +31,45 @@ def _has_spins(outputs: Sequence[Output]) -> bool:
     return any(output.name == "force_mag" for output in outputs)
 
 
-class EnergyLoss(ScheduledLoss):
+class _OfEnergies(ScheduledLoss):
     KINDS: ClassVar[tuple[str, ...]] = ("energy",)
+
+    start_pref_e: NonNegativeFloat = 0.02
+    limit_pref_e: NonNegativeFloat = 1.0
+    start_pref_v: NonNegativeFloat = 0.0
+    limit_pref_v: NonNegativeFloat = 0.0
+    start_pref_ae: NonNegativeFloat = Field(0.0, description="Atomic energies")
+    limit_pref_ae: NonNegativeFloat = 0.0
+    loss_func: Literal["mse", "mae"] = "mse"
+    intensive_ener_virial: bool = Field(False, description="Divide the mse of energy and virial by n^2, not n")
+
+    def _per_atom(self, term: Term, error: Tensor, targets: Tensors) -> Tensor:
+        return error / targets["n_unmasked"] if term.label in EXTENSIVE else error
+
+    def _mse(self, term: Term, squares: Tensor, targets: Tensors) -> Tensor:
+        is_weighted = term.label in EXTENSIVE and not self.intensive_ener_virial
+        return squares * targets["n_unmasked"] if is_weighted else squares
+
+
+class EnergyLoss(_OfEnergies):
     KEYS: ClassVar[tuple[str, ...]] = ("ae", "e", "f", "pf", "v")
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         **dict.fromkeys(("start_pref_gf", "limit_pref_gf"), (0,)),
         **dict.fromkeys(("enable_atom_ener_coeff", "use_default_pf", "numb_generalized_coord"), (False, None)),
     }
 
-    start_pref_e: NonNegativeFloat = 0.02
-    limit_pref_e: NonNegativeFloat = 1.0
     start_pref_f: NonNegativeFloat = 1000.0
     limit_pref_f: NonNegativeFloat = 1.0
-    start_pref_v: NonNegativeFloat = 0.0
-    limit_pref_v: NonNegativeFloat = 0.0
-    start_pref_ae: NonNegativeFloat = Field(0.0, description="Atomic energies")
-    limit_pref_ae: NonNegativeFloat = 0.0
     start_pref_pf: NonNegativeFloat = Field(0.0, description="Forces weighted by atom_pref")
     limit_pref_pf: NonNegativeFloat = 0.0
     start_pref_h: NonNegativeFloat = Field(0.0, description="Hessians. This term is on if either is above 0")
     limit_pref_h: NonNegativeFloat = 0.0
-    loss_func: Literal["mse", "mae"] = "mse"
     use_huber: bool = False
     huber_delta: PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat] = Field(
         0.01, description="One number, or one each for energy, force and virial"
     )
     f_use_norm: bool = Field(False, description="With huber or mae, take the length of each atom's force error")
     relative_f: PositiveFloat | None = Field(None, description="Divide force errors by |label| + this")
-    intensive_ener_virial: bool = Field(False, description="Divide the mse of energy and virial by n^2, not n")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -92,9 +104,7 @@ class EnergyLoss(ScheduledLoss):
         if isinstance(term, HessianTerm):
             share = (error.abs() if self.loss_func == "mae" else error.square()) / term.entries_in_frame(targets)
             return share, share
-        extensive = term.label in ("energy", "virial")
-        if extensive:
-            error = error / targets["n_unmasked"]
+        error = self._per_atom(term, error, targets)
         if term.label == "force" and self.relative_f:
             error = error / (targets["force"].square().sum(1, keepdim=True).sqrt() + self.relative_f)
         weight = targets["atom_pref"] if term.needs else 1.0
@@ -111,11 +121,10 @@ class EnergyLoss(ScheduledLoss):
             deltas = self.huber_delta if isinstance(self.huber_delta, tuple) else (self.huber_delta,) * 3
             delta = deltas[{"force": 1, "virial": 2}.get(term.label, 0)]
             return torch.where(size <= delta, size.square() / 2, delta * (size - delta / 2)), squares
-        return (squares * targets["n_unmasked"] if extensive and not self.intensive_ener_virial else squares), squares
+        return self._mse(term, squares, targets), squares
 
 
-class SpinLoss(ScheduledLoss):
-    KINDS: ClassVar[tuple[str, ...]] = ("energy",)
+class SpinLoss(_OfEnergies):
     KEYS: ClassVar[tuple[str, ...]] = ("ae", "e", "fr", "fm", "v")
     IGNORED: ClassVar[Collection[str]] = ("start_pref_pf", "limit_pref_pf", "relative_f")
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
@@ -123,18 +132,10 @@ class SpinLoss(ScheduledLoss):
         **dict.fromkeys(("start_pref_h", "limit_pref_h"), (0,)),
     }
 
-    start_pref_e: NonNegativeFloat = 0.02
-    limit_pref_e: NonNegativeFloat = 1.0
     start_pref_fr: NonNegativeFloat = Field(1000.0, description="Forces")
     limit_pref_fr: NonNegativeFloat = 1.0
     start_pref_fm: NonNegativeFloat = Field(10000.0, description="Magnetic forces, of the magnetic atoms")
     limit_pref_fm: NonNegativeFloat = 10.0
-    start_pref_v: NonNegativeFloat = 0.0
-    limit_pref_v: NonNegativeFloat = 0.0
-    start_pref_ae: NonNegativeFloat = Field(0.0, description="Atomic energies")
-    limit_pref_ae: NonNegativeFloat = 0.0
-    loss_func: Literal["mse", "mae"] = "mse"
-    intensive_ener_virial: bool = Field(False, description="Divide the mse of energy and virial by n^2, not n")
 
     @model_validator(mode="after")
     def _has_a_term(self) -> Self:
@@ -153,5 +154,7 @@ class SpinLoss(ScheduledLoss):
         ]
 
     def entries(self, term: Term, error: Tensor, targets: Tensors) -> tuple[Tensor, Tensor]:
-        plain = EnergyLoss.model_construct(loss_func=self.loss_func, intensive_ener_virial=self.intensive_ener_virial)
-        return plain.entries(term, error, targets)
+        error = self._per_atom(term, error, targets)
+        if self.loss_func == "mae":
+            return error.abs(), error.abs()
+        return self._mse(term, error.square(), targets), error.square()

@@ -42,7 +42,7 @@ class PropertyLoss(LossConfig):
             return shown, shown
 
         name = self.loss_func
-        loss = self._measured(name, error if name == "mape" else error / targets["scale"], label).sum()
+        loss = self._measured(name, error if name == "mape" else error / targets["out_std"], label).sum()
         if name in ("rmse", "mape"):
             loss = loss / (term.mask(targets).sum() * term.output.width).clamp(min=1)
         if name == "rmse":

@@ -87,9 +87,8 @@ private:
         for (Surroundings<Real>& part : parts_)
             part.find(system, i, within, count, distances);
         double least = distances.least_squared;
-        if (least < coincident_below * coincident_below) system.refuse_coincident(i, within, count);
-        if (system.has_partners() && least < closest_plausible * closest_plausible)
-            least = system.refuse_coincident(i, within, count);
+        const double suspect = system.has_partners() ? closest_plausible : coincident_below;  // a partner may be near
+        if (least < suspect * suspect) least = system.refuse_coincident(i, within, count);
         findings.least_squared = std::min(findings.least_squared, least);
         for (Surroundings<Real>& part : parts_)
             part.keep(system, i, distances);
