@@ -18,6 +18,8 @@ def write_small_data(folder, random):
         for frame in frames:
             frame.update(fparam=random.random(2), aparam=random.random(len(types)))
             frame.update(dipole=random.random(3), polarizability=frame["virial"])
+            frame.update(spin=random.normal(size=3 * len(types)), force_mag=random.normal(size=3 * len(types)))
+            frame.update(gap=random.random(2), dos=random.random(4))
         write_tree(folder / str(s), tree_of(frames) | {"type_map.raw": ["O", "H", "Cr"]})
 
 

@@ -27,6 +27,8 @@ double Spins::begin_run() {
         reach_per_moment_ = std::max(reach_per_moment_, models_.info(k).reach_per_moment);
     longest_ = spare_length * longest_own();
     MPI_Allreduce(MPI_IN_PLACE, &longest_, 1, MPI_DOUBLE, MPI_MAX, world);
+    if (longest_ == 0 && atom->natoms > 0)
+        models_.warn("all magnetic moments are zero; give some with `set spin/atom`");
     return reach_per_moment_ * longest_;
 }
 

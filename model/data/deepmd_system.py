@@ -44,7 +44,8 @@ class _Set:
         if not self.fits(rows, width):
             raise ValueError(
                 f"{self.store}/{stem}{self._suffix} has shape {list(rows.shape)}, not [{self.n_frames}, {width}]; "
-                "it needs a row for each frame, and must agree with the number of atoms in type.raw"
+                "it needs a row for each frame, whose length follows from the atoms in type.raw "
+                "and from the model's widths, such as numb_fparam, task_dim or numb_dos"
             )
         self.arrays[name] = rows
 

@@ -33,7 +33,7 @@ class PairLayout(Layout):
 
 
 WEIGHT_LABELS = {"atom_pref": Layout(True, 1), "atomic_weight": Layout(True, 1)}  # they are no output of any model
-OPTIONAL_INPUTS = ("fparam", "aparam", "charge_spin")  # data may hold them for a model that takes none
+OPTIONAL_INPUTS = ("fparam", "aparam", "charge_spin", "spin")  # data may hold them for a model that takes none
 NAME_THE_TYPES = (
     "the model names no elements. Name its types with `dp-export --type-map`, or for training with model.type_map"
 )

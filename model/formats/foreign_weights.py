@@ -121,4 +121,4 @@ def _load_head(head: Head, model: ForeignState) -> None:
         if len(head.parameter_mean[part]):
             state.load(head.parameter_mean[part], f"{name}_avg")
             state.load(head.parameter_inverse_std[part], f"{name}_inv_std")
-    state.discard("aparam_avg", "aparam_inv_std", "default_fparam_tensor", "scale", "constant_matrix")
+    state.discard("aparam_avg", "aparam_inv_std", "default_fparam_tensor", "scale", "constant_matrix", "bias_dos")

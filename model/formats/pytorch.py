@@ -8,6 +8,7 @@ from ..plain_data import Keys
 from ..potentials import in_one_spelling
 from . import names
 from .found import Found
+from .frozen_spin import section_of_spin_model
 from .frozen_sum import section_of_sum
 
 # Left in the configs of old files by DeePMD-kit's own bookkeeping.
@@ -58,9 +59,11 @@ def _has_bridging(section: Keys) -> bool:
 
 
 def from_frozen(entries: dict[str, Any]) -> Found:
+    state = ForeignState(entries)
+    if isinstance(of_inner := entries.get("backbone_model.model_def_script"), str):
+        return found_in(section_of_spin_model(json.loads(of_inner)), state)
     if not isinstance(entries.get("model_def_script"), str):
         raise ValueError("it is a TorchScript file, but not a DeePMD-kit model")
-    state = ForeignState(entries)
     if not entries["model_def_script"] and "atomic_model.weights" in entries:
         return found_in(section_of_sum(state.within("atomic_model")), state)
     return found_in(json.loads(entries["model_def_script"]), state)

@@ -2,7 +2,7 @@
 
 from ..descriptors import DESCRIPTORS
 from ..descriptors.parts.typed_slots import TypedSlots
-from ..plain_data import Keys, section_at
+from ..plain_data import SEL_TYPE_NAMES, Keys, section_at
 
 
 def length_of_sel(model: Keys) -> int | None:
@@ -48,7 +48,7 @@ def key_by_type(model: Keys) -> str | None:
     for key in ("atom_ener", "scale"):
         if isinstance(fitting.get(key), list) and fitting[key]:
             return f"fitting_net.{key}"
-    for key in ("sel_type", "pol_type", "dipole_type"):
+    for key in SEL_TYPE_NAMES:
         if fitting.get(key) is not None:
             return f"fitting_net.{key}"
     return None

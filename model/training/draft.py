@@ -159,7 +159,8 @@ def _starter_for(section: Keys, earlier: Earlier | None, say: Say) -> Starter:
     stored = earlier.model.config.type
     asked = type_of(section, stored if earlier.describes_model else "standard")
     if starter_of(asked) is not starter_of(stored):
-        earlier.refuse([f"model.type is {asked}, not {stored}"])
+        by_spin = {("spin", "standard"): "model.spin is given", ("standard", "spin"): "model.spin is missing"}
+        earlier.refuse([by_spin.get((asked, stored), f"model.type is {asked}, not {stored}")])
     return starter_of(stored)(earlier, say, load)
 
 

@@ -43,6 +43,7 @@ def read_data(settings: TaskSettings, draft: Draft, skip_neighbor_stat: bool, sa
     distances = draft.known_distances()
     (shortest, frames), seen = _survey(data, config.cutoff, skip_neighbor_stat, distances, bool(settings.model.zbl))
     _warn_of_units(shortest, config.cutoff)
+    _warn_of_idle_spins(data, config)
     if validation:
         _survey(validation, config.cutoff, skip_neighbor_stat)
 
@@ -56,6 +57,18 @@ def _warn_of_units(shortest: float, cutoff: float) -> None:
         warn(f"no atom has a neighbour within {cutoff:g} A; check that the cutoff is in Angstrom")
     elif shortest < limits().closest_plausible:
         warn(f"two atoms of the data are {shortest:.3f} A apart; check that the data are in Angstrom")
+
+
+def _warn_of_idle_spins(data: Dataset, config: PotentialConfig) -> None:
+    magnetic = next((each.types for each in config.outputs if each.name == "force_mag"), None)
+    if not magnetic:
+        return
+    for sample in data.surveyed_samples():
+        has_moment = sample.frame.inputs["spin"].any(axis=1)
+        if set(sample.frame.types[has_moment].tolist()) & set(magnetic):
+            return
+    names = ", ".join(config.type_map[t] for t in magnetic)
+    warn(f"no atom of {names} has a moment in the data, and those of other elements are ignored; check use_spin")
 
 
 def _open_data(
@@ -82,7 +95,8 @@ def _open(config: DataConfig, key: str, request: Request, terms: list[Term], say
     if not any(counts.values()):
         raise ValueError(
             f"training.{key} has none of the labels that the loss uses ({', '.join(counts)}): looked in "
-            f"{dataset.systems[0].name}{' and the other systems' * (len(dataset.systems) > 1)}. Check the labels' names"
+            f"{dataset.systems[0].name}{' and the other systems' * (len(dataset.systems) > 1)}. "
+            "Check the labels' names, and which terms the loss's prefactors turn on"
         )
     found = ", ".join(f"{label} in {count}" for label, count in counts.items())
     say(f"{key}: {dataset.n_frames} frames in {len(dataset.systems)} system(s); {found}")

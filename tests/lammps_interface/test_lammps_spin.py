@@ -103,6 +103,12 @@ def test_spins_relax_and_nve_spin_is_warned_of(artefact, tmp_path):
     assert "never turns their spins" in done.stdout
 
 
+def test_moments_that_were_never_set_are_warned_of(artefact, tmp_path):
+    lines, _ = setup_lines(2 * np.eye(3), [0, 1, 1], 9 * np.eye(3), 2)
+    pair = [f"pair_style deepspin {artefact('spin_se_e2_a', 'native')}", "pair_coeff * *", "run 0"]
+    assert "all magnetic moments are zero" in lammps(tmp_path, ["atom_style spin", *lines, *pair]).stdout
+
+
 @pytest.mark.parametrize(
     ("style", "case", "atom_style", "message"),
     [

@@ -2,6 +2,7 @@
 
 import re
 
+import dpdata
 import numpy as np
 import pytest
 import torch
@@ -91,3 +92,7 @@ def test_train_test_and_freeze(here, capsys):
         assert command("dp", "--pt", "freeze", "--programs", "native", *flags) == 0
         found = DeepPot("frozen_model.pth").eval(coords, box, types)
         assert [each.shape for each in found[3:]] == [(1, 9, 9)] * len(flags)
+
+    model = DeepPot("frozen_model.pth")
+    assert "force_mags" not in dpdata.System("data/3", fmt="deepmd/npy").predict(model, driver="dpaot").data
+    assert model.has_hessian

@@ -1,21 +1,27 @@
 """Spin models: their physics, their training, and their commands."""
 
+import json
 import re
 
 import ase.io
+import dpdata
 import numpy as np
 import pytest
 import torch
 from ase import Atoms
-from data_support import curve, train, training_input, tree_of, with_changes, write_tree
+from data_support import curve, train, training_input, tree_of, weights, with_changes, write_tree
 from spin_support import VIRTUAL, spin_frame, spin_model, spin_section
 from support import assert_close, command, model_file, reference_frame
 
+from dpaot.export import export
 from dpaot.model import load
 from dpaot.model.data import Request, open_systems
+from dpaot.model.data.as_atoms import _as_atoms
 from dpaot.model.data.graphs import GraphBuilder
 from dpaot.model.data.partners import graphs_for
+from dpaot.model.data.structures.structure_files import read_structures
 from dpaot.model.formats import save
+from dpaot.model.formats.pytorch import from_frozen
 from dpaot.model.potentials import build, parse_model
 from dpaot.model.training.step.loss import LOSSES
 from dpaot.model.training.step.objective import Objective
@@ -143,6 +149,23 @@ def test_elements_can_be_cut():
     assert_close(found.force_mag, expected.force_mag, atol=1e-12)
 
 
+def test_a_frozen_file_has_the_config_of_its_inner_model():
+    model = load(model_file("spin_se_e2_a"))
+    state = torch.load(model_file("spin_se_e2_a"), weights_only=True)["model"]
+    outer = state.pop("_extra_state")["model_params"]
+    placeholders = [[3, t] for t in range(4)]
+    inner = {
+        "type_map": ["Ni", "O", "Ni_spin", "O_spin"],
+        "pair_exclude_types": placeholders,
+        "atom_exclude_types": [2, 3],
+        "descriptor.sel": 2 * outer["descriptor"]["sel"],
+        "descriptor.exclude_types": placeholders,
+    }
+    entries = {key.removeprefix("model.Default."): value for key, value in state.items()}
+    found = from_frozen(entries | {"backbone_model.model_def_script": json.dumps(with_changes(outer, inner))})
+    assert parse_model(found.section, "test").on_points() == model.config.on_points()
+
+
 def write_labelled(folder, model, count=4, strength=1):
     runtime, frames = Runtime(model), []
     for seed in range(count):
@@ -207,6 +230,36 @@ def spin_input(scheme, changes):
 
 
 @pytest.mark.slow
+def test_dpdata_labels_magnetic_forces(here):
+    model = spin_model("se_e2_a")
+    export(model, "model.dpaot", programs=["native"])
+    system = dpdata.LabeledSystem(write_labelled("data", model), fmt="deepmd/npy")
+    found = dpdata.System("data", fmt="deepmd/npy").predict("model.dpaot", driver="dpaot")
+    assert_close(found["force_mags"], system["force_mags"], atol=1e-10)
+
+
+def test_a_model_without_spins_says_that_it_leaves_them_out(here, capsys):
+    data = write_labelled("data", spin_model("se_e2_a"))
+    save("plain.pt", build(parse_model(spin_section("se_e2_a") | {"spin": None}, "test")))
+    assert command("dp", "label", "-m", "plain.pt", "-s", data, "-o", "own.xyz") == 0
+    assert "holds spin, which the model does not take" in capsys.readouterr().err
+    assert train(spin_input("se_e2_a", {}), "--finetune", "plain.pt") == 1
+    assert "in the input, model.spin is given" in capsys.readouterr().err
+
+
+@pytest.mark.full
+@pytest.mark.compiles
+@pytest.mark.parametrize("scheme", ["se_e2_a", "native"])
+def test_compiled_training_gives_the_same_weights(here, capsys, scheme):
+    document = spin_input(scheme, {})
+    assert train(document) == 0
+    eager = weights()
+    assert train(with_changes(document, {"training.enable_compile": True})) == 0
+    assert "eagerly" not in capsys.readouterr().err
+    assert_close(weights(), eager, atol=1e-8)
+
+
+@pytest.mark.slow
 def test_low_rank_fine_tuning_learns_new_spins(here):
     save("plain.pt", build(parse_model(spin_section("native") | {"spin": None}, "test")))
     assert train(spin_input("native", {"model.lora": {"rank": 2}}), "--finetune", "plain.pt") == 0
@@ -245,6 +298,28 @@ def test_relax_and_show(here, capsys):
     assert "energy, from the spins of O too, by virtual atoms" in capsys.readouterr().out
     assert command("dp", "eval-desc", "-m", "model.pt", "-s", "in.xyz") == 1
     assert not (here / "desc").exists()
+
+
+@pytest.mark.parametrize("scheme", ["se_e2_a", "native"])
+def test_moments_on_the_wrong_element_are_warned_of(here, capsys, scheme):
+    frame = spin_frame(0) | {"types": np.arange(8) % 2}
+    frame["spin"][::2] = 0
+    with pytest.warns(RuntimeWarning, match="check the elements' names"):
+        Runtime(spin_model(scheme)).evaluate(**frame)
+
+    data = write_tree("data", tree_of([frame | {"coord": frame.pop("coords"), "energy": 1.0}]))
+    assert train(training_input(data, {"model": spin_section(scheme), "loss": LOSS, "training.numb_steps": 1})) == 0
+    assert "no atom of O has a moment" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("used", "other"), [("spin", "initial_magmoms"), ("initial_magmoms", "magmoms")])
+def test_columns_of_moments_that_differ_are_warned_of(here, used, other):
+    (here / "a.xyz").write_text(f"1\nProperties=species:S:1:pos:R:3:{used}:R:3:{other}:R:3\nO 0 0 0 0 0 1 0 0 2\n")
+    message = f"read from '{used}', and '{other}' differs"
+    with pytest.warns(RuntimeWarning, match=message):
+        open_systems(["a.xyz"], Request.of(spin_model("se_e2_a").config))
+    with pytest.warns(RuntimeWarning, match=message):
+        _as_atoms(next(iter(read_structures(here / "a.xyz")))[1], {}, ["spin"])
 
 
 def test_magnetic_forces_need_their_unit_beside_an_energy_in_hartree(here):

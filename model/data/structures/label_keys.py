@@ -20,7 +20,7 @@ _NAMES = {
     "stress": ("stress", "stresses"),
     "atom_ener": ("energies", "atom_ener"),
     "spin": SPIN_KEYS,
-    "force_mag": ("force_mag", "forces_mag"),
+    "force_mag": ("force_mag", "forces_mag", "magnetic_forces"),
     "polarizability": ("polarizability", "pol"),
     "atomic_dipole": ("atomic_dipole", "atom_dipole", "dipoles", "dipole"),
     "atomic_polarizability": ("atomic_polarizability", "atom_polarizability", "polarizabilities", "polarizability"),
@@ -48,6 +48,20 @@ def _usual_keys(quantity: str) -> list[str]:
 
 def holds(structure: Structure, quantity: str) -> bool:
     return any(key in structure.per_frame or key in structure.per_atom for key in _usual_keys(quantity))
+
+
+def doubts_about_spins(structure: Structure) -> list[str]:
+    """A DFT code's `magmoms` are not read, as they may be collinear, but may be those that the user means."""
+    columns = structure.per_atom
+    used, *rivals = [key for key in _usual_keys("spin") if key in columns] or [""]
+    if used == "initial_magmoms" and "magmoms" in columns:
+        rivals.append("magmoms")
+    return [
+        f"the spins are read from '{structure.spelt(used)}', and '{structure.spelt(key)}' differs; "
+        "name the right column spin, and remove the other"
+        for key in rivals
+        if not np.array_equal(numbers(columns[used], used), numbers(columns[key], key))
+    ]
 
 
 def _how_to_choose(*sources: Source) -> str:
@@ -92,8 +106,8 @@ class FrameLabels:
 
         if present:
             self.values[label] = self._value(present[0], layout)
-        if label == "spin" and present and present[0][1] == "initial_magmoms" and "magmoms" in entries:
-            self.doubts.append("the spins are read from 'initial_magmoms', not 'magmoms'; name the right column spin")
+        if label == "spin":
+            self.doubts += doubts_about_spins(self._structure)
         if label not in CHOOSABLE or self._structure.spellings is None:
             return
         others = [(q, key) for q in quantities for key in entries if q in key and "unit" not in key]
@@ -113,7 +127,8 @@ class FrameLabels:
             value = value[_VOIGT]
         size = layout.width * len(structure.symbols) if layout.per_atom else layout.width
         if value.size != size:
-            raise ValueError(f"{name} has {value.size} numbers, not {size}")
+            of_each = f"; the model needs {layout.width} for each atom" if layout.per_atom else ""
+            raise ValueError(f"{name} has {value.size} numbers, not {size}{of_each}")
 
         if quantity == self._stress:
             return -self._volume * value * self._units.of_label("stress", key)

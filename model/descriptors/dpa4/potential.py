@@ -35,7 +35,7 @@ class DPA4Potential(Fitted):
             init = Init(Maker(getattr(torch, own.precision), random_source(own.seed)))
             is_magnetic = list(map(bool, config.spin.use_spin))
             self.descriptor.spin = NativeSpin(is_magnetic, self.columns_of(SPIN.name), own.channels, init)
-            self.halo_width = max(self.halo_width, SPIN.width)
+            self.halo_width = max(self.halo_width, SPIN.width, own.channels)
         self.lora = Lora(config.lora, self.descriptor) if config.lora else None
         self.repulsion = ZBL(config.type_map) if config.bridging_method else None
         if self.repulsion:

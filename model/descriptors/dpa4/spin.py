@@ -39,19 +39,16 @@ class NativeSpin(nn.Module):
         t, u = graph.center_types, graph.types[graph.neighbor]
         own = graph.parameters[:, self.columns].to(self.gamma.dtype) * take(self.is_magnetic, t)
         other = take(graph.halo(own), graph.neighbor)
-        own_length = self._of_length(own)
+        own_length = silu(own.square().sum(1, keepdim=True) * self.W_m1) @ self.W_m2
         return SpinTerms(
             of_neighbor=other,
             gamma=self.gamma,
             own_length=own_length,
-            lengths=take(own_length, graph.center) + self._of_length(other),
+            lengths=take(own_length, graph.center) + take(graph.halo(own_length), graph.neighbor),
             own_vector=_as_degree_one(own)[:, :, None] * take(self.W_own, t)[:, None],
             neighbor_rows=_as_degree_one(other),
             neighbor_weights=take(self.W_nbr, u),
         )
-
-    def _of_length(self, s: Tensor) -> Tensor:
-        return silu(s.square().sum(1, keepdim=True) * self.W_m1) @ self.W_m2
 
 
 def _as_degree_one(s: Tensor) -> Tensor:

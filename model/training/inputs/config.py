@@ -116,7 +116,8 @@ class TaskSettings(NamedTuple):
         suited = next((f"'{name}'" for name, loss in LOSSES.items() if loss.suits(outputs)), "of its own")
         has_spins = any(each.name == "spin" for each in self.model.inputs)
         model = "a spin model" if has_spins else f"a model whose output is the {self.model.kind}"
-        raise ValueError(f"{model} needs {key}.type {suited}")
+        instead = ", or else a section model.spin" if self.loss.type == "ener_spin" and not has_spins else ""
+        raise ValueError(f"{model} needs {key}.type {suited}{instead}")
 
 
 class RunOptions(Section):

@@ -138,8 +138,7 @@ class Learner:
         limit = setup.input.training.gradient_max_norm
         if limit and norm > limit:
             scale_all(present, limit / norm)
-        if counts.any():  # momentum alone must not move the weights for a batch without labels
-            self._descend(part.weights, gradients, rate)
+        self._descend(part.weights, gradients, rate)  # as in DeePMD-kit, by momentum alone if the batch has no label
         self._update_average()
 
         self.step += 1

@@ -40,6 +40,22 @@ bool take_the_same(const ModelInfo& first, const ModelInfo& second) {
            std::equal(first.inputs.begin(), first.inputs.end(), second.inputs.begin(), second.inputs.end(), alike);
 }
 
+// Moments on the other types alone are the mark of names in the wrong order.
+bool ignores_every_moment(const ModelInfo& info, const Request& request) {
+    if (info.is_magnetic.empty()) return false;
+    const double* spins = request.inputs[info.input("spin") - info.inputs.data()];
+    bool has_magnetic_atom = false, has_moment = false;
+    for (size_t i = 0; spins && i < size_t(request.atoms.count); ++i) {
+        if (request.atoms.types[i] < 0) continue;
+        const bool is_magnetic = info.is_magnetic[size_t(request.atoms.types[i])];
+        const bool is_zero = spins[3 * i] == 0 && spins[3 * i + 1] == 0 && spins[3 * i + 2] == 0;
+        if (is_magnetic && !is_zero) return false;
+        has_magnetic_atom |= is_magnetic;
+        has_moment |= !is_zero;
+    }
+    return has_magnetic_atom && has_moment;
+}
+
 }  // namespace
 
 void require_pointers(bool present) {
@@ -109,6 +125,9 @@ void Evaluation::add(const Request& request) {
             double* const* arrays = points ? points->outputs_for(model.info, outputs) : outputs;
             const Task& task = tasks_[k].emplace_back(model.program_info, atoms, system, inputs, arrays);
             model.unseen.meet(model.info, request.atoms.types, size_t(request.atoms.count));
+            if (ignores_every_moment(model.info, request))
+                model.warnings.once("moments", "only atoms that the model does not take for magnetic have moments, "
+                                               "and those are ignored; check the elements' names, and use_spin");
             model.evaluator->add(task, model.warnings);
             outputs += model.info.outputs.size();
         }

@@ -91,17 +91,23 @@ std::vector<Quantity> read_quantities(const Json& entries) {
     return quantities;
 }
 
+// By type, whether an output has a value for it.
+std::vector<bool> read_types(const Json& output, int n_types) {
+    const bool lists_types = is_given(output, "types");
+    std::vector<bool> has(size_t(n_types), !lists_types);
+    if (lists_types)
+        for (const Json& type : output["types"].items())
+            has[size_t(type.integer(0, n_types - 1))] = true;
+    return has;
+}
+
 void read_means(const Json& entries, ModelInfo& info) {
     for (size_t k = 0; k < info.outputs.size(); ++k) {
         const Json& entry = entries.items()[k];
         if (!is_given(entry, "is_mean") || !entry["is_mean"].boolean()) continue;
         Quantity& output = info.outputs[k];
         if (output.sum_of.empty()) throw Malformed("its output ", output.name, " is the mean of nothing");
-        const bool lists_types = is_given(entry, "types");
-        output.mean_over.assign(size_t(info.n_types()), !lists_types);
-        if (!lists_types) continue;
-        for (const Json& type : entry["types"].items())
-            output.mean_over[size_t(type.integer(0, info.n_types() - 1))] = true;
+        output.mean_over = read_types(entry, info.n_types());
     }
 }
 
@@ -180,6 +186,7 @@ ModelInfo ModelInfo::of_programs() const {
     inner.inputs.pop_back();
     inner.outputs.pop_back();
     inner.partners.reset();
+    inner.is_magnetic.clear();
     return inner;
 }
 
@@ -229,6 +236,9 @@ ModelInfo read_info(const Json& model) {
     info.inputs = read_quantities(model["inputs"]);
     info.outputs = read_quantities(model["outputs"]);
     read_means(model["outputs"], info);
+    const Quantity* spin = info.input("spin");
+    if (spin && spin->per_atom && spin->width == 3 && info.output("force_mag"))
+        info.is_magnetic = read_types(model["outputs"].items()[info.position_of_output("force_mag")], info.n_types());
     if (is_given(model, "partners")) info.partners = read_partners(model["partners"], info);
 
     const ModelInfo inner = info.of_programs();

@@ -46,6 +46,7 @@ struct ModelInfo {
     double least_distance = 0;  // where its pair tables start
     int halo_width = 0;
     std::vector<size_t> unseen_types;  // its training data lacked them
+    std::vector<bool> is_magnetic;     // by type, in a spin model
     std::vector<Quantity> inputs, outputs;
     NeighborList edges;
     std::optional<Partners> partners;

@@ -5,7 +5,9 @@ import pickletools
 
 import pytest
 import torch
+import yaml
 from data_support import train, training_input, with_changes
+from graph_support import inline_tree
 from support import model_file, rewrite_zip
 
 from dpaot.model import load
@@ -52,3 +54,13 @@ def test_in_a_frozen_model(here, changes, name):
     rewrite_zip(model_file("se_e2_a.pth"), "model.pth", edited)
     with pytest.raises(ValueError, match=name):
         load("model.pth")
+
+
+@pytest.mark.parametrize(("changes", "name"), FEATURES)
+def test_in_a_backend_neutral_file(here, changes, name):
+    tree = inline_tree(model_file("se_e2_a_fparam_aparam.dp"))
+    part = "model_def_script" if "modifier" in changes else "model"
+    tree[part] = with_changes(tree[part], changes)
+    (here / "model.yaml").write_text(yaml.dump(tree, Dumper=yaml.CSafeDumper))
+    with pytest.raises(ValueError, match=name):
+        load("model.yaml")
