@@ -92,7 +92,8 @@ def _parse(program: str, command: str, words: list[str], context: Namespace) -> 
         arguments = parser.parse_args([], context)
         arguments.unparsed = words
     elif command in REFUSED:
-        arguments, _ = parser.parse_known_args(words, context)
+        arguments, unparsed = parser.parse_known_args(words, context)
+        arguments.unparsed = unparsed
     else:
         arguments = parser.parse_args(words, context)
     return arguments

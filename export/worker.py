@@ -20,10 +20,9 @@ def _say(event: str, text: str = "") -> None:
 def _export_without_compiling(model: Potential, output: str, device: str) -> None:
     """The fastest programs that take seconds, not minutes."""
     slower, remedy = "", ""  # why `fused` is missing, if the model could have it
-    computed = model.on_points()
-    if too_large := not why_not_fused(computed) and why_too_large(computed):
+    if too_large := not why_not_fused(model) and why_too_large(model):
         slower, remedy = too_large, "--elements A,B"
-    elif not why_not_fused(computed) and not device.startswith("cuda"):
+    elif not why_not_fused(model) and not device.startswith("cuda"):
         try:
             export(model, output, programs=["fused"], device="cpu")
             return

@@ -66,7 +66,6 @@ def _axes_of(descriptor: Descriptor) -> int:
 
 class DipoleHead(Head):
     Config = DipoleConfig
-    READS_AXES = True
 
     def __init__(self, config: DipoleConfig, n_types: int, descriptor: Descriptor) -> None:
         super().__init__(config, n_types, descriptor, _axes_of(descriptor))
@@ -78,7 +77,6 @@ class DipoleHead(Head):
 
 class PolarHead(Head):
     Config = PolarConfig
-    READS_AXES = True
 
     scale: Tensor  # [T]
 

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from ..descriptors import DESCRIPTORS
 from ..descriptors.base import Descriptor
-from ..potential import Potential
-from ..potential_config import PotentialConfig
+from ..potential import Potential, PotentialConfig
 from .fitted.config import FittedConfig
 from .fitted.potential import Fitted
 from .starter import differences_between

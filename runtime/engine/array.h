@@ -1,7 +1,6 @@
 // Aligned storage.
 #pragma once
 
-#include <cstddef>
 #include <new>
 #include <vector>
 
@@ -21,11 +20,6 @@ struct CacheLineAllocator {
 
 template <class T>
 using Array = std::vector<T, CacheLineAllocator<T>>;
-
-template <class T>
-constexpr T round_up(T value, T step) {
-    return (value + step - 1) / step * step;
-}
 
 template <class T>
 void grow(Array<T>& array, size_t size) {

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from pydantic import (
@@ -20,8 +19,7 @@ from ...descriptors import DESCRIPTORS
 from ...descriptors.base import DescriptorConfig, TypePairs, check_radii, check_types
 from ...heads import HEADS
 from ...heads.base import HeadConfig
-from ...potential import POTENTIALS
-from ...potential_config import PotentialConfig
+from ...potential import POTENTIALS, PotentialConfig
 from ...schema import by_type
 
 PARTS = ("descriptor", "fitting_net")
@@ -65,6 +63,7 @@ class FittedConfig(PotentialConfig):
         **dict.fromkeys(("spin", "modifier", "model_dict", "shared_dict"), (None,)),
         **dict.fromkeys(("lora", "preset"), (None,)),
         "bridging_method": (None, "None", "none", "NONE"),
+        "hessian_mode": (None, False),
     }
 
     descriptor: SerializeAsAny[DescriptorConfig]
@@ -90,8 +89,7 @@ class FittedConfig(PotentialConfig):
 
     @property
     def outputs(self) -> tuple[Output, ...]:
-        counted = [t for t in range(len(self.type_map)) if t not in self.atom_exclude_types]
-        return tuple(replace(each, types=counted) if each.is_mean else each for each in self.fitting_net.outputs)
+        return self.fitting_net.outputs
 
     @property
     def unlabelled_types(self) -> set[int]:

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
-from .curve import Scores
-from .figures import Figures
+from .curve import Figures, Scores
 
 
 class Observer:

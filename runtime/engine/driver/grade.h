@@ -2,7 +2,6 @@
 #pragma once
 
 #include "../io/archive.h"
-#include "../io/manifest.h"
 #include "model.h"
 
 namespace dpaot {
@@ -14,6 +13,6 @@ std::unique_ptr<dpaot_model> open_grade(const Manifest& manifest, Archive& archi
                                         int threads);
 
 // For a caller who asks for the grade of a model that has none.
-Error no_grade(const ModelInfo& info);
+Error no_grade(bool is_energy_model);
 
 }  // namespace dpaot

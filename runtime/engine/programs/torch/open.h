@@ -5,7 +5,6 @@
 
 #include "../../driver/evaluator.h"
 #include "../../io/archive.h"
-#include "../../io/manifest.h"
 
 namespace dpaot {
 

@@ -1,1 +1,0 @@
-"""Models whose energy also depends on the magnetic moment of each atom."""
