@@ -81,7 +81,7 @@ test-lammps-builtin: install
 define build-lammps
 @test -f "$(LAMMPS_SOURCE)/cmake/CMakeLists.txt" || { echo "missing: the source of LAMMPS; set LAMMPS_SOURCE"; exit 1; }
 $(BIN)/cmake -S $(LAMMPS_SOURCE)/cmake -B $(LAMMPS_BUILD)/$@ -D CMAKE_BUILD_TYPE=None -D BUILD_MPI=on \
-    -D MPI_CXX_COMPILER=$(BIN)/mpicxx $(foreach name,EXTRA-FIX KSPACE MC MOLECULE,-D PKG_$(name)=on) $(1)
+    -D MPI_CXX_COMPILER=$(BIN)/mpicxx $(foreach name,EXTRA-FIX KSPACE MC MOLECULE SPIN,-D PKG_$(name)=on) $(1)
 $(BIN)/cmake --build $(LAMMPS_BUILD)/$@ -j $(JOBS) --target lmp
 endef
 
@@ -125,7 +125,7 @@ docs: install
 
 # The timed benchmarks write the tables of docs/performance.md. With ARGS, only their own rows.
 TIMED := $(addprefix bench/test_,dynamics.py compact.py full_graphs.py scaling.py native.py screening.py drivers.py \
-    extrapolation.py training.py lmdb.py distill.py)
+    extrapolation.py spin.py training.py lmdb.py distill.py)
 BENCH := DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) DEEPMD_TF_VENV=$(abspath $(DEEPMD_TF_VENV)) \
     $(BIN)/pytest --benchmark-columns=min,median,rounds
 bench: install $(DEEPMD_VENV)/installed $(DEEPMD_TF_VENV)/installed

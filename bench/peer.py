@@ -18,6 +18,8 @@ def write_small_data(folder, random):
         for frame in frames:
             frame.update(fparam=random.random(2), aparam=random.random(len(types)))
             frame.update(dipole=random.random(3), polarizability=frame["virial"])
+            frame.update(spin=random.normal(size=3 * len(types)), force_mag=random.normal(size=3 * len(types)))
+            frame.update(gap=random.random(2), dos=random.random(4))
         write_tree(folder / str(s), tree_of(frames) | {"type_map.raw": ["O", "H", "Cr"]})
 
 
@@ -48,7 +50,7 @@ def for_timing(name):
     """Only the speed of tables depends on the weights. But with fresh ones, DeePMD-kit's attention in float32 gives
     forces of 1e5 eV/A, where the gradient is 2.
     """
-    return trained(name, STEPS if name.startswith(("dpa1", "hybrid")) else 3)
+    return trained(name, STEPS if name.startswith(("dpa1", "hybrid", "spin")) else 3)
 
 
 def forms(name):
@@ -62,7 +64,7 @@ def forms(name):
         steps = {"frozen.pt2": steps["frozen.pth"]}
     if name == "hybrid":  # a .pt2 of se_e2_a takes several times as long as its other forms
         del steps["frozen.pt2"]
-    if name in ("dpa1", "hybrid"):
+    if name in ("dpa1", "hybrid", "spin"):
         steps["small.pth"] = "--pt compress -i frozen.pth -o small.pth -t input.json"
     for file, arguments in steps.items():
         note = folder / f"{file}.failed"

@@ -3,6 +3,7 @@
 In each folder, trains input.json, freezes and converts the model, and evaluates frame.npz into outputs.npz.
 """
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -23,10 +24,20 @@ for folder in sys.argv[1:]:
         save_dp_model("frozen.dp", tree)
     else:
         main(["--pt", "freeze", "-c", "model.ckpt.pt", "-o", "frozen"])
-        is_sum = "linear_ener" in document  # DeePMD-kit cannot convert a frozen one
-        main(["convert-backend", "model.ckpt.pt" if is_sum else "frozen.pth", "frozen.dp"])
+        converts_frozen = "linear_ener" not in document and "use_spin" not in document
+        main(["convert-backend", "frozen.pth" if converts_frozen else "model.ckpt.pt", "frozen.dp"])
     frame = dict(np.load("frame.npz"))
     coords, box, types = (frame.pop(name) for name in ("coords", "box", "types"))
+    if "spin" in frame:
+        frame["spin"] = frame["spin"][None]
     outputs = DeepEval("model.ckpt.pt", no_jit=True).eval(coords[None], box[None], types, atomic=True, **frame)
-    names = ("energy", "forces", "virial", "atom_energy") if isinstance(outputs, tuple) else ("atom_tensor",)
-    np.savez("outputs.npz", **dict(zip(names, outputs if isinstance(outputs, tuple) else [outputs], strict=False)))
+    head = json.loads(document)["model"].get("fitting_net", {}).get("type")
+    if head in ("dipole", "polar"):
+        named = {"atom_tensor": outputs}
+    elif head in ("property", "dos"):
+        named = {head: outputs[0], f"atom_{head}": outputs[1]}
+    else:
+        named = dict(zip(("energy", "forces", "virial", "atom_energy"), outputs, strict=False))
+    if "spin" in frame:
+        named["force_mag"] = outputs[5]
+    np.savez("outputs.npz", **named)

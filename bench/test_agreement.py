@@ -39,6 +39,15 @@ SRTAB = {"use_srtab": "table.txt", "smin_alpha": 0.1, "sw_rmin": 0.9, "sw_rmax":
 PAIRTAB = {"type": "pairtab", "tab_file": "table.txt", "rcut": 4.5, "sel": 30}
 EXCLUSIONS = {"descriptor.exclude_types": [[0, 2]], "pair_exclude_types": [[1, 1]], "descriptor.env_protection": 0.1}
 PARAMETERS = {"fitting_net.numb_fparam": 2, "fitting_net.numb_aparam": 1}
+SPIN = {"spin": {"use_spin": [True, False, True], "virtual_scale": [0.2, 0.3]}}
+PROPERTY = {"fitting_net.type": "property", "fitting_net.property_name": "gap", "fitting_net.task_dim": 2}
+TENSOR_LOSS = {"type": "tensor", "pref": 1.0, "pref_atomic": 0.0}
+LOSSES = {
+    "dipole": TENSOR_LOSS,
+    "polar": TENSOR_LOSS,
+    "property": {"type": "property"},
+    "dos": {"type": "dos", "start_pref_dos": 1, "limit_pref_dos": 1, "start_pref_ados": 0, "limit_pref_ados": 0},
+}
 
 MODELS = {
     "se_e2_a vacuum": (SE_E2_A, {"fitting_net.atom_ener": [0.0, None, 0.0], "descriptor.resnet_dt": True} | PARAMETERS),
@@ -121,6 +130,12 @@ MODELS = {
     "dpa4c 64": (DPA4C | {"channels": 64, "radial_modes": 4}, {"atom_exclude_types": [1]}),
     "dpa4c 128": (DPA4C | {"channels": 128, "lmax": 4}, {"fitting_net.atom_ener": [0.0, None, None]}),
     "dpa4c charged": (DPA4C | {"channels": 8, "add_chg_spin_ebd": True, "default_chg_spin": [-1, 2]}, {}),
+    "spin se_e2_a": (SE_E2_A, SPIN | {"pair_exclude_types": [[1, 1]]} | PARAMETERS),
+    "spin dpa1": (DPA1 | {"sel": 100, "attn_layer": 0}, SPIN),
+    "spin dpa3": (DPA3, SPIN | {"descriptor.repflow.e_sel": 100, "descriptor.repflow.a_sel": 50}),
+    "property intensive": (SE_E2_A, PROPERTY | {"fitting_net.intensive": True}),
+    "property alike": (DPA1, PROPERTY | {"fitting_net.distinguish_types": False}),
+    "dos": (SE_E2_A, {"fitting_net.type": "dos", "fitting_net.numb_dos": 4}),
 }
 
 
@@ -142,11 +157,11 @@ def folders(tmp_path_factory, request):
         if name not in wanted:
             continue
         model = {"type_map": ["O", "H", "Cr"], "descriptor": descriptor, "fitting_net": {"neuron": [7, 7]}}
-        tensor = "fitting_net.type" in changes
+        loss = LOSSES.get(changes.get("fitting_net.type"), {"type": "ener_spin" if "spin" in changes else "ener"})
         document = {
             "model": as_sum(with_changes(model, changes)),
             "learning_rate": {"type": "exp", "start_lr": 0.03, "stop_lr": 0.01},
-            "loss": {"type": "tensor", "pref": 1.0, "pref_atomic": 0.0} if tensor else {"type": "ener"},
+            "loss": loss,
             "training": {"training_data": {"systems": str(root / "data"), "batch_size": 1}, "numb_steps": 4},
         }
         (folder := found.setdefault(name, root / str(k))).mkdir()
@@ -160,6 +175,8 @@ def folders(tmp_path_factory, request):
             if PARAMETERS.keys() <= changes.keys()
             else {}
         )
+        if "spin" in changes:
+            extra["spin"] = random.normal(size=(24, 3))
         np.savez(folder / "frame.npz", **frame, **extra)
     deepmd().run("python", Path(__file__).with_name("peer_outputs.py"), *found.values(), folder=root)
     return found
@@ -186,6 +203,8 @@ def statistics_of(model):
     for name, module in model.named_modules():
         if isinstance(module, Environment):
             found[f"{name}.std"] = module.std[:, : module.n_columns]
+    if model.partners:  # without messages, a partner is no centre
+        found = {key: x[: len(model.type_map)] if "environment" in key else x for key, x in found.items()}
     return found
 
 

@@ -51,6 +51,37 @@ def test_loss_falls_as_in_deepmd(tmp_path, rounds, note, name):
     assert errors["dpaot"] < 1.05 * errors["DeePMD-kit"]
 
 
+@pytest.mark.parametrize(
+    ("name", "steps", "system", "lines"),
+    [
+        ("spin", 200, "spin/data_2", ["Force atom RMSE", "Force spin RMSE"]),
+        ("property", 300, "property/data_0", ["PROPERTY RMSE"]),
+        ("dos", 200, "dos/atomic_system", ["Atomic DOS RMSE"]),
+        ("hessian", 20, "hessian/H8C4N2O", ["Force  RMSE", "Hessian RMSE"]),
+    ],
+)
+def test_other_losses_fall_as_in_deepmd(tmp_path, rounds, note, name, steps, system, lines):
+    """The example inputs as they are, but for their paths and their number of steps."""
+    document = json.loads(data(f"inputs/{name}.json").read_text().replace('"../', f'"{DATA}/'))
+    document["training"]["stop_batch" if name == "dos" else "numb_steps"] = steps
+    folders = {}
+
+    def run():
+        start = time.monotonic()
+        folders.update(train_both(document, tmp_path))
+        return time.monotonic() - start
+
+    rounds(1, run)
+    assert list(curve(folders["dpaot"] / "lcurve.out")) == list(curve(folders["DeePMD-kit"] / "lcurve.out"))
+    outputs = {
+        side: OURS.run("dp", "test", "-m", "model.ckpt.pt", "-s", data(system), "-a", "-n", 40, folder=folder)
+        for side, folder in folders.items()
+    }
+    errors = {line: {side: printed_error(line, output) for side, output in outputs.items()} for line in lines}
+    note("errors", errors)
+    assert all(each["dpaot"] < 1.1 * each["DeePMD-kit"] for each in errors.values()), errors
+
+
 def train_both(document, parent, *flags):
     """Returns the folder of each side."""
     folders = {}

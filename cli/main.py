@@ -92,8 +92,7 @@ def _parse(program: str, command: str, words: list[str], context: Namespace) -> 
         arguments = parser.parse_args([], context)
         arguments.unparsed = words
     elif command in REFUSED:
-        arguments, unparsed = parser.parse_known_args(words, context)
-        arguments.unparsed = unparsed
+        arguments, _ = parser.parse_known_args(words, context)
     else:
         arguments = parser.parse_args(words, context)
     return arguments

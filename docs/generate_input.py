@@ -8,14 +8,16 @@ from pydantic_core import PydanticUndefined
 
 from dpaot.model.descriptors import DESCRIPTORS
 from dpaot.model.descriptors.dpa4.lora import LoraConfig
-from dpaot.model.descriptors.dpa4.potential import DPA4PotentialConfig
+from dpaot.model.descriptors.dpa4.potential_config import DPA4PotentialConfig
 from dpaot.model.descriptors.hybrid import HybridConfig
 from dpaot.model.descriptors.parts.type_embedding import TypeNetConfig
 from dpaot.model.heads import HEADS
-from dpaot.model.potential import PotentialConfig
+from dpaot.model.potential_config import PotentialConfig
 from dpaot.model.potentials.fitted.config import FittedConfig
 from dpaot.model.potentials.linear.config import LinearConfig
 from dpaot.model.potentials.linear.pairtab import PairTabConfig
+from dpaot.model.potentials.spin.keys import SpinKeys
+from dpaot.model.potentials.spin.virtual import VirtualSpinConfig
 from dpaot.model.schema import Section
 from dpaot.model.training.inputs.config import RunOptions, TrainingConfig
 from dpaot.model.training.inputs.multitask import MultiTrainingConfig
@@ -57,12 +59,13 @@ def _table(path: str, title: str, section: type[Section], base: type[Section] = 
             notes.append(f"Also spelt {_quoted(aliases)}")
         if key == "validation_data":
             notes.append("As `training_data`")
-        elif key == "type_embedding":
+        elif key in ("type_embedding", "spin"):
             notes.append("See below")
         elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             nested += _table(f"{path}.{key}", f"`{path}.{key}`", field.annotation)
             notes.append("See below")
-        default = "required" if field.default is PydanticUndefined else f"`{json.dumps(field.default)}`"
+        value = None if key == "spin" else field.default  # it selects the class that requires it
+        default = "required" if value is PydanticUndefined else f"`{json.dumps(value)}`"
         lines.append(f"| `{key}` | {default} | {'. '.join(notes)} |")
     for label, keys in (
         ("Accepted, with no effect", section.IGNORED),
@@ -73,8 +76,9 @@ def _table(path: str, title: str, section: type[Section], base: type[Section] = 
 
 
 def render() -> str:
-    lines = [INTRODUCTION, *_table("model", "`model`", FittedConfig)]
+    lines = [INTRODUCTION, *_table("model", "`model`", VirtualSpinConfig)]  # the usual keys, and `spin`
     lines += _table("model", "Further keys of a `model` of type `dpa4`", DPA4PotentialConfig, FittedConfig)
+    lines += _table("model.spin", "`model.spin`, for [magnetic models](spin.md)", SpinKeys)
     lines += _table("model.lora", "`model.lora`", LoraConfig)
     lines += _table("model", "Further keys of a `model` of type `linear_ener`", LinearConfig, PotentialConfig)
     lines += _table("model.models", "`model.models` of type `pairtab`", PairTabConfig, PotentialConfig)

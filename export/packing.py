@@ -11,8 +11,8 @@ from ..model.formats import artefact_members
 from ..model.potential import Potential
 from ..runtime.artefact import Artefact, ProgramEntry, write_artefact
 from ..runtime.backends.engine_backend import EngineBackend
+from ..runtime.backends.opening import open_program
 from ..runtime.host.machine import Unloadable
-from ..runtime.runtime import open_program
 from .lower import CannotBuild
 
 

@@ -5,18 +5,19 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from ..model.extrapolation.fitting import is_gradable
 from ..model.formats import find_model, load_with_training
 from ..model.potential import Potential
 from ..runtime.artefact import KINDS, Artefact, is_artefact
-from ..runtime.artefact.published import folder_for_outputs
-from ..runtime.artefact.selection import check_device, obstacle
+from ..runtime.artefact.published import default_artefact_name
+from ..runtime.artefact.selection import check_device
+from ..runtime.hessian import check_has_hessian
 from ..runtime.host import gpu
 from ..runtime.host.files import PathLike, atomic_path, check_writable
 from ..runtime.host.forks import fork_safe
 from ..runtime.info import is_unnamed, placeholder_names
+from .building import Programs, Step, Terms, build_all, has_program
 from .core import with_core
 from .grade import build_grade, with_fitted_grade
 from .lower import CannotBuild
@@ -24,10 +25,7 @@ from .packing import Built, write
 from .programs import Builder
 from .targets.fused.checked import TOLERANCES
 from .targets.fused.restated import has_kernels_for_gpus, why_not_fused, why_too_large
-from .verify.reference import WrongProgram, check_same_function
-
-Step = tuple[str, str]  # a kind of program, and the device that it is built on
-Programs = dict[tuple[str, ...], Built]
+from .verify.reference import check_same_function
 
 
 @fork_safe
@@ -45,12 +43,14 @@ def export(
     type_map: Sequence[str] | None = None,
     zbl: bool | float | Mapping[str, float] | None = None,
     refit_grade: bool = False,
+    hessian_mode: bool | None = None,
     thorough: bool = True,
     report: Callable[[str], None] = lambda line: None,
 ) -> Path:
     """Writes an artefact and returns its path. The arguments are those of `dp-export`.
 
     Unless `thorough`, a CPU's aoti, which takes longest by far, is left out when a faster program exists.
+    `hessian_mode` says whether `DeepPot` and `dp test` are to give Hessians; by default, as for the model.
     `report` is called with a line of text as each stage begins.
     """
     _check_arguments(programs, device, precision, tolerance)
@@ -61,6 +61,8 @@ def export(
     original, run = (model, None) if isinstance(model, Potential) else load_with_training(model, head)
     if run and run["step"] == 0:
         warnings.warn(f"{source} is from step 0 of its run, which has taught it nothing", RuntimeWarning, stacklevel=3)
+    if data is not None and original.partners:
+        raise ValueError("a spin model with virtual atoms has no use for --data, as it has no grade; leave it out")
     named = _named(original, type_map, source)
     if zbl is not None:
         named = with_core(named, zbl, elements, data, report)
@@ -71,21 +73,27 @@ def export(
     elif data is not None and named.grade:
         report(f"the model keeps its extrapolation grade; --refit-grade would fit it to {data}")
     model = _adapted(named, precision, elements)
+    if hessian_mode:
+        check_has_hessian(model.info)
 
     inherits = is_same_function and model is named
     built = _inherited(source) if source and is_artefact(source) and inherits else {}
     usable = "cpu" if device.startswith("cpu") else gpu.usable_device(device, "exporting for the CPU")
-    plan, builder = _plan(model, _kinds(model, programs), usable), Builder(model, tolerance, data, named)
+    computed, its_source = model.on_points(), named.on_points()
+    plan = _plan(model, _kinds(model, programs), usable)
+    builder = Builder(computed, tolerance, data, its_source)
     if programs is None:  # what runs here stays: fused may have been tuned with options that are not repeated
-        plan = [step for step in plan if not _has(built, *step) or (step[0] == "fused" and (tolerance or data))]
+        plan = [step for step in plan if not has_program(built, *step) or (step[0] == "fused" and (tolerance or data))]
 
     if model is not named:
-        check_same_function(model, named)
+        check_same_function(computed, its_source)
 
     _advise_on_precision(model, usable)
-    _build(plan, builder, built, _Terms(programs is not None, device != "auto", thorough), report)
+    build_all(plan, builder, built, Terms(programs is not None, device != "auto", thorough), report)
 
     grade = _grade_program(model, report)
+    if hessian_mode not in (None, model.config.hessian_mode):
+        model = model.with_hessian_mode(bool(hessian_mode))
     with atomic_path(target) as scratch:
         write(scratch, model, list(built.values()), grade)
         Artefact(scratch).verify()
@@ -97,7 +105,7 @@ export_quickly = partial(export, thorough=False)
 
 def advice_to_distil(model: Potential) -> str | None:
     """For an energy model that no fused program can serve."""
-    if model.info.kind != "energy" or not why_not_fused(model):
+    if model.info.kind != "energy" or any(each.per_atom for each in model.info.inputs) or not why_not_fused(model):
         return None
     return "For long MD, `dp distill` teaches a small model that has one, and so runs many times faster"
 
@@ -120,8 +128,7 @@ def _target(source: Path | None, output: PathLike | None, changes_model: bool) -
     elif source is None:
         raise ValueError("a loaded model has no file name to go by; give `output`")
     else:
-        name = f"{source.stem.removesuffix('.ckpt')}.dpaot"
-        target = source if is_artefact(source) else folder_for_outputs(source) / name
+        target = default_artefact_name(source)
     check_writable(target)
     if source and target.exists() and target.samefile(source) and (changes_model or not is_artefact(source)):
         raise ValueError(f"the output would replace {source} and lose part of it; give another name with -o")
@@ -152,8 +159,9 @@ def _adapted(model: Potential, precision: str | None, elements: Sequence[str] | 
 
 
 def _kinds(model: Potential, programs: Sequence[str] | None) -> list[str]:
-    why_not = why_not_fused(model)
-    if not why_not and (why_not := why_too_large(model)) and programs is None:
+    computed = model.on_points()
+    why_not = why_not_fused(computed)
+    if not why_not and (why_not := why_too_large(computed)) and programs is None:
         warnings.warn(f"the fused program, by far the fastest, is left out: {why_not}", RuntimeWarning, stacklevel=4)
     if programs is None:
         return [kind for kind in KINDS if kind != "onnx" and (kind != "fused" or not why_not)]
@@ -162,41 +170,6 @@ def _kinds(model: Potential, programs: Sequence[str] | None) -> list[str]:
         advice = advice_to_distil(model)
         raise ValueError(f"{refusal}. {advice}" if advice else refusal)
     return [kind for kind in KINDS if kind in programs]
-
-
-class _Terms(NamedTuple):
-    named_programs: bool
-    named_device: bool
-    thorough: bool
-
-
-def _build(plan: list[Step], builder: Builder, built: Programs, terms: _Terms, report: Callable[[str], None]) -> None:
-    """Adds to `built`. A program that cannot be built is an error only if the user has asked for that very one."""
-    lost: set[str] = set()
-    while plan:
-        (kind, place), *plan = plan
-        has_faster = any(_has(built, other, place) for other in KINDS[: KINDS.index(kind)])
-        is_spared = not terms.thorough and not terms.named_programs and (kind, place) == ("aoti", "cpu") and has_faster
-        if kind in lost or is_spared:
-            continue
-        name = f"the {kind} program" + " for the GPU" * (place != "cpu")
-        report(f"building {name}")
-        try:
-            program = builder.build(kind, place)
-            built[program.entry.key] = program
-        except (RuntimeError, ValueError) as reason:
-            if place != "cpu" and not terms.named_device:  # whatever a GPU does, the CPU's programs stay
-                cause = reason.finding if isinstance(reason, WrongProgram) else str(reason).strip().partition("\n")[0]
-                warnings.warn(f"{name} is left out: {cause}", RuntimeWarning, stacklevel=4)
-                plan = plan if _has(built, kind, "cpu") else [(kind, "cpu"), *plan]
-                continue
-            if not isinstance(reason, CannotBuild):
-                raise
-            if terms.named_programs or (place != "cpu" and kind == "aoti"):
-                raise ValueError(f"{name} cannot be built: {reason}") from reason
-            effect = "" if has_faster else ", so a slower one will run"
-            warnings.warn(f"{name} is left out{effect}: {reason}", RuntimeWarning, stacklevel=4)
-            lost.add(kind)
 
 
 def _advise_on_precision(model: Potential, device: str) -> None:
@@ -228,10 +201,6 @@ def _inherited(source: Path) -> Programs:
 
 def _plan(model: Potential, kinds: list[str], device: str) -> list[Step]:
     """Portable programs are checked on the CPU."""
-    places = {"fused": ["cpu", device] if has_kernels_for_gpus(model) else ["cpu"], "aoti": [device]}
+    is_fused_on_gpus = not model.partners and has_kernels_for_gpus(model)
+    places = {"fused": ["cpu", device] if is_fused_on_gpus else ["cpu"], "aoti": [device]}
     return [(kind, place) for kind in kinds for place in dict.fromkeys(places.get(kind, ["cpu"]))]
-
-
-def _has(built: Programs, kind: str, device: str) -> bool:
-    places = device.partition(":")[0], "any"
-    return any(e.kind == kind and e.device in places and not obstacle(e, device) for e, _ in built.values())

@@ -20,9 +20,10 @@ def _say(event: str, text: str = "") -> None:
 def _export_without_compiling(model: Potential, output: str, device: str) -> None:
     """The fastest programs that take seconds, not minutes."""
     slower, remedy = "", ""  # why `fused` is missing, if the model could have it
-    if too_large := not why_not_fused(model) and why_too_large(model):
+    computed = model.on_points()
+    if too_large := not why_not_fused(computed) and why_too_large(computed):
         slower, remedy = too_large, "--elements A,B"
-    elif not why_not_fused(model) and not device.startswith("cuda"):
+    elif not why_not_fused(computed) and not device.startswith("cuda"):
         try:
             export(model, output, programs=["fused"], device="cpu")
             return

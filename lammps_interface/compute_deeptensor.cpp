@@ -15,7 +15,7 @@ ComputeDeeptensor::ComputeDeeptensor(LAMMPS* lmp, int narg, char** arg) : Commun
     model_ = std::make_unique<Models>(lmp, "compute deeptensor/atom", std::vector<std::string>{arg[3]}, rows);
     const dpaot_info& info = model_->info();
     if (!info.tensor_size)
-        model_->fail(std::string(arg[3]) + " is an energy model; give a dipole or polarizability model");
+        model_->fail(std::string(arg[3]) + " is no tensor model; give a dipole or polarizability model");
     if (info.n_aparam || (info.n_fparam && !info.has_default_fparam))
         model_->fail("it cannot give the model its fparam or aparam");
     if (atom->ntypes > info.n_types)
@@ -48,7 +48,7 @@ void ComputeDeeptensor::compute_peratom() {
 
     const size_t n_all = size_t(atom->nlocal + atom->nghost), width = size_t(size_peratom_cols);
     tensors_.resize(n_all * width);
-    dpaot_results results{};
+    Results results{};
     results.atom_tensor = tensors_.data();
     model_->compute(0, 1, {model_type_, n_all ? atom->x[0] : nullptr}, list_, &results);
 

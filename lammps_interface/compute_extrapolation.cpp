@@ -17,7 +17,8 @@ ComputeExtrapolation::ComputeExtrapolation(LAMMPS* lmp, int narg, char** arg) : 
 // A hybrid style may have several. They are looked up for each use, since a script may replace them.
 std::vector<PairDeepmd*> ComputeExtrapolation::pair_styles() const {
     std::vector<PairDeepmd*> found;
-    while (auto* next = dynamic_cast<PairDeepmd*>(force->pair_match("deepmd", 1, int(found.size()) + 1))) {
+    const char* style = atom->sp_flag ? "deepspin" : "deepmd";
+    while (auto* next = dynamic_cast<PairDeepmd*>(force->pair_match(style, 1, int(found.size()) + 1))) {
         if (!found.empty() && next == found[0]) break;  // the only one answers to every number
         found.push_back(next);
     }

@@ -28,10 +28,12 @@ std::vector<double> spreads(const double* values, size_t n_items, size_t count, 
     return found;
 }
 
-std::string header(bool atomic) {
+std::string header(bool atomic, bool has_spins) {
+    using Names = std::vector<std::string>;
     std::string line = fmt::format("#{:>11}", "step");
-    for (const char* name : {"max_devi_v", "min_devi_v", "avg_devi_v", "max_devi_f", "min_devi_f", "avg_devi_f"})
-        line += fmt::format("{:>19}", name);
+    for (const std::string& name : has_spins ? Names{"v", "fr", "fm"} : Names{"v", "f"})
+        for (const char* figure : {"max_devi_", "min_devi_", "avg_devi_"})
+            line += fmt::format("{:>19}", figure + name);
     if (atomic) line += fmt::format("{:>19}", "atm_devi_f(N)");
     return line + "\n";
 }
@@ -45,14 +47,14 @@ Deviations::Deviations(LAMMPS* lmp, const Settings& settings, Models& models, Gh
       settings_(settings),
       models_(models),
       rows_(rows),
-      file_(lmp, models, settings.out_file, header(settings.atomic), append),
+      file_(lmp, models, settings.out_file, header(settings.atomic, models.takes_spins()), append),
       predictions_(size_t(models.count())) {}
 
 bool Deviations::is_due() const { return update->ntimestep % settings_.out_freq == 0; }
 
 bool Deviations::is_behind() const { return step_ && *step_ != update->ntimestep; }
 
-void Deviations::remember(const Configuration& configuration, const NeighList* list, const dpaot_results& first) {
+void Deviations::remember(const Configuration& configuration, const NeighList* list, const Results& first) {
     step_.reset();
     if (!is_due()) return;
     const auto keep = [](auto& copy, const auto* values, size_t count) {
@@ -63,11 +65,13 @@ void Deviations::remember(const Configuration& configuration, const NeighList* l
     list_ = list;
     model_type_ = &configuration.model_type;
     keep(positions_, configuration.positions, 3 * n_all);
+    keep(spins_, configuration.spins, 3 * n_all);
     keep(fparam_, configuration.fparam, size_t(models_.info().n_fparam));
     keep(aparam_, configuration.aparam, n_all * size_t(models_.info().n_aparam));
     keep(types_, atom->type, n_all);
     keep(ids_, atom->tag, atom->tag_enable ? n_own : 0);
     keep(predictions_[0].forces, first.forces, 3 * n_all);
+    keep(predictions_[0].force_mag, first.force_mag, 3 * n_all);
     std::copy_n(first.virial, 9, predictions_[0].virial.begin());
 }
 
@@ -88,6 +92,7 @@ void Deviations::end_step() {
     } else if (change == nudged) {
         comm->forward_comm();  // the ghosts follow their owners
         if (!positions_.empty()) std::copy_n(atom->x[0], positions_.size(), positions_.begin());
+        spins_ = models_.spins();
         predict_from(0);
     } else {
         predict_without_list();
@@ -110,21 +115,30 @@ Deviations::Change Deviations::change_since_forces() const {
     for (size_t k = 0; same_atoms && k < 3 * size_t(atom->nlocal); ++k)
         farthest = std::max(farthest, std::abs(atom->x[0][k] - positions_[k]));
 
-    int change = farthest > 0 ? nudged : unchanged;
+    int change = farthest > 0 || spins_ != models_.spins() ? nudged : unchanged;
     if (!same_atoms || farthest > 0.02 * neighbor->skin) change = rearranged;  // too far to trust the neighbour list
     MPI_Allreduce(MPI_IN_PLACE, &change, 1, MPI_INT, MPI_MAX, world);
     return Change(change);
 }
 
-void Deviations::predict_from(int first_model) {
-    std::vector<dpaot_results> results;
+std::vector<Results> Deviations::room_from(int first_model, size_t n_atoms) {
+    std::vector<Results> results;
     for (size_t k = size_t(first_model); k < predictions_.size(); ++k) {
-        predictions_[k].forces.resize(positions_.size());
-        dpaot_results& own = results.emplace_back();
-        own.forces = predictions_[k].forces.data();
-        own.virial = predictions_[k].virial.data();
+        Prediction& prediction = predictions_[k];
+        prediction.forces.resize(3 * n_atoms);
+        prediction.force_mag.resize(models_.takes_spins() ? 3 * n_atoms : 0);
+        Results& own = results.emplace_back();
+        own.forces = prediction.forces.data();
+        own.force_mag = prediction.force_mag.empty() ? nullptr : prediction.force_mag.data();
+        own.virial = prediction.virial.data();
     }
-    const Configuration configuration{*model_type_, positions_.data(), data_or_null(fparam_), data_or_null(aparam_)};
+    return results;
+}
+
+void Deviations::predict_from(int first_model) {
+    std::vector<Results> results = room_from(first_model, positions_.size() / 3);
+    const Configuration configuration{*model_type_, positions_.data(), data_or_null(fparam_), data_or_null(aparam_),
+                                      spins_.data()};
     models_.compute(first_model, int(results.size()), configuration, list_, results.data());
 }
 
@@ -135,30 +149,26 @@ void Deviations::predict_without_list() {
     dpaot_atoms atoms = system.atoms();
     atoms.fparam = data_or_null(fparam_);
 
-    std::vector<dpaot_results> results;
-    for (Prediction& prediction : predictions_) {
-        prediction.forces.resize(3 * size_t(atoms.count));
-        dpaot_results& own = results.emplace_back();
-        own.forces = prediction.forces.data();
-        own.virial = prediction.virial.data();
-    }
-    models_.compute(0, models_.count(), atoms, results.data());
+    std::vector<Results> results = room_from(0, size_t(atoms.count));
+    models_.compute(0, models_.count(), atoms, system.spins(), results.data());
 
     for (Prediction& prediction : predictions_) {
-        prediction.forces.erase(prediction.forces.begin(), prediction.forces.begin() + 3 * system.first_own());
-        prediction.forces.resize(3 * size_t(atom->nlocal));
+        for (std::vector<double>* vectors : {&prediction.forces, &prediction.force_mag}) {
+            if (vectors->empty()) continue;
+            vectors->erase(vectors->begin(), vectors->begin() + 3 * system.first_own());
+            vectors->resize(3 * size_t(atom->nlocal));
+        }
         if (comm->me != 0) prediction.virial.fill(0);
     }
 }
 
 // For each of this rank's own atoms.
-std::vector<double> Deviations::of_forces(bool has_ghosts) {
+std::vector<double> Deviations::of_vectors(Vectors member, double unit, bool has_ghosts) {
     const size_t n_rows = predictions_[0].forces.size() / 3, count = predictions_.size();
-    const double unit = models_.electronvolt() / models_.angstrom();
     std::vector<double> forces(n_rows * count * 3);
     for (size_t i = 0; i < n_rows; ++i)
         for (size_t k = 0; k < 3 * count; ++k)
-            forces[3 * count * i + k] = unit * predictions_[k / 3].forces[3 * i + k % 3];
+            forces[3 * count * i + k] = unit * (predictions_[k / 3].*member)[3 * i + k % 3];
     if (has_ghosts) rows_.exchange(false, forces.data(), int(3 * count));
     return spreads(forces.data(), size_t(atom->nlocal), count, 3, settings_.relative);
 }
@@ -190,26 +200,31 @@ std::vector<double> Deviations::in_order_of_ids(const std::vector<double>& own) 
     return values;
 }
 
-void Deviations::add_row(bool has_ghosts) {
-    const std::vector<double> f = of_forces(has_ghosts);
-    double sums[2] = {std::accumulate(f.begin(), f.end(), 0.0), double(f.size())};
+// The greatest, the least and the mean of the values of all atoms.
+std::vector<double> Deviations::extremes_and_mean(const std::vector<double>& own) const {
+    double sums[2] = {std::accumulate(own.begin(), own.end(), 0.0), double(own.size())};
     double extremes[2] = {0, -std::numeric_limits<double>::max()};
-    for (const double value : f)
+    for (const double value : own)
         extremes[0] = std::max(extremes[0], value), extremes[1] = std::max(extremes[1], -value);
     MPI_Allreduce(MPI_IN_PLACE, sums, 2, MPI_DOUBLE, MPI_SUM, world);
     MPI_Allreduce(MPI_IN_PLACE, extremes, 2, MPI_DOUBLE, MPI_MAX, world);
-    const double n_atoms = std::max(sums[1], 1.0);
-    const auto v = of_virial(n_atoms);
+    return {extremes[0], sums[1] > 0 ? -extremes[1] : 0, sums[0] / std::max(sums[1], 1.0)};
+}
 
-    std::vector<double> row = {*std::max_element(v.begin(), v.end()),
-                               *std::min_element(v.begin(), v.end()),
-                               std::sqrt(std::inner_product(v.begin(), v.end(), v.begin(), 0.0) / 9),
-                               extremes[0],
-                               sums[1] > 0 ? -extremes[1] : 0,
-                               sums[0] / n_atoms};
-    if (settings_.atomic)
-        for (const double value : in_order_of_ids(f))
-            row.push_back(value);
+void Deviations::add_row(bool has_ghosts) {
+    double n_atoms = atom->nlocal;
+    MPI_Allreduce(MPI_IN_PLACE, &n_atoms, 1, MPI_DOUBLE, MPI_SUM, world);
+    const std::vector<double> v = of_virial(std::max(n_atoms, 1.0));
+    std::vector<double> row = {*std::max_element(v.begin(), v.end()), *std::min_element(v.begin(), v.end()),
+                               std::sqrt(std::inner_product(v.begin(), v.end(), v.begin(), 0.0) / 9)};
+    const auto append = [&](const std::vector<double>& values) { row.insert(row.end(), values.begin(), values.end()); };
+
+    const double unit = models_.electronvolt() / models_.angstrom();
+    const std::vector<double> f = of_vectors(&Prediction::forces, unit, has_ghosts);
+    append(extremes_and_mean(f));
+    if (models_.takes_spins()) append(extremes_and_mean(of_vectors(&Prediction::force_mag, 1, has_ghosts)));
+    if (settings_.atomic) append(in_order_of_ids(f));
+
     std::string line = fmt::format("{:12}", *step_);
     for (const double value : row)
         line += fmt::format(" {:18.6e}", value);

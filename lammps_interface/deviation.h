@@ -19,7 +19,7 @@ public:
     bool is_due() const;
 
     // After each force call, with the first model's results. They need a virial if a row is due.
-    void remember(const Configuration& configuration, const NeighList* list, const dpaot_results& first);
+    void remember(const Configuration& configuration, const NeighList* list, const Results& first);
 
     // Just before the dumps of a run's first step.
     void begin_run();
@@ -34,17 +34,21 @@ public:
 
 private:
     struct Prediction {
-        std::vector<double> forces;    // [own atoms and ghosts, 3] eV/A
-        std::array<double, 9> virial;  // this rank's share, eV
+        std::vector<double> forces;     // [own atoms and ghosts, 3] eV/A
+        std::vector<double> force_mag;  // the same in eV per Bohr magneton, with spins
+        std::array<double, 9> virial;   // this rank's share, eV
     };
+    using Vectors = std::vector<double> Prediction::*;
     enum Change { unchanged, nudged, rearranged };
 
     Change change_since_forces() const;
+    std::vector<Results> room_from(int first_model, size_t n_atoms);
     void predict_from(int first_model);
     void predict_without_list();
 
     void add_row(bool has_ghosts);
-    std::vector<double> of_forces(bool has_ghosts);
+    std::vector<double> of_vectors(Vectors member, double unit, bool has_ghosts);
+    std::vector<double> extremes_and_mean(const std::vector<double>& own) const;
     std::vector<double> of_virial(double n_atoms) const;
     std::vector<double> in_order_of_ids(const std::vector<double>& own) const;
 
@@ -58,7 +62,7 @@ private:
     std::optional<bigint> step_;
     const NeighList* list_ = nullptr;
     const std::vector<int32_t>* model_type_ = nullptr;
-    std::vector<double> positions_, fparam_, aparam_;
+    std::vector<double> positions_, spins_, fparam_, aparam_;
     std::vector<int> types_;
     std::vector<tagint> ids_;
 };

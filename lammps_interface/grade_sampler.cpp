@@ -132,11 +132,10 @@ void GradeSampler::warn_if_new(const Tally& sample) {
     for (const Graded& each : sample.highest)
         if (each.grade > 1) named.push_back(described(each));
     if (comm->me == 0)
-        error->warning(
-            FLERR,
-            "pair_style deepmd: at step {}, the surroundings of {:.0f} of {:.0f} sampled atoms are unlike the "
-            "training data, so their forces may be wrong. Highest extrapolation grades: {}",
-            sample.step, sample.n_flagged, sample.n_atoms, utils::join_words(named, ", "));
+        error->warning(FLERR,
+                       "{}: at step {}, the surroundings of {:.0f} of {:.0f} sampled atoms are unlike the "
+                       "training data, so their forces may be wrong. Highest extrapolation grades: {}",
+                       models_.style(), sample.step, sample.n_flagged, sample.n_atoms, utils::join_words(named, ", "));
 }
 
 std::string GradeSampler::described(const Graded& one) const {

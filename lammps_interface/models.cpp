@@ -11,7 +11,6 @@
 #include "comm.h"
 #include "error.h"
 #include "force.h"
-#include "group.h"
 #include "neigh_list.h"
 #include "neighbor.h"
 #include "universe.h"
@@ -57,6 +56,7 @@ bool lists(decltype(dpaot_model_input) entry_at, const dpaot_model* model, const
 }
 
 bool takes_charge_spin(const dpaot_model* model) { return lists(dpaot_model_input, model, "charge_spin"); }
+bool takes_spin(const dpaot_model* model) { return lists(dpaot_model_input, model, "spin"); }
 
 }  // namespace
 
@@ -82,7 +82,7 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
             return std::vector<std::string>(of.type_names, of.type_names + of.n_types);
         };
         if (names(own) != names(first) || own.n_fparam != first.n_fparam || own.n_aparam != first.n_aparam ||
-            takes_charge_spin(opened) != takes_charge_spin(handles_[0]))
+            takes_charge_spin(opened) != takes_charge_spin(handles_[0]) || takes_spin(opened) != takes_spins())
             fail(file + " and " + files[0] + " differ in their elements or their parameters; see dp show");
         if (own.halo_width) require_one_program(file, own);
         dpaot_private_exchange_floats(opened, [](void* self, bool forward, float* rows, int32_t width) {
@@ -92,6 +92,7 @@ Models::Models(LAMMPS* lmp, std::string style, const std::vector<std::string>& f
             utils::logmesg(lmp, "dpaot: {} runs as {} ({}, {}) on {} with {} thread(s) per rank, cutoff {:.7g} A\n",
                            file, own.backend, own.precision, own.target, own.device, options.threads, own.cutoff);
     }
+    settle(dpaot_private_check_committee(handles_.data(), count()));
 }
 
 // Each program cuts its messages in its own way.
@@ -112,6 +113,17 @@ void Models::set_charge_spin(const std::vector<double>& values) {
     if (!values.empty() && !takes_charge_spin(handles_[0]))
         fail(std::string("charge_spin was given, but the model takes none") + hint);
     charge_spin_ = values;
+}
+
+bool Models::gives_energy(int k) const { return lists(dpaot_model_output, handles_[size_t(k)], "energy"); }
+
+bool Models::takes_spins() const { return takes_spin(handles_[0]); }
+
+std::vector<double> Models::spins() const {
+    std::vector<double> values(takes_spins() ? 3 * size_t(atom->nlocal + atom->nghost) : 0);
+    for (size_t k = 0; k < values.size(); ++k)
+        values[k] = atom->sp[k / 3][k % 3] * atom->sp[k / 3][3];
+    return values;
 }
 
 int Models::halo_width() const {
@@ -236,27 +248,40 @@ std::vector<int32_t> Models::centers_of(const NeighList* list) const {
     return all;
 }
 
-std::array<dpaot_input, 2> Models::further_inputs() const {
-    return {{{charge_spin_.empty() ? nullptr : "charge_spin", charge_spin_.data()}, {}}};
+std::vector<dpaot_input> Models::further_inputs(const double* spins) const {
+    std::vector<dpaot_input> inputs;
+    if (!charge_spin_.empty()) inputs.push_back({"charge_spin", charge_spin_.data()});
+    if (takes_spins()) inputs.push_back({"spin", spins});
+    inputs.push_back({});
+    return inputs;
 }
 
-void Models::compute(int first, int n, const Configuration& configuration, const NeighList* list,
-                     dpaot_results* results) {
-    compute(first, n, for_engine(configuration, list), results);
+dpaot_status Models::run(int first, int n, const dpaot_atoms& atoms, const double* spins, Results* results) {
+    std::vector<dpaot_results> usual(results, results + n);
+    std::vector<double*> magnetic;
+    for (int k = 0; k < n; ++k)
+        magnetic.push_back(results[k].force_mag);
+    const dpaot_status status = dpaot_private_compute_with_inputs(
+        &handles_[size_t(first)], n, &atoms, further_inputs(spins).data(), usual.data(), magnetic.data());
+    for (int k = 0; k < n; ++k)
+        results[k].energy = usual[size_t(k)].energy;
+    return status;
 }
 
-void Models::compute(int first, int n, const dpaot_atoms& atoms, dpaot_results* results) {
-    settle(dpaot_private_compute_committee(&handles_[size_t(first)], n, &atoms, further_inputs().data(), results));
+void Models::compute(int first, int n, const Configuration& configuration, const NeighList* list, Results* results) {
+    compute(first, n, for_engine(configuration, list), configuration.spins, results);
+}
+
+void Models::compute(int first, int n, const dpaot_atoms& atoms, const double* spins, Results* results) {
+    settle(run(first, n, atoms, spins, results));
 }
 
 std::vector<std::string> Models::compute_quietly(const Configuration& configuration, const NeighList* list,
-                                                 dpaot_results& results) {
+                                                 Results& results) {
     // Each run counts its builds from 0. Other calls leave this out: a needless search would reorder the next sums.
     revision_ += neighbor->ago == 0;
     const dpaot_atoms atoms = for_engine(configuration, list);
-    const dpaot_status status =
-        dpaot_private_compute_committee(handles_.data(), 1, &atoms, further_inputs().data(), &results);
-    const std::vector<std::string> warnings = new_warnings(status);
+    const std::vector<std::string> warnings = new_warnings(run(0, 1, atoms, configuration.spins, &results));
     dpaot_private_forget_warnings(handles_[0]);
     return warnings;
 }
@@ -278,47 +303,14 @@ std::vector<double> Models::grades(const Configuration& configuration, const Nei
         neighbors_.n_centers = int32_t(wanted.size());
         neighbors_.centers = wanted.data();
     }
-    return grades(atoms);
+    return grades(atoms, configuration.spins);
 }
 
-std::vector<double> Models::grades(const dpaot_atoms& atoms) {
+std::vector<double> Models::grades(const dpaot_atoms& atoms, const double* spins) {
     std::vector<double> found(size_t(atoms.count));
     const dpaot_output outputs[] = {{grade_name, found.data()}, {}};
-    settle(dpaot_compute_named(handles_[0], &atoms, further_inputs().data(), outputs));
+    settle(dpaot_compute_named(handles_[0], &atoms, further_inputs(spins).data(), outputs));
     return found;
-}
-
-bool Models::drops_bonded_pairs(const std::vector<int32_t>& types) const {
-    const auto visible = [&](int i) { return types[size_t(atom->type[i])] >= 0; };
-    int drops = 0;
-    for (int level = 0; level < 3 && atom->molecular != Atom::ATOMIC; ++level) {
-        if (neighbor->special_flag[level + 1] != 0) continue;
-        drops |= atom->molecular == Atom::TEMPLATE;
-        for (int i = 0; atom->molecular == Atom::MOLECULAR && i < atom->nlocal; ++i)
-            for (int k = level ? atom->nspecial[i][level - 1] : 0; visible(i) && k < atom->nspecial[i][level]; ++k) {
-                const int j = atom->map(atom->special[i][k]);
-                drops |= j >= 0 && visible(j);
-            }
-    }
-    MPI_Allreduce(MPI_IN_PLACE, &drops, 1, MPI_INT, MPI_MAX, world);
-    return drops;
-}
-
-void Models::check_list(const std::vector<int32_t>& types, const NeighList* list) {
-    if (drops_bonded_pairs(types))
-        warn("bonded pairs are missing from the neighbour list, so the results are wrong; set special_bonds lj/coul 1 "
-             "1 1");
-    // Monte Carlo fixes try a deletion by excluding a group of their own, which is otherwise empty.
-    const auto of_script = [&](int index) { return !std::strstr(group->names[index], "_exclusion_group:"); };
-    const bool groups = std::any_of(neighbor->ex1_group, neighbor->ex1_group + neighbor->nex_group, of_script);
-    if (groups || neighbor->nex_type || neighbor->nex_mol || neighbor->includegroup)
-        warn("neigh_modify exclude or include hides pairs of atoms from the model, which was not trained for that");
-    for (int i = 1; list && list->ijskip && i <= atom->ntypes; ++i)
-        for (int j = 1; j <= atom->ntypes; ++j)
-            if (types[size_t(i)] >= 0 && types[size_t(j)] >= 0 && list->ijskip[i][j])
-                warn(fmt::format("pair_style hybrid hides pairs of atoms, such as types {} and {}, from the model; use "
-                                 "hybrid/overlay, or NULL for the types that it should not see",
-                                 i, j));
 }
 
 }  // namespace dpaot_lammps

@@ -9,17 +9,17 @@
 namespace dpaot_lammps {
 namespace {
 
-std::optional<int> interval_in(LAMMPS_NS::LAMMPS* lmp, const std::string& word) {
+std::optional<int> interval_in(LAMMPS_NS::LAMMPS* lmp, const std::string& style, const std::string& word) {
     if (word == "auto") return std::nullopt;
     if (word == "off") return 0;
     if (!LAMMPS_NS::utils::is_integer(word) || word[0] == '-')
-        lmp->error->all(FLERR, "pair_style deepmd: extrapolation takes auto, off or a number of steps, not '{}'", word);
+        lmp->error->all(FLERR, "{}: extrapolation takes auto, off or a number of steps, not '{}'", style, word);
     return LAMMPS_NS::utils::inumeric(FLERR, word, false, lmp);
 }
 
 }  // namespace
 
-Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
+Settings::Settings(LAMMPS_NS::LAMMPS* lmp, const std::string& style, int narg, char** arg) {
     using namespace LAMMPS_NS;
     // The least and the most values of each keyword.
     static const std::map<std::string, std::pair<int, int>> keywords = {{"backend", {1, 1}},
@@ -40,7 +40,7 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
                                                                         {"spin_norm", {-1, -1}},
                                                                         {"neighbors", {1, 1}},
                                                                         {"device", {1, 1}}};
-    const auto fail = [&](const std::string& message) { lmp->error->all(FLERR, "pair_style deepmd: " + message); };
+    const auto fail = [&](const std::string& message) { lmp->error->all(FLERR, style + ": " + message); };
     const auto next_keyword = [&](char** from) {
         return std::find_if(from, arg + narg, [](const char* word) { return keywords.count(word); });
     };
@@ -57,12 +57,13 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
         if (files[k].find_first_of("./") == std::string::npos && !platform::file_is_readable(files[k]) &&
             !utils::strmatch(files[k], "^[Dd][Pp][Aa]"))  // as the names of published models begin
             fail("'" + files[k] + "' is neither a model file nor a keyword");
-    if (files.empty()) lmp->error->all(FLERR, "pair_style deepmd needs a model file: pair_style deepmd model.dpaot");
+    if (files.empty()) lmp->error->all(FLERR, "{0} needs a model file: {0} model.dpaot", style);
     for (char **word = next_keyword(arg), **end; word != arg + narg; word = end) {
         const std::string keyword = *word++;
         end = next_keyword(word);
         const auto [least, most] = keywords.at(keyword);
-        if (least < 0) fail("the keyword " + keyword + " is not implemented in dpaot, which has no spin models");
+        if (least < 0)
+            fail("the keyword " + keyword + " is for TensorFlow's spin model, which is not implemented in dpaot");
         if (end - word < least) fail(keyword + (least > 1 ? " needs two values" : " needs a value"));
         if (end - word > most)
             fail(fmt::format("'{}' after {} is no keyword; model files come first", word[most], keyword));
@@ -81,7 +82,7 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg) {
         }
         if (keyword == "out_file") out_file = *word;
         if (keyword == "out_freq") out_freq = utils::inumeric(FLERR, *word, false, lmp);
-        if (keyword == "extrapolation") grade_interval = interval_in(lmp, *word);
+        if (keyword == "extrapolation") grade_interval = interval_in(lmp, style, *word);
         if (keyword == "atomic") atomic = true;
         if (keyword == "relative") relative = number(*word);
         if (keyword == "relative_v") relative_v = number(*word);

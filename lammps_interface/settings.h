@@ -18,7 +18,7 @@ struct Source {
 };
 
 struct Settings {
-    Settings(LAMMPS_NS::LAMMPS* lmp, int narg, char** arg);
+    Settings(LAMMPS_NS::LAMMPS* lmp, const std::string& style, int narg, char** arg);  // `style` starts each message
 
     std::vector<std::string> files;
     std::string backend = "auto", device = "auto", out_file = "model_devi.out", ttm;

@@ -7,7 +7,7 @@ namespace dpaot_lammps {
 Watch::Watch(LAMMPS* lmp, const Settings& settings, Models& models)
     : Pointers(lmp), models_(models), sampler_(lmp, settings, models) {}
 
-void Watch::compute(const Configuration& configuration, const NeighList* list, dpaot_results& results) {
+void Watch::compute(const Configuration& configuration, const NeighList* list, Results& results) {
     const double start = platform::walltime();
     std::vector<std::string> warnings = models_.compute_quietly(configuration, list, results);
     sampler_.count_force_call(platform::walltime() - start);

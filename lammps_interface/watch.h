@@ -14,7 +14,7 @@ public:
     Watch(LAMMPS* lmp, const Settings& settings, Models& models);
 
     // The force call of the first model.
-    void compute(const Configuration& configuration, const NeighList* list, dpaot_results& results);
+    void compute(const Configuration& configuration, const NeighList* list, Results& results);
 
     void drop_trials();    // the calls of this step so far were trials
     void accept_forces();  // the atoms are as the step leaves them, and the ghosts and the list fit them

@@ -22,6 +22,9 @@ WholeSystem::WholeSystem(LAMMPS* lmp, const Models& models, const std::vector<in
         types_.push_back(int32_t(type));
     positions_ = gathered(positions);
     aparam_ = gathered(aparam);
+    std::vector<double> spins = models.spins();
+    spins.resize(std::min(spins.size(), positions.size()));  // without the ghosts
+    spins_ = gathered(spins);
 
     int up_to_here = 0;
     MPI_Scan(&atom->nlocal, &up_to_here, 1, MPI_INT, MPI_SUM, world);

@@ -14,6 +14,7 @@ public:
                 const std::vector<double>& aparam);
 
     dpaot_atoms atoms() const;  // it points into this object
+    const double* spins() const { return spins_.data(); }
     long first_own() const { return first_own_; }
 
 private:
@@ -22,7 +23,8 @@ private:
     long first_own_ = 0;
     std::vector<int32_t> types_;
     std::vector<double> positions_, aparam_;  // Angstrom
-    std::array<double, 9> cell_;              // vectors as rows, Angstrom
+    std::vector<double> spins_;
+    std::array<double, 9> cell_;  // vectors as rows, Angstrom
     std::array<int32_t, 3> periodic_;
 };
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, TypeGuard
 
 Keys = dict[str, Any]
+SEL_TYPE_NAMES = ("sel_type", "pol_type", "dipole_type")
 
 
 def section_at(document: Keys, *path: str) -> Keys:
@@ -36,7 +37,7 @@ def is_type_list(value: Any) -> TypeGuard[list[int]]:
 
 def selected_types(fitting: Keys) -> list[int]:
     """`sel_type` under any of its names. Empty if it is absent or faulty."""
-    for name in ("sel_type", "pol_type", "dipole_type"):
+    for name in SEL_TYPE_NAMES:
         if name in fitting:
             selected = [fitting[name]] if isinstance(fitting[name], int) else fitting[name]
             return selected if is_type_list(selected) else []

@@ -1,4 +1,4 @@
-"""What every model is. Export, training and the runtime see a model only through these two classes."""
+"""What every model is. Export, training and the runtime see a model only through this class and its config."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,126 +6,23 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 from torch import Tensor, nn
 
-from ..runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, kind_of, returned_names
+from ..runtime.declarations import NeighborList, Partners, returned_names
 from ..runtime.frames import Floats, Frame
 from ..runtime.info import ModelInfo, is_unnamed
-from ..runtime.library import limits
 from ..runtime.torch_private import is_traced
 from . import kept_frames, pair_distances
 from .extrapolation.grade import KEY as GRADE_KEY
 from .extrapolation.grade import Grade
 from .graph.graph import Graph
 from .graph.prepare import Grouping, Part, Prepare
-from .pair_terms.core import Core, Wish, check_wish, radii_among, resolved_radii
+from .pair_terms.core import Core, Wish, radii_among, resolved_radii
 from .pair_terms.table import PairTable, fill_tables
 from .pair_terms.zbl import ZBL
-from .schema import Section
+from .potential_config import PotentialConfig
 
-MAX_TYPES = 1000
 NO_OFFSET = 1e-12  # eV: what rounding leaves in a fit, for an element that no frame has
-
-
-class PotentialConfig(Section):
-    """The `model` section of an input. It declares what the data must give, before there is a model."""
-
-    FROZEN_SUFFIX: ClassVar[str | None] = None  # what DeePMD-kit's `dp freeze` adds to a name, if not the usual
-
-    type: str
-    type_map: list[str] = Field(min_length=1, description="Element names; the position is the type")
-    preset_out_bias: dict[str, list[float | list[float] | None]] | None = Field(
-        None, description="Offsets to keep, by type, as in {'energy': [null, -13.6]}"
-    )
-    data_stat_nbatch: PositiveInt = Field(10, description="Batches of each system that statistics are taken from")
-    data_stat_protect: PositiveFloat = Field(0.01, description="Floor of the deviations of fparam and aparam")
-    zbl: Wish | None = Field(
-        None,
-        description="A repulsive core. true: below the shortest training distance of each pair of elements. "
-        "Or a radius in Angstrom, or some as in {'Cu-Ag': 2.0}",
-    )
-    model_branch_alias: list[str] = Field([], description="Other names of a head of a multi-task model")
-    info: dict[str, Any] = Field(
-        {}, description="Free text, but for `observed_type`, in which training lists the elements of its data"
-    )
-    use_compile: bool = Field(False, description="Compile the training step")
-    enable_tf32: bool = Field(False, description="Let float32 products use TF32 while training on a GPU")
-
-    @property
-    def cutoff(self) -> float:
-        """In Angstrom."""
-        raise NotImplementedError
-
-    @property
-    def inputs(self) -> tuple[Input, ...]:
-        return ()
-
-    @property
-    def outputs(self) -> tuple[Output, ...]:
-        """The first has a row for each atom, and is the one that offsets are added to."""
-        return ENERGY_OUTPUTS
-
-    @property
-    def kind(self) -> str:
-        return kind_of(self.outputs)
-
-    @property
-    def observed_elements(self) -> list[str] | None:
-        """Those that it was trained on, if that is known."""
-        return self.info.get("observed_type") or None
-
-    @property
-    def unlabelled_types(self) -> set[int]:
-        """Those for which old atomic labels have no rows."""
-        return set()
-
-    @property
-    def precisions(self) -> set[str]:
-        return {"float64"}
-
-    @property
-    def trains_in_bfloat16(self) -> bool:
-        """On a GPU."""
-        return False
-
-    def in_precision(self, precision: str) -> Self:
-        if {precision} != self.precisions:
-            raise ValueError(f"a model of the type {self.type} cannot be changed to {precision}")
-        return self
-
-    def check_core(self, wish: Wish | None) -> None:
-        """Raises if the model cannot have this repulsive core."""
-        if wish and self.kind != "energy":
-            raise ValueError(f"a ZBL core is for energy models, and this is a {self.kind} model")
-        check_wish(wish, self.type_map, self.cutoff)
-
-    @field_validator("type_map")
-    @classmethod
-    def _few_types(cls, names: list[str]) -> list[str]:
-        if len(names) > MAX_TYPES:
-            raise ValueError(f"it has {len(names)} types, above the limit of {MAX_TYPES}; list only those in use")
-        return names
-
-    @field_validator("info")
-    @classmethod
-    def _observes_names(cls, info: dict[str, Any]) -> dict[str, Any]:
-        names = info.get("observed_type") or []
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise ValueError("observed_type must be a list of element names")
-        return info
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if self.cutoff > limits().max_cutoff:
-            raise ValueError(f"the cutoff is {self.cutoff:g} A, above the limit of {limits().max_cutoff:g}")
-        if repeated := {name for name in self.type_map if self.type_map.count(name) > 1}:
-            raise ValueError(f"type_map lists {', '.join(sorted(repeated))} more than once")
-        self.check_core(self.zbl)
-        for name, values in (self.preset_out_bias or {}).items():
-            if len(values) != len(self.type_map):
-                raise ValueError(f"preset_out_bias.{name} has {len(values)} entries for {len(self.type_map)} types")
-        return self
 
 
 class Tables(Protocol):
@@ -178,7 +75,7 @@ class Potential(nn.Module):
         if lists[0].cutoff != self.cutoff or any(each.cutoff > self.cutoff for each in lists):
             raise ValueError("the first list must have the model's cutoff, and no other a longer one")
         self.lists, self.groupings, self.parts = tuple(lists), tuple(groupings), tuple(parts)
-        self.prepare = Prepare(lists, groupings, len(self.type_map), parts)
+        self.prepare = Prepare(lists, groupings, len(self.has_output), parts)
 
     def forward(self, graph: Graph) -> Mapping[str, Tensor]:
         """[N, width] in float64, for each output that is neither a sum nor a derivative."""
@@ -200,6 +97,25 @@ class Potential(nn.Module):
         """[T, width]: what each type adds to the first output. Training fits them to the data, in place."""
         return None
 
+    @property
+    def scales(self) -> Tensor | None:
+        """[T, width]: what a net's output is multiplied by. Training sets them to the spread that the offsets leave."""
+        return None
+
+    @property
+    def has_one_offset(self) -> bool:
+        """Whether all types are to have the same."""
+        return False
+
+    @property
+    def partners(self) -> Partners | None:
+        """With them, its graphs and `has_output` have twice as many types."""
+        return None
+
+    def on_points(self) -> "Potential":
+        """The model without `partners` that its programs compute."""
+        return self
+
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         """Before a new model is trained. `graphs` may be walked more than once."""
 
@@ -215,13 +131,24 @@ class Potential(nn.Module):
         """For the same function on these types alone, in this order: its own keys that change, and all weights."""
         raise ValueError(f"a model of the type {self.config.type} cannot be cut to some of its elements")
 
+    def keys_with_names(self, names: Sequence[str]) -> dict[str, Any]:
+        """Its own keys that change if its types are called so."""
+        return {}
+
     def check_new_types(self) -> None:
         """Raises unless `select_types` may be given a type again, at the end, for a copy that can be trained."""
         raise ValueError(f"a model of the type {self.config.type} cannot be given new elements")
 
     def features_of(self, graph: Graph) -> tuple[Tensor, Tensor]:
         """[N, width] each: the descriptor, and the input of the fitting net's last layer."""
-        raise ValueError(f"a model of the type {self.config.type} has no one descriptor; take that of one of its parts")
+        self.check_has_features()
+        raise NotImplementedError
+
+    def check_has_features(self) -> None:
+        if not self.has_features:
+            raise ValueError(
+                f"a model of the type {self.config.type} has no one descriptor; take that of one of its parts"
+            )
 
     @property
     def has_features(self) -> bool:
@@ -329,6 +256,7 @@ class Potential(nn.Module):
             center_share=self.center_share,
             least_distance=self.least_distance,
             unseen_types=self.unseen_types,
+            partners=self.partners,
         )
 
     def program(
@@ -362,7 +290,7 @@ class Potential(nn.Module):
         by_inputs = [each for each in self.config.outputs if each.is_returned and each.derivative_of]
         names = ["vec", "parameters"] if by_inputs else ["vec"]
         with torch.enable_grad():
-            variables = {name: inputs[name].detach().requires_grad_() for name in names}
+            variables = {name: _as_variable(inputs[name]) for name in names}
             found = self._checked_rows(graph(inputs | variables, self.halo_width))
             energy = found["atom_energy"] = found["atom_energy"][:, 0]
             weights = torch.ones_like(energy)
@@ -416,11 +344,14 @@ class Potential(nn.Module):
     def in_precision(self, precision: str) -> Self:
         return self.rebuilt(copy.deepcopy(self.config).in_precision(precision))._with_grade_of(self)
 
+    def with_hessian_mode(self, is_on: bool) -> Self:
+        return self.rebuilt(self.config.model_copy(update={"hessian_mode": is_on}))._with_grade_of(self)
+
     def with_names(self, names: Sequence[str]) -> Self:
         """The same function, with its types called otherwise."""
         if len(names) != len(self.type_map) or len(set(names)) != len(names):
             raise ValueError(f"the model has {len(self.type_map)} type(s); name each once, not {', '.join(names)}")
-        changes: dict[str, Any] = {"type_map": list(names)}
+        changes = self.keys_with_names(names) | {"type_map": list(names)}
         if observed := self.config.observed_elements:
             renamed = [new for old, new in zip(self.type_map, names, strict=True) if old in observed]
             changes["info"] = self.config.info | {"observed_type": renamed}
@@ -458,6 +389,11 @@ class Potential(nn.Module):
 
 
 POTENTIALS: dict[str, type[Potential]] = {}  # by their `type` in the config; the package `potentials` fills it
+
+
+def _as_variable(values: Tensor) -> Tensor:
+    """A caller who has made it one already wants second derivatives by it."""
+    return values if values.requires_grad else values.detach().requires_grad_()
 
 
 def _has_shape(rows: Tensor, graph: Graph, width: int) -> bool:

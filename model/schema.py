@@ -36,7 +36,7 @@ class Section(BaseModel):
                 continue
             if key in cls.UNSUPPORTED:
                 if value not in cls.UNSUPPORTED[key]:
-                    raise ValueError(f"'{spelling}' changes the result and is not implemented in dpaot")
+                    raise ValueError(f"'{spelling}' changes the result and is not implemented in dpaot{known_as(key)}")
             elif key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'{suggest(key, [*cls.model_fields, *cls.ALIASES, *cls.IGNORED])}")
             elif key in found:
@@ -49,6 +49,12 @@ class Section(BaseModel):
 S = TypeVar("S", bound=Section)
 
 
+def known_as(word: Any) -> str:
+    """Users know these features by another name than that of their key."""
+    names = {"modifier": "DPLR", "pairwise_dprc": "DPRc", "nvnmd": "NVNMD", "se_a_mask": "masked atoms"}
+    return f" ({names[word]})" if isinstance(word, str) and word in names else ""
+
+
 def by_type(section: Any, classes: Mapping[str, type[S]], default: str | None = None) -> S:
     """Builds the class that the section's `type` selects."""
     if not isinstance(section, dict):
@@ -56,7 +62,7 @@ def by_type(section: Any, classes: Mapping[str, type[S]], default: str | None = 
     name = section.get("type", default)
     if not isinstance(name, str) or name not in classes:
         problem = "'type' is missing" if name is None else f"the type '{name}' is not implemented in dpaot"
-        raise ValueError(f"{problem}; choose from {', '.join(classes)}")
+        raise ValueError(f"{problem}{known_as(name)}; choose from {', '.join(classes)}")
     return classes[name].model_validate({**section, "type": name})
 
 

@@ -63,7 +63,7 @@ def _refuse_undeclared(info: ModelInfo, inputs: Mapping[str, Any]) -> None:
     for name, value in inputs.items():
         if name in declared:
             continue
-        if name not in (*USUAL_INPUTS, "charge_spin"):
+        if name not in (*USUAL_INPUTS, "charge_spin", "spin"):
             raise TypeError(f"unexpected keyword argument '{name}'; the model's inputs are {declared}")
         if value is not None and _finite(value, name).size:
             raise ValueError(f"{name} was given, but the model takes none{_as_fparam(info, name)}")
@@ -87,6 +87,8 @@ def _input_values(declared: Input, given: Any, n_atoms: int, resident: bool) -> 
     if declared.per_atom and resident and is_tensor(given) and given.ndim > 1 and given.isfinite().all():
         return _floats(given, name, resident)
     values = np.atleast_1d(_finite(given, name))
+    if name == "spin" and values.ndim == 1:
+        raise ValueError("spin must be [N, 3], with a moment of three components for each atom")
     if declared.per_atom and values.shape == (width,):  # the same for all atoms
         return np.tile(values, (n_atoms, 1))
     if not declared.per_atom and width == 1 and values.ndim == 1:  # a number for each frame

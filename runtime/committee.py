@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from .arguments import to_frames
 from .frames import Floats, Frame
 from .host.files import PathLike
 from .info import USUAL_INPUTS, ModelInfo
-from .result import Deviation, Result, combine, extended
-from .runtime import Runtime, as_given, compute_together
+from .result import Deviation, Result, as_given, combine, extended
+from .runtime import Runtime, compute_together
 
 if TYPE_CHECKING:
     from .backends.torch_backend import EagerModel
@@ -107,6 +106,10 @@ def _shared_facts(info: ModelInfo) -> dict[str, Any]:
     for name in (*USUAL_INPUTS, *(each.name for each in info.inputs)):
         facts[f"numb_{name}"] = info.width_of(name)
         facts[f"default_{name}"] = info.default_of(name)
+    facts["magnetic types"] = info.magnetic_types
+    if info.partners:
+        facts["virtual_scale"] = list(info.partners.scales)
+        facts["use of DeePMD-kit's sel for virtual atoms"] = info.partners.has_placeholders
     return facts
 
 
@@ -171,18 +174,3 @@ def _deviation(
         devi_e=of_energy,
         atm_devi_f=of_forces,
     )
-
-
-def deviation_table(deviations: Sequence[Deviation], frequency: int, atomic: bool) -> Floats:
-    """A row for each frame: its step, the seven figures, and with `atomic` one for each atom."""
-    return np.array(
-        [np.hstack([k * frequency, *astuple(each)[: None if atomic else -1]]) for k, each in enumerate(deviations)]
-    )
-
-
-def deviation_text(table: Floats, title: str, atomic: bool) -> str:
-    """As DeePMD-kit's `dp model-devi` lays it out, which DP-GEN reads."""
-    names = [field.name for field in fields(Deviation)][:-1] + ["atm_devi_f(N)"] * atomic
-    lines = [f"# {title}", f"# {'step':<10}" + "".join(f"{name:<19}" for name in names)]
-    lines += [f"{int(step):12d}" + "".join(f"{value:19.6e}" for value in values) for step, *values in table.tolist()]
-    return "\n".join(lines) + "\n"

@@ -22,6 +22,7 @@ class Input:
     default: Sequence[float] | None = None  # of an input per frame
     # Of an input per frame that picks rows of tables: the least and the greatest whole number in each column.
     ranges: Sequence[tuple[int, int]] = ()
+    zero_if_absent: bool = False  # from data files
 
     def __post_init__(self) -> None:
         # A manifest gives lists, which would not equal the model's own declaration.
@@ -71,9 +72,12 @@ class Output:
     label: str | None = None  # its name in data files
     sum_of: str | None = None  # it is the sum of that output over the atoms
     derivative_of: str | None = None  # it is minus the derivative of that output, which must be the energy...
-    by: str | None = None  # ...by "positions", by "strain", or by an input per atom
+    by: str | None = None  # ...by "positions", by "strain", by the spins that place "partners", or by an input per atom
+    types: Sequence[int] | None = None  # of the atoms that count in it, if not all do
+    is_mean: bool = False  # the sum is divided by the number of those atoms
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "types", None if self.types is None else tuple(self.types))
         if self.name in TAKEN_NAMES:
             raise ValueError(f"an output cannot be called {self.name}; choose another name")
         if self.is_returned and not self.per_atom:
@@ -82,7 +86,7 @@ class Output:
     @property
     def is_returned(self) -> bool:
         """Whether a program returns it. The driver makes sums, forces and virials."""
-        return self.sum_of is None and self.by not in ("positions", "strain")
+        return self.sum_of is None and self.by not in ("positions", "strain", "partners")
 
     def shape(self, n_atoms: int) -> tuple[int, ...]:
         """In a `Result`."""
@@ -118,6 +122,29 @@ class NeighborList:
         object.__setattr__(self, "total_cap", self.total_cap or sum(self.cap))
 
 
+@dataclass(frozen=True)
+class Partners:
+    """How a spin model of T types shows spins to an ordinary model of 2 T types.
+
+    An atom of type t has a partner of type T + t, which lies at scales[t] times its spin from it. Programs and lists
+    are those of the ordinary model. They know only the points, which are atoms and partners, and get no spins.
+    """
+
+    scales: Sequence[float]  # [T], Angstrom per Bohr magneton; 0 for a type that is not magnetic
+    has_placeholders: bool = False  # such a type has partners too, as they take places in a cap
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scales", tuple(self.scales))
+
+
+SPIN = Input("spin", 3, per_atom=True)  # Bohr magnetons
+SPIN_KEYS = ("spin", "spins", "initial_magmoms")  # the columns of a structure that may hold it
+
+
+def magnetic_force(magnetic_types: Sequence[int], by: str) -> Output:
+    return Output("force_mag", 3, label="force_mag", derivative_of="energy", by=by, types=magnetic_types)
+
+
 def summed_output(name: str, width: int, label: str, atomic_label: str) -> tuple[Output, Output]:
     """A row `atom_NAME` for each atom, and their sum."""
     rows = Output(f"atom_{name}", width, label=atomic_label)
@@ -135,6 +162,8 @@ DIPOLE_OUTPUTS = summed_output("tensor", 3, "dipole", "atomic_dipole")
 POLAR_OUTPUTS = summed_output("tensor", 9, "polarizability", "atomic_polarizability")
 
 EXTRAPOLATION = Output("extrapolation", 1)  # no output of a model's own programs: its grade has one apart
+# Nor this, which comes from the weights. It has 9 numbers for each pair of atoms.
+HESSIAN = Output("hessian", 9, label="hessian")
 
 USUAL_OUTPUTS = {"energy": ENERGY_OUTPUTS, "dipole": DIPOLE_OUTPUTS, "polar": POLAR_OUTPUTS}  # by a model's kind
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from .declarations import USUAL_OUTPUTS, Input, NeighborList, Output, kind_of, returned_names
+from .declarations import USUAL_OUTPUTS, Input, NeighborList, Output, Partners, kind_of, returned_names
 
 HOW_TO_NAME = "name the model's types with dp-export --type-map"
 USUAL_INPUTS = ("fparam", "aparam")
@@ -35,6 +35,7 @@ class ModelInfo:
     center_share: float = 0.0  # of an edge's term in the per-atom virials; the rest goes to the neighbour
     least_distance: float = 0.0  # Angstrom. Closer atoms are refused, as a pair table starts there
     unseen_types: tuple[int, ...] = ()  # its training data lacked them, so drivers warn
+    partners: Partners | None = None
 
     @cached_property
     def kind(self) -> str:
@@ -43,6 +44,10 @@ class ModelInfo:
     @property
     def returned(self) -> list[str]:
         return returned_names(self.outputs)
+
+    @property
+    def magnetic_types(self) -> tuple[int, ...]:
+        return next((tuple(each.types or ()) for each in self.outputs if each.name == "force_mag"), ())
 
     def width_of(self, name: str) -> int:
         """Of an input or an output; 0 if the model has none of that name."""

@@ -1,8 +1,13 @@
 """What an evaluation returns."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+
+from .frames import is_tensor
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Result:
     atom_tensor: Any = None  # [N, 3] or [N, 9]
     deviation: Any = None  # a `Deviation`, from a `Committee`
     extrapolation: Any = None  # [N]; above 1, an atom's surroundings are unlike the training data
+    force_mag: Any = None  # [N, 3] eV per Bohr magneton, -dE/d(spin)
+    hessian: Any = None  # [3 N, 3 N] eV/A^2
 
 
 @dataclass(frozen=True)
@@ -61,3 +68,20 @@ def combine(results: list[Result], join: Callable[[list[Any]], Any]) -> Result:
         return found
 
     return result_of(joined(results))
+
+
+def stacked(results: list[Result]) -> Result:
+    return combine(results, lambda values: (sys.modules["torch"] if is_tensor(values[0]) else np).stack(values))
+
+
+def as_given(coords: Any, results: list[Result], has_axis: bool) -> Result:
+    """The results of a call's frames, with a frame axis and as tensors if `coords` came so."""
+    if not results:
+        raise ValueError("coords holds no frames")
+    return like(coords, stacked(results) if has_axis else results[0])
+
+
+def like(coords: Any, result: Result) -> Result:
+    if not is_tensor(coords):
+        return result
+    return combine([result], lambda values: sys.modules["torch"].as_tensor(values[0], device=coords.device))

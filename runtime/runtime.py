@@ -1,28 +1,29 @@
 """`Runtime`: one front for every way of running a model."""
 
+import copy
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .arguments import to_frames
-from .artefact import KINDS, Artefact, PinnedArtefact, ProgramEntry
+from .artefact import KINDS, Artefact, PinnedArtefact
 from .artefact.conversion import artefact_for
-from .artefact.selection import Candidate, candidates, check_device, check_device_is_there, verdict
+from .artefact.selection import check_device, check_device_is_there
 from .backends.engine_backend import EngineBackend, FusedBackend
 from .backends.grading import Grading, grading_of_artefact, grading_of_model
+from .backends.opening import open_fastest
 from .backends.own_model import OwnModel
-from .frames import Frame, is_tensor
+from .frames import Frame
 from .host.files import PathLike
 from .host.forks import USE_SPAWN, abandon, fork_safe
-from .host.machine import Unloadable, default_threads
-from .result import Result, combine, extended
+from .host.machine import default_threads
+from .result import Result, as_given, extended, like
 
 if TYPE_CHECKING:
     from .backends.torch_backend import EagerModel
@@ -63,11 +64,12 @@ class Runtime:
             self._info, self._origin = model.info, OwnModel(model)
         self._options = device, backend, threads
         self._locks: dict[int, threading.Lock] = {}  # by process
+        self._eager: dict[type, Any] = {}
         self._opened: EngineBackend | None = self._open()
 
     def _open(self) -> EngineBackend:
-        device, backend, given_threads = self._options
-        threads = int(given_threads or default_threads())
+        device, backend, _ = self._options
+        threads = self._threads
         opened: EngineBackend
         if isinstance(self._origin, PinnedArtefact):
             artefact = self._origin.open()
@@ -86,6 +88,10 @@ class Runtime:
         return opened
 
     @property
+    def _threads(self) -> int:
+        return int(self._options[2] or default_threads())
+
+    @property
     def _backend(self) -> EngineBackend:
         if self._opened is None:
             self._opened = self._open()
@@ -95,11 +101,22 @@ class Runtime:
         assert isinstance(self._origin, PinnedArtefact)
         return self._origin.open()
 
+    def _on_weights(self, kind: type) -> Any:
+        """An object of this class, which computes what programs do not, with the eager model. Made on first use."""
+        if kind not in self._eager:
+            self._eager[kind] = fork_safe(kind)(fork_safe(self._eager_model)(), self.device, self._threads)
+        return self._eager[kind]
+
+    def _eager_model(self) -> "EagerModel":
+        if isinstance(self._origin, OwnModel):
+            return copy.deepcopy(self._origin.model())
+        return metadata.entry_points(group="dpaot.loaders")["checkpoint"].load()(self._artefact().path)
+
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_locks": {}, "_opened": None, "_grading": None}
+        return self.__dict__ | {"_locks": {}, "_opened": None, "_grading": None, "_eager": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update({"_eager": {}} | state)
         # The first call tries again, and raises. A pool whose worker fails to unpickle a task waits forever.
         with suppress(ValueError, RuntimeError, OSError):
             self._opened = self._open()
@@ -148,9 +165,10 @@ class Runtime:
         fparam: Any = None,
         aparam: Any = None,
         extrapolation: bool = False,
+        hessian: bool = False,
         **inputs: Any,
     ) -> Result:
-        """Energy, forces, virial and stress, or the tensors of a dipole or polarizability model.
+        """Energy, forces, virial and stress, or the outputs of a model of another kind.
 
         coords: [N, 3] in Angstrom, or [F, N, 3] or [F, 3N] for F frames.
         types:  [N] or [F, N]; element names, or integers, of which -1 marks padding.
@@ -159,11 +177,12 @@ class Runtime:
         atomic: also return per-atom energies and virials.
         fparam, aparam: [P] and [N, P], or one per frame, for models that take them.
         extrapolation: also grade each atom. Above 1, its surroundings are unlike the training data.
-        inputs: any other input that the model declares, in the same way, such as charge_spin=(charge, multiplicity).
+        hessian: also return the second derivatives of the energy, which take 3 N backward passes in PyTorch.
+        inputs: any other input that the model declares, such as charge_spin=(charge, multiplicity) or spin, [N, 3].
         """
         inputs |= {"fparam": fparam, "aparam": aparam}
         frames, has_axis = to_frames(self._info, coords, types, box, pbc, inputs, self.device != "cpu")
-        return as_given(coords, self._compute(frames, atomic, extrapolation), has_axis)
+        return as_given(coords, self._compute(frames, atomic, extrapolation, hessian), has_axis)
 
     def evaluate_batch(
         self,
@@ -174,6 +193,7 @@ class Runtime:
         fparam: Sequence[Any] | None = None,
         aparam: Sequence[Any] | None = None,
         extrapolation: bool = False,
+        hessian: bool = False,
         **inputs: Sequence[Any] | None,
     ) -> list[Result]:
         """One result for each (coords, types, box), of any sizes.
@@ -199,11 +219,18 @@ class Runtime:
             except ValueError as error:
                 raise ValueError(f"frame {k}: {error}") from None
             checked += found
-        results = self._compute(checked, atomic, extrapolation)
+        results = self._compute(checked, atomic, extrapolation, hessian)
         return [like(entry[0], result) for entry, result in zip(entries, results, strict=True)]
 
-    def _compute(self, frames: list[Frame], atomic: bool, extrapolation: bool = False) -> list[Result]:
+    def _compute(
+        self, frames: list[Frame], atomic: bool, extrapolation: bool = False, hessian: bool = False
+    ) -> list[Result]:
+        if hessian:
+            from .hessian import check_hessians  # torch takes seconds to import
+
+            check_hessians(self._info, frames)
         results = compute_together([self], frames, atomic)[0]
+        results = self._with_hessians(results, frames) if hessian else results
         return self._with_grades(results, frames) if extrapolation else results
 
     def _with_grades(self, results: list[Result], frames: list[Frame]) -> list[Result]:
@@ -213,6 +240,13 @@ class Runtime:
             assert self._grading is not None
             grades = self._grading.of_frames(frames)
         return [extended(result, extrapolation=own) for result, own in zip(results, grades, strict=True)]
+
+    def _with_hessians(self, results: list[Result], frames: list[Frame]) -> list[Result]:
+        from .hessian import Hessians
+
+        with self._turn():
+            hessians = fork_safe(self._on_weights(Hessians).of_frames)(frames)
+        return [extended(result, hessian=own) for result, own in zip(results, hessians, strict=True)]
 
     def __repr__(self) -> str:
         return f"Runtime(backend={self.backend!r}, type_map={self.type_map}, cutoff={self.cutoff})"
@@ -244,45 +278,3 @@ def compute_together(runtimes: list[Runtime], frames: list[Frame], atomic: bool)
 def _with_stress(result: Result, frame: Frame) -> Result:
     volume = 0 if result.virial is None else frame.volume
     return extended(result, stress=result.virial / -volume) if volume > 0 else result
-
-
-def open_program(artefact: Artefact, program: ProgramEntry, device: str, threads: int) -> EngineBackend:
-    if program.kind in ("fused", "native") and program.device == "cpu":
-        return FusedBackend(artefact.info, artefact.path, threads, program.kind)
-    from .backends.torch_programs import open_in_torch  # torch takes seconds to import, and those do without
-
-    return fork_safe(open_in_torch)(artefact, program, device, threads)
-
-
-def open_fastest(artefact: Artefact, device: str, backend: str, threads: int) -> tuple[Candidate, EngineBackend]:
-    passed: list[Candidate] = []
-    for each in candidates(artefact, device, backend):
-        if not each.obstacle:
-            try:
-                opened = open_program(artefact, each.program, each.device, threads)
-            except Unloadable as error:
-                each = replace(each, obstacle=str(error))
-            else:
-                if notice := verdict(artefact, device, backend, passed):
-                    warnings.warn(notice, RuntimeWarning, stacklevel=4)
-                return each, opened
-        passed.append(each)
-    reason = verdict(artefact, device, backend, passed)
-    raise RuntimeError(reason) if passed else ValueError(reason)
-
-
-def stacked(results: list[Result]) -> Result:
-    return combine(results, lambda values: (sys.modules["torch"] if is_tensor(values[0]) else np).stack(values))
-
-
-def as_given(coords: Any, results: list[Result], has_axis: bool) -> Result:
-    """The results of a call's frames, with a frame axis and as tensors if `coords` came so."""
-    if not results:
-        raise ValueError("coords holds no frames")
-    return like(coords, stacked(results) if has_axis else results[0])
-
-
-def like(coords: Any, result: Result) -> Result:
-    if not is_tensor(coords):
-        return result
-    return combine([result], lambda values: sys.modules["torch"].as_tensor(values[0], device=coords.device))

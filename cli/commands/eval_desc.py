@@ -39,6 +39,7 @@ def _files(arguments: Namespace) -> Files:
 
 def run(arguments: Namespace) -> None:
     model = load(model_named(arguments.model, arguments.backend), arguments.head)
+    model.check_has_features()
     request = replace(Request.of(model.config), label_keys=label_keys(arguments), type_names=type_names(arguments))
     systems = open_systems(data_paths(arguments), request)
     dtype = DTYPES.get(arguments.dtype, model.info.precision)

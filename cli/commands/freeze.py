@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-n", "--node-names", help=NO_EFFECT)
     add("--lower-kind", choices=("nlist", "graph"), help="with --pt-expt, graph gives a bare name .pt2")
     add("-w", "--nvnmd-weight", help="refused")
-    add("--hessian", action="store_true", help="refused")
+    add("--hessian", action="store_true", help="have DeepPot.eval and dp test give Hessians too")
     parser.set_defaults(run=run, files=_files)
 
 
@@ -33,10 +33,8 @@ def _files(arguments: Namespace) -> Files:
 def run(arguments: Namespace) -> None:
     if arguments.nvnmd_weight:
         raise ValueError("dpaot writes no weights for NVNMD hardware; leave -w out, or use DeePMD-kit")
-    if arguments.hessian:
-        raise ValueError("an artefact gives no Hessian; leave --hessian out, and take differences of the forces")
     source = newest_checkpoint(arguments.checkpoint)
-    write_frozen(source, arguments, _suffix(source, arguments))
+    write_frozen(source, arguments, _suffix(source, arguments), arguments.hessian)
 
 
 def _suffix(source: Path, arguments: Namespace) -> str:

@@ -1,6 +1,5 @@
 """`dp label`."""
 
-import hashlib
 import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from ...model.data import Request, Sample, System, open_systems
 from ...model.data.as_atoms import structure_files
 from ...model.data.sources import Source, find_sources
 from ...model.data.stores import OpenFiles
-from ...model.data.structures.xyz_output import check_xyz_output, frame_text, writing_xyz
+from ...model.data.structures.xyz_output import check_xyz_output, checksum_of, frame_text, origin_notes, writing_xyz
 from ...model.data.survey import every_sample
 from ...model.formats import ModelFile
 from ...model.scoring import predictions
@@ -66,7 +65,7 @@ def run(arguments: Namespace) -> None:
     systems = open_systems(_data_paths(arguments), request)
     _warn_of_unused_inputs(systems)
 
-    origin = _origin(path, head)
+    origin = origin_notes(checksum_of(path), head) | {"model": path.name}
     with writing_xyz(target) as file:
         for sample, result in predictions(runtime, every_sample(systems)):
             frame, values = sample.frame.without_virtual(), _values(sample, result)
@@ -75,20 +74,14 @@ def run(arguments: Namespace) -> None:
     print(f"wrote {target}: {count} frame(s), model-labelled by {path} ({runtime.backend}), in eV and Å")
 
 
-def _origin(model_file: Path, head: str | None) -> dict[str, str]:
-    """The keys that say who made the labels."""
-    with model_file.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    origin = {"labels": "model-labelled", "model": model_file.name, "model_checksum": f"sha256:{digest}"}
-    return origin | {"model_head": head} if head else origin
-
-
 def _values(sample: Sample, result: Result) -> dict[str, Floats]:
     """The new labels, and the inputs that the data gave, for the real atoms."""
     real = sample.frame.types >= 0
     if not real.any():
         raise ValueError(f"{sample.where} has no atoms but padding; remove the frame")
     labels = {"energy": np.ravel(result.energy), "forces": result.forces[real]}
+    if result.force_mag is not None:
+        labels["force_mag"] = result.force_mag[real]
     if any(sample.frame.pbc):
         labels["virial"] = np.ravel(result.virial)
     if not all(np.isfinite(values).all() for values in labels.values()):

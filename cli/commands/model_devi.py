@@ -1,14 +1,15 @@
 """`dp model-devi`."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
 from ...model import load
 from ...model.data import Request, open_systems
-from ...model.scoring import FRAMES_PER_CALL
+from ...model.scoring import in_batches
 from ...runtime import Committee
 from ...runtime.artefact import is_artefact
-from ...runtime.committee import deviation_table, deviation_text
+from ...runtime.deviation_file import deviation_table, deviation_text
 from ...runtime.host.files import append_text, check_writable
 from ..data_options import add_data_options, label_keys, type_names
 from ..files.inputs import model_named
@@ -46,13 +47,15 @@ def run(arguments: Namespace) -> None:
     wanted = ("energy", "force", "virial") if arguments.real_error else ()
     text = ""
     request = Request.of(load(paths[0]).config, wanted)
+    if any(each.name == "spin" for each in request.inputs):
+        message = "the table leaves out the magnetic forces; `pair_style deepspin` writes their deviation"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     request = replace(request, label_keys=label_keys(arguments), type_names=type_names(arguments))
     for system in open_systems([arguments.system], request):
         if arguments.atomic and len(set(system.sizes.tolist())) > 1:
             raise ValueError(f"{system.name}: --atomic needs frames of one size, so that the rows are equally long")
         deviations = []
-        for first in range(0, system.n_frames, FRAMES_PER_CALL):
-            samples = [system.sample(k) for k in range(first, min(first + FRAMES_PER_CALL, system.n_frames))]
+        for samples in in_batches(map(system.sample, range(system.n_frames))):
             if wanted and (bare := [each.where for each in samples if not each.labels.keys() >= {"energy", "force"}]):
                 raise ValueError(f"{bare[0]}: --real_error needs energy and force labels")
             frames, labels = [each.frame for each in samples], [each.labels for each in samples]

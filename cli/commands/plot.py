@@ -5,27 +5,27 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...model.training.run.curve import parts_of_column, read_curve
 from ...runtime.host.files import atomic_path
-from ..files.details import PADDING, elements_file_of, elements_of_rows
+from ..curves import PANEL_HEIGHT, PANEL_WIDTH, learning_curve
+from ..files.details import PADDING, elements_file_of, elements_of_rows, files_of_frames
 from ..files.overwrites import Files
 from ..parity import Points, draw_parity
 
 FORMATS = ("png", "pdf", "svg")
-CURVE_TITLES = {"e": "energy (eV/atom)", "f": "force (eV/Å)", "v": "virial (eV/atom)", "ae": "atomic energy (eV)"}
 DETAIL_TITLES = {
     ".e_peratom.out": "energy (eV/atom)",
     ".f.out": "force (eV/Å)",
+    ".fr.out": "force on atoms (eV/Å)",
+    ".fm.out": "magnetic force (eV/μB)",
+    ".h.out": "Hessian (eV/Å²)",
     ".v_peratom.out": "virial (eV/atom)",
     ".ae.out": "atomic energy (eV)",
     ".out": "tensor",
 }
+FRAME_TITLES = {"property": "property", "aproperty": "atomic property", "dos": "DOS", "ados": "atomic DOS"}
 OTHER_DETAILS = {".e.out": "energy (eV)", ".v.out": "virial (eV)", ".s.out": "stress (eV/Å³)"}
-PANEL_WIDTH = 4.2  # inches
-PANEL_HEIGHT = 4.0
 LEGEND_WIDTH = 1.6
 
 
@@ -34,41 +34,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("file", nargs="?", default="lcurve.out", help="lcurve.out, or a detail file or its PREFIX")
     add("-o", "--output", help="a .png, .pdf or .svg file (default: FILE.png)")
     parser.set_defaults(run=run, files=_files)
-
-
-def learning_curve(path: Path) -> Figure:
-    """A row of panels for each head."""
-    columns = read_curve(path)
-    heads: dict[str, list[str]] = {}  # the ending of a head's columns -> its figures
-    for column, values in columns.items():
-        name, side, head = parts_of_column(column) or ("", "", "")
-        if side == "trn" and np.isfinite(values).any():
-            heads.setdefault(f"_{head}" if head else "", []).append(name)
-    n_rows = max(len(heads), 1)
-    n_columns = max(map(len, heads.values()), default=0) + 1
-    figure = Figure(figsize=(PANEL_WIDTH * n_columns, PANEL_HEIGHT * n_rows), layout="constrained")
-    grid = figure.add_gridspec(n_rows, n_columns)
-    for row, (head, names) in enumerate(heads.items()):
-        for k, name in enumerate(names):
-            _draw_curves(figure.add_subplot(grid[row, k]), columns, name, head)
-    rate = figure.add_subplot(grid[0, -1])
-    rate.plot(columns["step"], columns.get("lr", np.nan * columns["step"]), lw=1)
-    rate.set(title="learning rate", xlabel="step", yscale="log")
-    return figure
-
-
-def _draw_curves(axes: Axes, columns: dict[str, np.ndarray], name: str, head: str) -> None:
-    """`head` ends the names of the columns: empty, or an underscore and the head's name."""
-    for side, label in (("_trn", "training"), ("_val", "validation")):
-        if np.isfinite(values := columns.get(name + side + head, np.array([np.nan]))).any():
-            known = np.isfinite(values)
-            axes.plot(columns["step"][known], values[known], ".-" if known.sum() < 30 else "-", lw=1, label=label)
-    measure, _, quantity = name.partition("_")
-    title = f"{measure.upper()} of {CURVE_TITLES.get(quantity, quantity.replace('_', ' '))}"
-    title = title if quantity else "square root of the loss"
-    axes.set_title(f"{head[1:]}: {title}" if head else title, parse_math=False)
-    axes.set(xlabel="step", yscale="log")
-    axes.legend()
 
 
 def _points(path: Path) -> Points:
@@ -88,8 +53,17 @@ def _points(path: Path) -> Points:
     return Points(label[known], prediction[known], of_rows[known.nonzero()[0]], names)
 
 
+def _pooled(paths: list[Path]) -> Points:
+    parts = list(map(_points, paths))
+    if len(parts) == 1:
+        return parts[0]
+    return Points(np.concatenate([each.label for each in parts]), np.concatenate([each.prediction for each in parts]))
+
+
 def parity(files: dict[Path, str]) -> Figure:
-    labelled = [(title, points) for path, title in files.items() if len((points := _points(path)).label)]
+    """Files of one title share a panel."""
+    by_title = {title: [path for path in files if files[path] == title] for title in dict.fromkeys(files.values())}
+    labelled = [(title, points) for title, paths in by_title.items() if len((points := _pooled(paths)).label)]
     if not labelled:
         raise ValueError(f"{next(iter(files))} holds no labels to compare with")
     n_legends = sum(points.element is not None for _, points in labelled)
@@ -106,7 +80,10 @@ def _files(arguments: Namespace) -> Files:
 
 
 def _detail_files(prefix: Path) -> dict[Path, str]:
-    return {file: title for end, title in DETAIL_TITLES.items() if (file := Path(f"{prefix}{end}")).is_file()}
+    files = {file: title for end, title in DETAIL_TITLES.items() if (file := Path(f"{prefix}{end}")).is_file()}
+    for key, title in FRAME_TITLES.items():
+        files |= dict.fromkeys(files_of_frames(prefix, key), title)
+    return files
 
 
 def _target(arguments: Namespace) -> Path:

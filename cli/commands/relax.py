@@ -13,16 +13,14 @@ from ase.constraints import FixAtoms, FixCartesian
 
 from ...model.data import Request
 from ...model.data.as_atoms import read_atoms, structure_files
-from ...model.data.structures.extxyz import is_extxyz
-from ...model.data.structures.structure import OPENERS
+from ...model.data.structures.xyz_output import check_xyz_output, writing_xyz
 from ...model.training.run.stopping import catching_signals
 from ...runtime import Runtime
-from ...runtime.host.files import atomic_path, check_writable
 from ...runtime.info import HOW_TO_NAME, ModelInfo, is_unnamed
 from ...runtime.integrations.atoms_inputs import watched_keys
 from ...runtime.integrations.opening import open_energy_model
 from ...runtime.integrations.relaxation import MOST_ATOMS_FOR_BFGS, OPTIMIZERS, Relaxation, Settings, relax
-from ..data_options import type_names
+from ..data_options import add_type_map_option, type_names
 from ..files.inputs import model_named
 from ..files.overwrites import Files, attempt
 from ..options import HEAD_HELP, MODEL_HELP, at_least, finite, positive
@@ -54,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--batch-atoms", type=at_least(1), default=2000, metavar="N", help="in one call of the model (default: 2000)")
     add("--head", "--model-branch", help=HEAD_HELP)
     add("--device", default="auto", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
-    add("--type-map", nargs="+", metavar="NAME", help="the elements of the types 1, 2, ... in files that number them")
+    add_type_map_option(parser)
     parser.set_defaults(run=run, files=_files)
 
 
@@ -66,11 +64,9 @@ def _files(arguments: Namespace) -> Files:
 
 def run(arguments: Namespace) -> int:
     output = Path(arguments.output)
-    if not is_extxyz(output):
-        raise ValueError(f"the output is extended XYZ, so end its name in .xyz, and not as {output}")
+    check_xyz_output(output)
     if arguments.pressure and not arguments.cell:
         raise ValueError("--pressure acts on the cell; add --cell")
-    check_writable(output)
     for path in arguments.structures:  # a wrong path is refused before the model is converted
         structure_files(path)
     model = model_named(arguments.model, arguments.backend)
@@ -82,7 +78,9 @@ def run(arguments: Namespace) -> int:
     maker = f"{model.name}, head {arguments.head}" if arguments.head else model.name
     with printing_at_no_risk(), catching_signals() as received:
         _relax(runtime, relaxations, arguments.batch_atoms, received)
-        _write(output, [_with_outcome(each, where, maker, runtime._info) for each, where in relaxations.items()])
+        structures = [_with_outcome(each, where, maker, runtime._info) for each, where in relaxations.items()]
+        with writing_xyz(output) as file:
+            ase.io.write(file, structures, format="extxyz")
         _summarise(output, relaxations, n_unread)
     if received:
         print(f"stopped by a signal; to go on, give {output} to -s, with another -o", file=sys.stderr)
@@ -156,18 +154,14 @@ def _with_outcome(relaxation: Relaxation, where: str, maker: str, info: ModelInf
         atoms.info["relax_error"] = relaxation.fault
     elif atoms.calc is not None:
         atoms.info["relax_fmax"] = relaxation.largest_force
+    if atoms.calc is not None and "force_mag" in atoms.calc.results:  # ASE writes only results that it knows
+        atoms.arrays["force_mag"] = atoms.calc.results["force_mag"]
     if unseen := {info.type_map[t] for t in info.unseen_types}.intersection(atoms.get_chemical_symbols()):
         atoms.info["relax_unseen"] = ",".join(sorted(unseen))
     for key, value in atoms.info.items():
         if isinstance(value, str):  # a line break would end the frame's second line
             atoms.info[key] = " ".join(value.splitlines())
     return atoms
-
-
-def _write(output: Path, structures: list[Atoms]) -> None:
-    opener = OPENERS.get(output.suffix, open)
-    with atomic_path(output) as scratch, opener(scratch, "wt", encoding="utf-8", errors="replace") as file:
-        ase.io.write(file, structures, format="extxyz")
 
 
 def _summarise(output: Path, relaxations: dict[Relaxation, str], n_unread: int) -> None:

@@ -56,6 +56,14 @@ def _observed_types(model: Model) -> str:
     return " ".join(name for name in model.type_map if name in observed)
 
 
+def _output(model: Model) -> str:
+    output = model.info.kind + ", with Hessians" * model.config.hessian_mode
+    if not model.info.width_of("spin"):
+        return output
+    magnetic = " ".join(model.type_map[t] for t in model.info.magnetic_types) or "no element"
+    return f"{output}, from the spins of {magnetic} too" + ", by virtual atoms" * bool(model.partners)
+
+
 def _grade(model: Model, artefact: Artefact | None) -> str:
     grade = model.grade
     if not is_gradable(model):
@@ -129,7 +137,7 @@ def _show(file: ModelFile, head: str | None, attributes: list[str]) -> None:
     facts = {
         "type-map": " ".join(info.type_map),
         "cutoff": f"{info.cutoff:g} A",
-        "output": info.kind,
+        "output": _output(model),
         "precision": " and ".join(sorted(model.precisions)),
         "size": f"{sum(parameter.numel() for parameter in model.parameters()):,} weights",
         "neighbours": f"the nearest {model.sel}, as in DeePMD-kit" if model.capped else "all within the cutoff",

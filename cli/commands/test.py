@@ -13,13 +13,14 @@ from ...model import load, scoring
 from ...model.data import Request, open_systems
 from ...model.plain_data import section_at
 from ...model.schema import parse
-from ...model.training.inputs.config import DataConfig, read_input
+from ...model.training.inputs.config import DataConfig
 from ...model.training.inputs.layout import as_single_task
+from ...model.training.inputs.reading import read_input
 from ...runtime import Runtime
 from ...runtime.artefact import is_artefact
 from ..data_options import add_data_options, label_keys, type_names
 from ..files.command_files import files_of_test
-from ..files.details import Details
+from ..files.details import Details, Place
 from ..files.inputs import data_paths, model_named
 from ..options import DATA_HELP, DATAFILE_HELP, HEAD_HELP, MODEL_HELP, NO_EFFECT, at_least
 
@@ -83,9 +84,10 @@ def run(arguments: Namespace) -> None:
     systems = open_systems(_paths_to_test(arguments), _as_chosen(Request.of(model.config, labels), arguments))
     found = set().union(*(system.labels for system in systems))
     if not found and not arguments.detail_file:
+        atomic_hint = "-a scores atomic labels, and " * (output in scoring.INVARIANTS and not arguments.atomic)
         raise ValueError(
             f"the data are unlabelled: they have none of the labels {', '.join(labels)}; "
-            "-d writes predictions without them"
+            f"{atomic_hint}-d writes predictions without them"
         )
 
     atomic_details = arguments.atomic or found == {labels[-1]}
@@ -97,20 +99,20 @@ def run(arguments: Namespace) -> None:
         if arguments.detail_file
         else ExitStack() as details
     ):
-        for system in systems:
+        for number, system in enumerate(systems):
             order = random.permutation(system.n_frames) if arguments.shuffle_test else np.arange(system.n_frames)
             frames = order[: arguments.numb_test or None].tolist()
             if note := scoring.note_on_labels(system, frames):
                 warnings.warn(f"{system.name}: {note}", RuntimeWarning, stacklevel=1)
             errors: dict[str, scoring.Errors] = defaultdict(scoring.Errors)
-            for k, comparison in zip(frames, scoring.compare(runtime, system, frames, arguments.atomic), strict=True):
+            for turn, comparison in enumerate(scoring.compare(runtime, system, frames, arguments.atomic)):
                 for key, pair in comparison.columns.items():
                     errors[key].add(*pair)
                     pooled[key].add(*pair)
                 by_element.add(comparison)
-                worst.add(comparison, system.name, k)
+                worst.add(comparison, system.name, frames[turn])
                 if isinstance(details, Details):
-                    details.add(system.name, comparison)
+                    details.add(system.name, comparison, Place(number, turn, frames[turn]))
             print(f"# testing system : {system.name}\n# number of test data : {len(frames)}")
             print(*scoring.report_lines(errors, output), "", sep="\n")
         if isinstance(details, Details):
@@ -121,4 +123,4 @@ def run(arguments: Namespace) -> None:
     for line in (*by_element.lines(), *worst.lines(), *scoring.note_on_units(pooled)):
         print(line)
     print(f"# weighted average of errors ({runtime.backend})\n# number of systems : {len(systems)}")
-    print(*scoring.report_lines(pooled, output), sep="\n")
+    print(*scoring.report_lines(pooled, output, is_summary=True), sep="\n")

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from ...model.formats import find_model
-from ...model.training.distributed import end_with_launcher, launch
+from ...model.training.launcher import end_with_launcher, launch
 from ...model.training.run.curve import Scores
 from ...model.training.run.reporting import Observer
 from ...model.training.run.run_files import RunFiles, options_in
@@ -98,7 +98,7 @@ class Terminal(Observer):
 def _errors(scores: Scores) -> str:
     shown = scores.validation or scores.training
     units = {term.column: term.unit for term in scores.task.terms}
-    errors = [f"{name} {shown[name]:.2e} {units[name]}".strip() for name in sorted(shown) if name != "rmse"]
+    errors = [f"{name} {shown[name]:.2e} {units[name]}".strip() for name in sorted(shown) if name in units]
     return f"{'val' if scores.validation else 'trn'}: {'  '.join(errors)}"
 
 

@@ -13,7 +13,8 @@ import torch
 from ...export import export
 from ...model import Model, load
 from ...model.potentials import build, parse_model
-from ...model.training.distributed import World, launch
+from ...model.training.distributed import World
+from ...model.training.launcher import launch
 from ...runtime import Runtime
 
 SIDE = 4.0

@@ -22,27 +22,27 @@ def frozen_names(arguments: Namespace, suffix: str) -> list[Path]:
     return [Path(name + suffix), Path(f"{name}.pb")]
 
 
-def write_frozen(source: Path, arguments: Namespace, suffix: str) -> Artefact:
+def write_frozen(source: Path, arguments: Namespace, suffix: str, hessian_mode: bool | None = None) -> Artefact:
     target, *links = frozen_names(arguments, suffix)
     if not links:
-        return write_artefact(source, target, arguments)
+        return write_artefact(source, target, arguments, hessian_mode)
 
     link = links[0]
     check_writable(link)
     if not is_same_file(link, target):
         refuse_replacing(source, link)
-    artefact = write_artefact(source, target, arguments)
+    artefact = write_artefact(source, target, arguments, hessian_mode)
     with sparing_deepmd_model(link):
         _link(link, target)
     print(f"linked {link} to it")
     return artefact
 
 
-def write_artefact(source: Path, target: Path, arguments: Namespace) -> Artefact:
+def write_artefact(source: Path, target: Path, arguments: Namespace, hessian_mode: bool | None = None) -> Artefact:
     if not is_artefact(source):  # an artefact may gain programs in place
         refuse_replacing(source, target)
     with sparing_deepmd_model(target):
-        export_quickly(source, target, **export_options(arguments), report=print)
+        export_quickly(source, target, **export_options(arguments), hessian_mode=hessian_mode, report=print)
     return announce(target)
 
 

@@ -15,7 +15,7 @@ from ..backends import BACKENDS
 
 FROZEN_SUFFIXES = {suffix for backend in BACKENDS for suffix in backend.suffixes}
 DEEPMD_SUFFIXES = FROZEN_SUFFIXES | {".pt", ".pbtxt"}
-ERROR_UNITS = {"forces": " eV/A", "atom_energy": " eV", "atom_tensor": ""}
+ERROR_UNITS = {"forces": " eV/A", "atom_energy": " eV", "force_mag": " eV/uB"}
 
 
 def announce(path: Path) -> Artefact:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ...model.data import Request, Sample, open_systems
-from ...model.data.structures.xyz_output import frame_text, writing_xyz
+from ...model.data.structures.xyz_output import frame_text, origin_notes, writing_xyz
 from ...model.data.survey import every_sample
 from ...model.plain_data import Keys
 from ...model.training.run.locks import locked
@@ -79,9 +79,7 @@ class Folder:
             self.write_labelled(part / f"round-{number:04}.xyz", samples, record)
 
     def write_labelled(self, path: Path, samples: Sequence[Sample], record: Keys) -> None:
-        notes = {"labels": "model-labelled", "model_checksum": record["teacher"]}
-        if record["head"]:
-            notes["model_head"] = record["head"]
+        notes = origin_notes(record["teacher"], record["head"])
         write_samples(path, samples, record["student"]["model"]["type_map"], notes)
 
     def read_rounds(self, part: Path, elements: Sequence[str], cutoff: float) -> list[list[Sample]]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ...model.training.distributed import end_with_launcher
+from ...model.training.launcher import end_with_launcher
 from .sampling.explorer import Explorer, Territory
 
 Errand = Callable[..., Any]  # it takes the explorer first

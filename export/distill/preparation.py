@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...model.data import Request, Sample, open_systems
+from ...model.data.structures.xyz_output import checksum_of
 from ...model.extrapolation.fitting import check_gradable
 from ...model.formats import ModelFile
 from ...model.kept_frames import to_plain
@@ -71,7 +72,7 @@ def prepare(job: Job) -> Plan:
     seeds = [with_elements(seed, recipe["model"]["type_map"]) for seed in seeds]
     test, test_frames = _test_data(job, teacher, recipe["model"]["type_map"], inputs)
     record = {
-        "teacher": _checksum_of(job.teacher),
+        "teacher": checksum_of(job.teacher),
         "head": head,
         "inputs for the teacher": inputs,
         "structures": hashlib.sha256(repr([to_plain(seed.frame) for seed in seeds]).encode()).hexdigest(),
@@ -106,11 +107,6 @@ def _reach(teacher: Potential, seeds: Sequence[Seed]) -> Floats | None:
     shortest = np.min([trained, *(seed.distances for seed in seeds)], axis=0)
     reach = np.where(trained < FARTHEST, REACH_SHARE * shortest, 0)
     return reach if reach.any() else None
-
-
-def _checksum_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 def _check_pressures(job: Job, seeds: Sequence[Seed]) -> None:

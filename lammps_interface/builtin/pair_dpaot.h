@@ -2,6 +2,7 @@
 #ifdef PAIR_CLASS
 // clang-format off
 PairStyle(deepmd,dpaot_lammps::PairDeepmd);
+PairStyle(deepspin,dpaot_lammps::PairDeepspin);
 // clang-format on
 #else
 #include "../pair_deepmd.h"

@@ -13,8 +13,10 @@ from ase.constraints import FixAtoms, FixCartesian
 from ase.data import atomic_numbers
 from ase.outputs import all_outputs
 
+from ...runtime.host.warn import warn
 from .sources import find_sources, open_systems
 from .stores import OpenFiles, is_hidden
+from .structures.label_keys import doubts_about_spins
 from .structures.numbered_types import is_number, name_types
 from .structures.structure import Structure, numbers, uncompressed, words_of
 from .structures.structure_files import format_of, read_structures
@@ -23,7 +25,18 @@ from .system import Request
 
 SUFFIXES = (".xyz", ".extxyz", ".cif", ".vasp", ".poscar", ".traj")  # of the files that a folder stands for
 # Results belong to the old positions.
-_RESULTS = {*all_outputs, "force", "virial", "virials", "total_energy", "atom_ener"}
+_RESULTS = {
+    *all_outputs,
+    "force",
+    "virial",
+    "virials",
+    "total_energy",
+    "atom_ener",
+    "force_mag",
+    "forces_mag",
+    "magnetic_forces",
+    "hessian",
+}
 _GEOMETRY = {"species", "element", "z", "numbers", "pos", "positions", "lattice", "pbc", "move_mask"}
 _KEPT_OF_ANY_FORMAT = ("initial_charges", "initial_magmoms", "tags")
 _TRUTH = {"t": True, "true": True, "f": False, "false": False}
@@ -100,6 +113,8 @@ def _from_file(path: Path, request: Request, input_keys: Sequence[str]) -> Itera
 
 def _as_atoms(structure: Structure, names: dict[str, str], input_keys: Sequence[str]) -> Atoms:
     structure.refuse_disorder()
+    for doubt in doubts_about_spins(structure) if "spin" in input_keys else ():
+        warn(doubt)
     units = Units(structure)
     atoms = Atoms(
         _elements([names.get(symbol, symbol) for symbol in structure.symbols]),

@@ -44,7 +44,8 @@ class _Set:
         if not self.fits(rows, width):
             raise ValueError(
                 f"{self.store}/{stem}{self._suffix} has shape {list(rows.shape)}, not [{self.n_frames}, {width}]; "
-                "it needs a row for each frame, and must agree with the number of atoms in type.raw"
+                "it needs a row for each frame, whose length follows from the atoms in type.raw "
+                "and from the model's widths, such as numb_fparam, task_dim or numb_dos"
             )
         self.arrays[name] = rows
 
@@ -94,7 +95,8 @@ class DeepmdSystem(System):
 
         layouts = self.request.layouts
         n_labelled = int(self._labelled().sum())
-        for name, (per_atom, width) in layouts.items():
+        for name, layout in layouts.items():
+            per_atom, width = layout.sized(n)
             if (stem := next(filter(part.offers, spellings_of(name)), None)) is None:
                 continue
             rows, atomic = part.open(stem), name.startswith("atomic_") and width > 1

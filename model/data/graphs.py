@@ -47,35 +47,38 @@ class GraphBuilder:
         self.method = resolve_method(method, device)
         self.cutoff = cutoff
         self.device = device
-        self._reach = cutoff + limits().rounding
         self._search = None if self.method == "vesin" else _dense if self.method == "dense" else _load_nv()
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
+        return self.within(samples, self.cutoff)
+
+    def within(self, samples: Sequence[Sample], cutoff: float) -> Batch:
+        reach = cutoff + limits().rounding
         frames = [sample.frame.without_virtual() for sample in samples]
         for sample, frame in zip(samples, frames, strict=True):
             with sample.naming_faults():
                 names = torch.from_numpy(np.flatnonzero(sample.frame.types >= 0))
-                check_crowding(frame.coords, frame.box, frame.pbc, self.cutoff, names)
+                check_crowding(frame.coords, frame.box, frame.pbc, cutoff, names)
         if self._search is None:
-            batch = join_frames(frames, [vesin_pairs(frame, self._reach) for frame in frames], self.device)
+            batch = join_frames(frames, [vesin_pairs(frame, reach) for frame in frames], self.device)
         else:
-            batch = self._on_device(frames, self._search)
+            batch = self._on_device(frames, self._search, reach)
         if _breaks_a_limit(batch.edges):
             for sample in samples:
-                pairs_of(sample, self.cutoff)  # the engine raises, naming the frame and the atoms
+                pairs_of(sample, cutoff)  # the engine raises, naming the frame and the atoms
         return batch
 
-    def _on_device(self, frames: list[Frame], search: BatchSearch) -> Batch:
+    def _on_device(self, frames: list[Frame], search: BatchSearch, reach: float) -> Batch:
         batch = join_frames(frames, [NO_PAIRS] * len(frames), self.device)
         frames = [frame for frame in frames if len(frame.types)]
         if not frames:
             return batch
-        cells = [full_cell(frame, self.cutoff) for frame in frames]
+        cells = [full_cell(frame, reach) for frame in frames]
         coords = np.concatenate(list(map(_inside, frames, cells)))
         arrays = coords, np.array(cells), np.array([frame.pbc for frame in frames])
         coords_there, cells_there, pbc_there = (torch.from_numpy(array).to(self.device) for array in arrays)
         sizes = [len(frame.types) for frame in frames]
-        center, neighbor, vec = search(coords_there, cells_there, pbc_there, sizes, self._reach)
+        center, neighbor, vec = search(coords_there, cells_there, pbc_there, sizes, reach)
         return Batch(batch.edges._replace(center=center, neighbor=neighbor, vec=vec), batch.frame)
 
 

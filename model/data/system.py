@@ -1,5 +1,6 @@
 """What all data formats have in common."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,31 +10,44 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.declarations import DIPOLE_OUTPUTS, ENERGY_OUTPUTS, POLAR_OUTPUTS, Input, Output
+from ...runtime.declarations import DIPOLE_OUTPUTS, ENERGY_OUTPUTS, HESSIAN, POLAR_OUTPUTS, Input, Output
 from ...runtime.frames import Floats, Frame
 from ...runtime.info import is_unnamed
-from ..potential import PotentialConfig
+from ..potential_config import PotentialConfig
 
 
 class Layout(NamedTuple):
     per_atom: bool
     width: int
 
+    def sized(self, n_atoms: int) -> "Layout":
+        """For a frame of so many atoms."""
+        return self
+
+
+class PairLayout(Layout):
+    """Of a label of the frame that has `width` numbers for each pair of its atoms."""
+
+    def sized(self, n_atoms: int) -> Layout:
+        return Layout(False, self.width * n_atoms**2)
+
 
 WEIGHT_LABELS = {"atom_pref": Layout(True, 1), "atomic_weight": Layout(True, 1)}  # they are no output of any model
-OPTIONAL_INPUTS = ("fparam", "aparam", "charge_spin")  # data may hold them for a model that takes none
+OPTIONAL_INPUTS = ("fparam", "aparam", "charge_spin", "spin")  # data may hold them for a model that takes none
 NAME_THE_TYPES = (
     "the model names no elements. Name its types with `dp-export --type-map`, or for training with model.type_map"
 )
 
 
 def label_layouts(outputs: Sequence[Output]) -> dict[str, Layout]:
-    return {output.label: Layout(output.per_atom, output.width) for output in outputs if output.label} | WEIGHT_LABELS
+    own = {output.label: Layout(output.per_atom, output.width) for output in outputs if output.label}
+    return own | WEIGHT_LABELS | {HESSIAN.name: PairLayout(False, HESSIAN.width)}
 
 
 def spellings_of(label: str) -> list[str]:
     """DeePMD-kit's releases differ in how they begin the names of atomic labels."""
-    return [label.replace("atomic_", "atom_"), label.replace("atom_", "atomic_")]
+    quantity = re.sub("^atom(ic)?_", "", label)
+    return [label] if quantity == label else [f"atom_{quantity}", f"atomic_{quantity}"]
 
 
 @dataclass(frozen=True)
@@ -134,7 +148,7 @@ class System:
         request, n = self.request, len(types)
         layouts, labels = request.layouts, {}
         for name, value in values.items():
-            per_atom, width = layouts[name]
+            per_atom, width = layouts[name].sized(n)
             array = np.array(value, dtype=np.float64).reshape((n, width) if per_atom else (width,))
             if per_atom:
                 array[types < 0] = 0
@@ -142,7 +156,7 @@ class System:
                 raise ValueError(f"{where}: {name} is not finite; correct or remove the frame")
             labels[name] = array
         given = {each.name: labels.pop(each.name) for each in request.inputs if each.name in labels}
-        inputs = {each.name: _input(each, given.get(each.name), where) for each in request.inputs}
+        inputs = {each.name: _input(each, given.get(each.name), n, where) for each in request.inputs}
 
         cell = np.array(box, dtype=np.float64).reshape(3, 3) if any(pbc) else None
         periodic = bool(pbc[0]), bool(pbc[1]), bool(pbc[2])
@@ -156,10 +170,12 @@ class System:
         return Sample(frame, labels, where, tuple(inputs.keys() - given.keys()))
 
 
-def _input(declared: Input, given: Floats | None, where: str) -> Floats:
+def _input(declared: Input, given: Floats | None, n_atoms: int, where: str) -> Floats:
     if given is not None:
         declared.check(given, f"{where}: {declared.name}")
         return given
+    if declared.zero_if_absent:
+        return np.zeros((n_atoms, declared.width) if declared.per_atom else declared.width)
     if declared.default is None:
         owner = "atom" if declared.per_atom else "frame"
         raise ValueError(

@@ -53,6 +53,14 @@ def check_types(key: str, values: Sequence[Any], n_types: int) -> None:
         raise ValueError(f"{key} names type {largest}, but type_map has only types 0 to {n_types - 1}")
 
 
+def exclusions_among(config: Any, kept: list[int]) -> dict[str, Any]:
+    """The excluded pairs and atoms of a model's config, for these of its types."""
+    return {
+        "pair_exclude_types": renumber_pairs(config.pair_exclude_types, kept),
+        "atom_exclude_types": [kept.index(t) for t in config.atom_exclude_types if t in kept],
+    }
+
+
 def renumber_pairs(pairs: TypePairs, kept: list[int]) -> TypePairs:
     return [(kept.index(a), kept.index(b)) for a, b in pairs if a in kept and b in kept]
 
@@ -75,6 +83,7 @@ EXCLUDED_PAIR_JUMPS = Jump(
 
 class DescriptorConfig(Section):
     DIVIDES_BY_SEL: ClassVar[bool] = True
+    TAKES_PARTNERS: ClassVar[bool] = True  # the virtual atoms of a spin model
 
     type: str
     exclude_types: TypePairs = Field([], description="Pairs of types that do not see each other")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
@@ -22,6 +22,8 @@ Jumps = list[Jump]
 
 
 class HybridConfig(DescriptorConfig):
+    TAKES_PARTNERS: ClassVar[bool] = False
+
     list: PartConfigs = Field(min_length=1, max_length=MAX_PARTS, description="A whole section for each part")
 
     @field_validator("list", mode="before")

@@ -35,6 +35,8 @@ def is_gradable(model: Potential) -> bool:
 def check_gradable(model: Potential) -> None:
     if model.config.kind != "energy":
         raise ValueError(f"an extrapolation grade is for energy models, and this is a {model.config.kind} model")
+    if model.partners:
+        raise ValueError("a spin model with virtual atoms has no extrapolation grade; use a committee")
     if not model.has_features:
         raise ValueError(f"a model of the type {model.config.type} has no features to fit an extrapolation grade to")
 

@@ -12,7 +12,8 @@ from ...runtime.forces import sum_into
 from ..graph.graph import Graph
 from ..graph.prepare import Grouping
 from ..nn.products import grouped_product
-from ..potential import Potential, PotentialConfig
+from ..potential import Potential
+from ..potential_config import PotentialConfig
 from .grade import UNKNOWN, Grade
 
 # For an element that the data lacked. Its weights were never trained, so features that look usual would mean nothing.

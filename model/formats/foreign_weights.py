@@ -107,6 +107,10 @@ def _load_environment(environment: Environment, state: ForeignState) -> None:
 
 def _load_head(head: Head, model: ForeignState) -> None:
     _load_offsets(head.out_bias, model)
+    if head.scales is not None:
+        head.scales.copy_(model.take("out_std", (1, *head.scales.shape))[0])
+        for rows in (head.out_bias, head.scales) if head.has_one_offset else ():
+            rows[1:] = rows[0]
     state = model.within("fitting_net")
     state.load(head.net_bias, "bias_atom_e")
     _load_tree(head.net, state.within("filter_layers"))
@@ -117,4 +121,4 @@ def _load_head(head: Head, model: ForeignState) -> None:
         if len(head.parameter_mean[part]):
             state.load(head.parameter_mean[part], f"{name}_avg")
             state.load(head.parameter_inverse_std[part], f"{name}_inv_std")
-    state.discard("aparam_avg", "aparam_inv_std", "default_fparam_tensor", "scale", "constant_matrix")
+    state.discard("aparam_avg", "aparam_inv_std", "default_fparam_tensor", "scale", "constant_matrix", "bias_dos")

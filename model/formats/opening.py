@@ -101,11 +101,6 @@ def load_with_training(path: PathLike, head: str | None = None) -> tuple[Potenti
     return file.model(head), file.training
 
 
-def list_heads(path: PathLike) -> list[str]:
-    """The heads of a multi-task checkpoint; empty for any other model file."""
-    return sorted(ModelFile(path).heads)
-
-
 def find_model(path: PathLike) -> Path:
     """DeePMD-kit's commands name a checkpoint without its `.pt`. A published model is fetched if need be."""
     path = published.file_for(path) or path
@@ -159,7 +154,9 @@ def _read_zip(path: Path) -> _Contents:
         if f"{top}/constants.pkl" in names:
             modifier = f"{top}/extra/data_modifier.pth"
             if modifier in names and archive.getinfo(modifier).file_size:
-                raise ValueError("it has a long-range term (a data modifier), which is not implemented in dpaot")
+                raise ValueError(
+                    "it has a long-range term (a data modifier, as in DPLR), which is not implemented in dpaot"
+                )
             return _Contents(pytorch.from_frozen(read_frozen(archive, top)))
     return _read_checkpoint(path)
 

@@ -17,13 +17,14 @@ from torch import Tensor
 from ..descriptors import DESCRIPTORS
 from ..foreign import ForeignState
 from ..heads import HEADS
-from ..schema import Section
+from ..schema import Section, known_as
 from . import names, pytorch
 from .found import Found
 
 MAX_DEPTH = 60
 MAX_EXPANSION = 20  # how much larger than its file the content may be, beyond a first million entries
 PT2_MEMBERS = ("model/extra/model.json", "extra/model.json")
+HEAD_KEYS = {"numb_dos": "dim_out", "property_name": "var_name"}  # those that the tree names otherwise
 
 Tree = dict[str, Any]
 ArrayReader = Callable[[Any], Any]  # a leaf below @variables -> something that NumPy takes
@@ -127,7 +128,7 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
         return _section_of_two_or_more(model, script)
     if model.get("type", "standard") != "standard":
         if "atomic_model" not in model:
-            raise ValueError(f"the model type '{model['type']}' is not implemented in dpaot")
+            raise _not_implemented("model type", model["type"])
         return script
     descriptor, fitting = model["descriptor"], model["fitting"]
     for key in ("spin", "tot_ener_zero"):
@@ -135,8 +136,11 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
             raise ValueError(f"'{key}' changes the result and is not implemented in dpaot")
     section = {"type_map": model["type_map"], "descriptor": _descriptor(descriptor, script.get("descriptor"))}
     if not (head := HEADS.get(fitting.get("type", "ener"))):
-        raise ValueError(f"the head '{fitting['type']}' is not implemented in dpaot")
+        raise _not_implemented("head", fitting["type"])
     section["fitting_net"] = _known_keys(fitting, head.Config)
+    for key, stored in HEAD_KEYS.items():
+        if key in head.Config.model_fields and stored in fitting:
+            section["fitting_net"][key] = fitting[stored]
     if "fitting.scale" in arrays:
         section["fitting_net"]["scale"] = arrays["fitting.scale"].flatten().tolist()
     section["pair_exclude_types"] = model.get("pair_exclude_types") or []
@@ -144,6 +148,17 @@ def _section(model: Tree, script: Tree, arrays: dict[str, Tensor]) -> Tree:
         {*(model.get("atom_exclude_types") or []), *(fitting.get("exclude_types") or [])}
     )
     return section
+
+
+def _not_implemented(part: str, name: str) -> ValueError:
+    return ValueError(f"the {part} '{name}' is not implemented in dpaot{known_as(name)}")
+
+
+def _section_with_spin(script: Tree) -> Tree:
+    """The tree has the settings of the inner model, from which those of the whole cannot be told."""
+    if not script.get("spin"):
+        raise ValueError("it is a spin model without its input; use the checkpoint that it was made from")
+    return script
 
 
 def _only(part: Tree, *keys: str) -> Tree:
@@ -162,7 +177,7 @@ def _section_of_two_or_more(model: Tree, script: Tree) -> Tree:
 
 def _descriptor(part: Tree, stated: Tree | None) -> Tree | None:
     if not (kind := DESCRIPTORS.get(part["type"])):
-        raise ValueError(f"the descriptor '{part['type']}' is not implemented in dpaot")
+        raise _not_implemented("descriptor", part["type"])
     if part["type"] == "hybrid":
         entries = (stated or {}).get("list") or [None] * len(part["list"])
         return {"type": "hybrid", "list": [_descriptor(*each) for each in zip(part["list"], entries, strict=True)]}
@@ -185,8 +200,12 @@ def _from_tree(tree: Any, read: ArrayReader, without_slots: bool = False) -> Fou
     if not isinstance(model, dict) or not {"@class", "@version", "@variables", "backbone_model"} & model.keys():
         raise ValueError("it is not a model of DeePMD-kit, or it is cut short")
     script = tree.get("model_def_script") or {}
-    arrays = _arrays(model.get("atomic_model", model), "", read)
-    section = _section(model, json.loads(script) if isinstance(script, str) else script, arrays)
+    script = json.loads(script) if isinstance(script, str) else script
+    inner = model.get("backbone_model", model)  # of a spin model
+    arrays = _arrays(inner.get("atomic_model", inner), "", read)
+    section = _section(model, script, arrays) if inner is model else _section_with_spin(script)
+    if script.get("modifier"):  # the tree lacks it, and the parser refuses it
+        section = section | {"modifier": script["modifier"]}
     entries = names.in_pytorch(arrays, section, "atomic_model.")
     entries |= _arrays({"@variables": tree.get("@variables")}, "", read)
     return pytorch.found_in(section, ForeignState(entries), without_slots)

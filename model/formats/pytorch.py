@@ -8,6 +8,7 @@ from ..plain_data import Keys
 from ..potentials import in_one_spelling
 from . import names
 from .found import Found
+from .frozen_spin import section_of_spin_model
 from .frozen_sum import section_of_sum
 
 # Left in the configs of old files by DeePMD-kit's own bookkeeping.
@@ -44,7 +45,8 @@ def from_checkpoint(state: dict[str, Any], name: str) -> Found:
         return found_in(heads[name], ForeignState(state, f"model.{name}."))
     if any(heads[name].get(key) for key in ("models", "use_srtab")) or _has_bridging(heads[name]):
         raise ValueError("a composite model of the pt-expt backend is not implemented in dpaot; train it with --pt")
-    prefix = f"model.{name}.atomic_model."
+    has_backbone = any(key.startswith(f"model.{name}.backbone_model.") for key in state)
+    prefix = f"model.{name}.{'backbone_model.' * has_backbone}atomic_model."
     arrays = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
     entries = names.in_pytorch(arrays, heads[name], "atomic_model.")
     entries["min_nbor_dist"] = state.get(f"model.{name}._min_nbor_dist")
@@ -57,9 +59,11 @@ def _has_bridging(section: Keys) -> bool:
 
 
 def from_frozen(entries: dict[str, Any]) -> Found:
+    state = ForeignState(entries)
+    if isinstance(of_inner := entries.get("backbone_model.model_def_script"), str):
+        return found_in(section_of_spin_model(json.loads(of_inner)), state)
     if not isinstance(entries.get("model_def_script"), str):
         raise ValueError("it is a TorchScript file, but not a DeePMD-kit model")
-    state = ForeignState(entries)
     if not entries["model_def_script"] and "atomic_model.weights" in entries:
         return found_in(section_of_sum(state.within("atomic_model")), state)
     return found_in(json.loads(entries["model_def_script"]), state)
@@ -71,8 +75,10 @@ def _fresh(section: dict[str, Any], *stale: str) -> dict[str, Any]:
 
 def found_in(section: dict[str, Any], root: ForeignState, without_slots: bool = False) -> Found:
     """`without_slots`: where it can, pt-expt runs a descriptor on all edges, with neither a cap nor empty slots."""
-    section, capped = _completed(in_one_spelling(section), root.within("atomic_model"), without_slots)
-    return Found(section, root.within("atomic_model"), root.get("min_nbor_dist"), capped)
+    section = in_one_spelling(section)
+    inner = root.within("backbone_model") if root.within("backbone_model").names() else root  # of a spin model
+    section, capped = _completed(section, inner.within("atomic_model"), without_slots)
+    return Found(section, inner.within("atomic_model"), root.get("min_nbor_dist"), capped)
 
 
 def _completed(section: Keys, state: ForeignState, without_slots: bool = False) -> tuple[Keys, bool]:
@@ -88,7 +94,7 @@ def _completed(section: Keys, state: ForeignState, without_slots: bool = False) 
         section |= {"smin_alpha": 0.1, "srtab_floor": True}  # whatever the input said
         state = state.within("models.0")
 
-    capped = is_standard = kind == "standard"
+    capped = is_standard = kind in ("standard", "spin")
     descriptor = _descriptor({"type": kind} | (section.get("descriptor") or {}), state.within("descriptor"))
     if without_slots and (on_all_edges := names.family_of(descriptor["type"]).without_slots(descriptor)):
         descriptor, capped = on_all_edges, False

@@ -3,12 +3,15 @@
 from ..descriptors.dpa4.head import GatedHead
 from .base import Head
 from .energy import EnergyHead
+from .invariant import DosHead, PropertyHead
 from .tensor import DipoleHead, PolarHead
 
 HEADS: dict[str, type[Head]] = {
     "ener": EnergyHead,
     "dipole": DipoleHead,
     "polar": PolarHead,
+    "property": PropertyHead,
+    "dos": DosHead,
     "dpa4_ener": GatedHead,
     "sezm_ener": GatedHead,
 }

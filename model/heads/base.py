@@ -19,6 +19,7 @@ from ..schema import Precision, Section
 class HeadConfig(Section):
     ALIASES: ClassVar[Mapping[str, str]] = {"n_neuron": "neuron"}
     IGNORED: ClassVar[Collection[str]] = ("rcond", "layer_name")
+    OUTPUT_KEYS: ClassVar[tuple[str, ...]] = ()  # those that say what its output is
 
     type: str
     neuron: list[PositiveInt] = Field([120, 120, 120], description="Widths of the hidden layers")
@@ -70,7 +71,9 @@ class Head(nn.Module):
     """forward(features, axes, graph) gives a float64 row for each centre."""
 
     Config: ClassVar[type[HeadConfig]]
+    READS_AXES: ClassVar[bool] = False
 
+    has_one_offset = False  # see `Potential`
     parameter_mean: Tensor  # [n_inputs]
     parameter_inverse_std: Tensor  # [n_inputs]
     case_embedding: Tensor  # [dim_case_embd]
@@ -86,6 +89,11 @@ class Head(nn.Module):
         self.register_buffer("case_embedding", torch.zeros(config.dim_case_embd, dtype=torch.float64))
         self.register_buffer("net_bias", torch.zeros(n_types, n_out, dtype=torch.float64))
         self.register_buffer("out_bias", torch.zeros(n_types, config.outputs[0].width, dtype=torch.float64))
+
+    @property
+    def scales(self) -> Tensor | None:
+        """See `Potential`."""
+        return None
 
     def make_net(self, n_nets: int, n_features: int, n_out: int) -> Any:
         """It has `n_nets`, and is called like an `MLP`."""
@@ -117,5 +125,5 @@ class Head(nn.Module):
         return self.config.select_types(kept)
 
     def select_types(self, kept: list[int]) -> dict[str, Tensor]:
-        by_type = ("net_bias", "net_scale", "out_bias", *(["net."] if self.net.n_nets > 1 else []))
+        by_type = ("net_bias", "net_scale", "out_bias", "out_std", *(["net."] if self.net.n_nets > 1 else []))
         return {key: value[kept] if key.startswith(by_type) else value for key, value in self.state_dict().items()}

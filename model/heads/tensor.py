@@ -66,6 +66,7 @@ def _axes_of(descriptor: Descriptor) -> int:
 
 class DipoleHead(Head):
     Config = DipoleConfig
+    READS_AXES = True
 
     def __init__(self, config: DipoleConfig, n_types: int, descriptor: Descriptor) -> None:
         super().__init__(config, n_types, descriptor, _axes_of(descriptor))
@@ -77,6 +78,7 @@ class DipoleHead(Head):
 
 class PolarHead(Head):
     Config = PolarConfig
+    READS_AXES = True
 
     scale: Tensor  # [T]
 

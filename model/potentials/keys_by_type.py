@@ -2,10 +2,15 @@
 
 from ..descriptors import DESCRIPTORS
 from ..descriptors.parts.typed_slots import TypedSlots
-from ..plain_data import Keys, section_at
+from ..plain_data import SEL_TYPE_NAMES, Keys, section_at
 
 
 def length_of_sel(model: Keys) -> int | None:
+    """The number of types, if `sel` tells. With spins it may list the partners too."""
+    return None if model.get("spin") else _length_by_type(model)
+
+
+def _length_by_type(model: Keys) -> int | None:
     """Only some descriptors have a number for each type; the others add a list up."""
     for descriptor in _descriptors_in(model):
         sel, kind = descriptor.get("sel"), DESCRIPTORS.get(str(descriptor.get("type")))
@@ -27,18 +32,23 @@ def _descriptors_in(model: Keys) -> list[Keys]:
 
 def key_by_type(model: Keys) -> str | None:
     """A key of the input whose meaning depends on the order of the types."""
-    if length_of_sel(model):
+    if _length_by_type(model):
         return "descriptor.sel"
     if any(descriptor.get("exclude_types") for descriptor in _descriptors_in(model)):
         return "descriptor.exclude_types"
     for key in ("use_srtab", "models", "pair_exclude_types", "atom_exclude_types", "preset_out_bias"):
         if model.get(key):
             return f"model.{key}"
+    spin = section_at(model, "spin")
+    if isinstance(spin.get("use_spin"), list) and not all(isinstance(each, str) for each in spin["use_spin"]):
+        return "spin.use_spin"
+    if isinstance(spin.get("virtual_scale"), list) and len(spin["virtual_scale"]) > 1:
+        return "spin.virtual_scale"
     fitting = section_at(model, "fitting_net")
     for key in ("atom_ener", "scale"):
         if isinstance(fitting.get(key), list) and fitting[key]:
             return f"fitting_net.{key}"
-    for key in ("sel_type", "pol_type", "dipole_type"):
+    for key in SEL_TYPE_NAMES:
         if fitting.get(key) is not None:
             return f"fitting_net.{key}"
     return None

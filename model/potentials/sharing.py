@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..descriptors import DESCRIPTORS
 from ..descriptors.base import Descriptor
-from ..potential import Potential, PotentialConfig
+from ..potential import Potential
+from ..potential_config import PotentialConfig
 from .fitted.config import FittedConfig
 from .fitted.potential import Fitted
 from .starter import differences_between

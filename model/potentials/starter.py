@@ -14,13 +14,14 @@ from ..graph.indexing import NeighborCounts
 from ..pair_terms.table import PairTable
 from ..pair_terms.table_file import read_splines
 from ..plain_data import Keys
-from ..potential import Potential, PotentialConfig
+from ..potential import Potential
+from ..potential_config import PotentialConfig
 
 Mode = Literal["new", "restart", "init", "finetune"]
 
 # They steer training, and do not change the function that given weights compute.
 TRAINING_KEYS = ("data_stat_nbatch", "data_stat_protect", "preset_out_bias", "zbl", "use_compile", "enable_tf32")
-NOTE_KEYS = ("info", "model_branch_alias")  # they describe one head, and no other inherits them
+NOTE_KEYS = ("info", "model_branch_alias", "hessian_mode")  # they describe one head, and no other inherits them
 FREE_KEYS = (*TRAINING_KEYS, *NOTE_KEYS)
 Load = Callable[[str], Potential]  # opens a model file that an input names
 

@@ -1,23 +1,14 @@
 """A model's results for data, and their errors: what `dp test` and `dp label` compute."""
 
 from .breakdown import ByElement, WorstFrames
-from .errors import (
-    ENERGY_LINES,
-    PER_ATOM_KEYS,
-    Comparison,
-    Errors,
-    compare,
-    detail_header,
-    labels_to_score,
-    note_on_labels,
-    note_on_units,
-    report_lines,
-)
-from .predictions import FRAMES_PER_CALL, predictions
+from .errors import INVARIANTS, PER_ATOM_KEYS, Comparison, Errors, compare, labels_to_score, note_on_labels
+from .lines import ENERGY_LINES, FILE_PER_FRAME, detail_header, note_on_units, report_lines
+from .predictions import in_batches, predictions
 
 __all__ = [
     "ENERGY_LINES",
-    "FRAMES_PER_CALL",
+    "FILE_PER_FRAME",
+    "INVARIANTS",
     "PER_ATOM_KEYS",
     "ByElement",
     "Comparison",
@@ -25,6 +16,7 @@ __all__ = [
     "WorstFrames",
     "compare",
     "detail_header",
+    "in_batches",
     "labels_to_score",
     "note_on_labels",
     "note_on_units",

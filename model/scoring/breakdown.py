@@ -25,12 +25,18 @@ class _Quantity(NamedTuple):
 _QUANTITIES = {
     "e_peratom": _Quantity("energy", "eV/atom"),
     "f": _Quantity("force", "eV/Å"),
+    "fr": _Quantity("force", "eV/Å"),
+    "fm": _Quantity("magnetic force", "eV/uB"),
+    "h": _Quantity("Hessian", "eV/Å²"),
     "v_peratom": _Quantity("virial", "eV/atom"),
     "ae": _Quantity("atomic energy", "eV"),
     "global/N": _Quantity("tensor per atom", LABELS_UNIT),
     "atomic": _Quantity("atomic tensor", LABELS_UNIT),
+    "dos/N": _Quantity("DOS per atom", LABELS_UNIT),
+    "ados": _Quantity("atomic DOS", LABELS_UNIT),
+    "aproperty": _Quantity("atomic property", LABELS_UNIT),
 }
-_REPEATS = ("e", "v", "s", "global", "global/sqrtN")  # the same errors, scaled otherwise
+_REPEATS = ("e", "v", "s", "global", "global/sqrtN", "dos")  # the same errors, scaled otherwise
 
 
 class ByElement:

@@ -1,4 +1,4 @@
-"""The errors of a model on labelled data, in the lines that DeePMD-kit prints."""
+"""A model's results beside the labels of data, and their errors."""
 
 import math
 from collections.abc import Iterator
@@ -9,25 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime import Result, Runtime
-from ...runtime.declarations import USUAL_OUTPUTS, kind_of
+from ...runtime.declarations import HESSIAN, USUAL_OUTPUTS, kind_of
 from ...runtime.frames import Floats
 from ..data import Request, Sample, System
-from ..potential import PotentialConfig
+from ..potential_config import PotentialConfig
 from .predictions import predictions
 
-# key -> the name and suffix of its lines, and its unit
-ENERGY_LINES = {
-    "e": ("Energy", "", "eV"),
-    "e_peratom": ("Energy", "/Natoms", "eV"),
-    "f": ("Force ", "", "eV/Å"),
-    "v": ("Virial", "", "eV"),
-    "v_peratom": ("Virial", "/Natoms", "eV"),
-    "s": ("Stress", "", "eV/Å³"),
-    "ae": ("Atomic ener", "", "eV"),
-}
-TENSOR_KEYS = ("global", "global/sqrtN", "global/N", "atomic")
-PER_ATOM_KEYS = ("f", "ae", "atomic")
-TENSOR_NAMES = {"dipole": "Dipole ", "polar": "Polarizability "}
+PER_ATOM_KEYS = ("f", "fr", "ae", "atomic")
+TENSORS = ("dipole", "polar")
+INVARIANTS = ("property", "dos")
 
 Columns = dict[str, tuple[Floats, Floats]]  # key -> label and prediction, [rows, width]; NaN where no label is
 
@@ -40,9 +30,11 @@ class Comparison(NamedTuple):
 
 
 def labels_to_score(config: PotentialConfig, atomic: bool) -> list[str]:
-    """Those per frame first. Atomic energies are scored only with `atomic`."""
-    outputs = [output for output in config.outputs if atomic or output.name != "atom_energy"]
-    outputs.sort(key=lambda output: output.name in ("atom_energy", "atom_tensor"))
+    """The atomic one comes last. For an energy, a property or a DOS it is scored only with `atomic`."""
+    optional = "atom_energy", *(f"atom_{kind}" for kind in INVARIANTS)
+    outputs = [output for output in config.outputs if atomic or output.name not in optional]
+    outputs += [HESSIAN] if config.hessian_mode else []
+    outputs.sort(key=lambda output: output.name in (*optional, "atom_tensor"))
     return [output.label for output in outputs if output.label]
 
 
@@ -85,22 +77,28 @@ class Errors:
 def compare(runtime: Runtime, system: System, frames: list[int], atomic: bool) -> Iterator[Comparison]:
     """Labels beside predictions, for each of the frames."""
     request = system.request
-    for sample, result in predictions(runtime, map(system.sample, frames), atomic):
+    for sample, result in predictions(runtime, map(system.sample, frames), atomic, HESSIAN.name in system.labels):
         types = sample.frame.types
-        if kind_of(request.outputs) in TENSOR_NAMES:
+        if kind_of(request.outputs) in TENSORS:
             types = types[_selected(sample, request)]
         yield Comparison(_columns(sample, result, request), types)
 
 
 def _columns(sample: Sample, result: Result, request: Request) -> Columns:
     kind = kind_of(request.outputs)
+    if kind in INVARIANTS:
+        return _invariant_columns(sample, result, request)
     columns: Columns = {}
     if kind == "energy":
         columns = _energy_columns(sample, result)
     elif kind in USUAL_OUTPUTS:
         columns = _tensor_columns(sample, result, request)
     for output in request.outputs:
-        if output.label and output not in USUAL_OUTPUTS.get(kind, ()):
+        if output.name == "force_mag":
+            label, prediction = _beside(sample, "force_mag", result.force_mag)
+            magnetic = np.isin(sample.frame.types, list(output.types or ()))
+            columns["fr"], columns["fm"] = columns.pop("f"), (label[magnetic], prediction[magnetic])
+        elif output.label and output not in USUAL_OUTPUTS.get(kind, ()):
             columns[output.name] = _beside(sample, output.label, getattr(result, output.name).reshape(-1, output.width))
     return columns
 
@@ -122,6 +120,23 @@ def _energy_columns(sample: Sample, result: Result) -> Columns:
         columns[f"{key}_peratom"] = columns[key][0] / n, columns[key][1] / n
     if result.atom_energy is not None:
         columns["ae"] = _beside(sample, "atom_ener", result.atom_energy[:, None])
+    if result.hessian is not None:
+        real = np.repeat(sample.frame.types >= 0, 3)
+        label, prediction = (each[real][:, real].reshape(-1, 1) for each in _beside(sample, "hessian", result.hessian))
+        columns["h"] = label, prediction
+    return columns
+
+
+def _invariant_columns(sample: Sample, result: Result, request: Request) -> Columns:
+    rows, total = request.outputs
+    real = sample.frame.types >= 0
+    label, prediction = _beside(sample, str(total.label), getattr(result, total.name)[None])
+    columns = {total.name: (label, prediction)}
+    if total.name == "dos":
+        columns["dos/N"] = label / len(real), prediction / len(real)  # padding counts, as for an energy
+    if rows.label in request.labels:
+        label, prediction = _beside(sample, str(rows.label), getattr(result, rows.name).reshape(-1, rows.width))
+        columns[f"a{total.name}"] = label[real], prediction[real]
     return columns
 
 
@@ -142,37 +157,3 @@ def _tensor_columns(sample: Sample, result: Result, request: Request) -> Columns
         "global/N": (label / n, prediction / n),
         "atomic": (atomic[0][selected], atomic[1][selected]),
     }
-
-
-def report_lines(errors: dict[str, Errors], output: str) -> list[str]:
-    """A line for each figure whose label exists."""
-    figures = []
-    present = {key: value for key, value in errors.items() if value.count}
-    for key, (name, suffix, unit) in ENERGY_LINES.items():
-        if key in present:
-            figures += [
-                (f"{name} MAE{suffix}", present[key].mae, unit),
-                (f"{name} RMSE{suffix}", present[key].rmse, unit),
-            ]
-    for key in TENSOR_KEYS:
-        if key in present and key != "atomic":
-            figures.append((f"{TENSOR_NAMES[output]} RMSE{key.removeprefix('global')}", present[key].rmse, ""))
-    if "atomic" in present:
-        figures.append(
-            (f"{TENSOR_NAMES[output]} RMSE{' (atomic)' * ('global' in present)}", present["atomic"].rmse, "")
-        )
-    for key in sorted(present.keys() - {*ENERGY_LINES, *TENSOR_KEYS}):  # the model's own outputs
-        figures += [(f"{key} MAE", present[key].mae, ""), (f"{key} RMSE", present[key].rmse, "")]
-    return [f"{label:<19}: {value:e} {unit}".rstrip() for label, value, unit in figures]
-
-
-def note_on_units(errors: dict[str, Errors]) -> list[str]:
-    """A line, if there are figures whose unit only the data's maker knows."""
-    has_unknown = any(value.count for key, value in errors.items() if key not in ENERGY_LINES)
-    return ["# figures without a unit are in the unit of their labels"] if has_unknown else []
-
-
-def detail_header(key: str, width: int) -> str:
-    axes = {1: [""], 3: list("xyz"), 9: [a + b for a in "xyz" for b in "xyz"]}[width]
-    stem = "" if key in ("global", "atomic") else key.removesuffix("_peratom")
-    return " ".join(f"{side}_{stem}{axis}" for side in ("data", "pred") for axis in axes)

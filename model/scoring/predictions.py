@@ -9,16 +9,18 @@ FRAMES_PER_CALL = 32
 ATOMS_PER_CALL = 4096  # fewer frames go together if they are large, to bound the memory
 
 
-def predictions(runtime: Runtime, samples: Iterable[Sample], atomic: bool = False) -> Iterator[tuple[Sample, Result]]:
-    for batch in _batches(samples):
+def predictions(
+    runtime: Runtime, samples: Iterable[Sample], atomic: bool = False, hessian: bool = False
+) -> Iterator[tuple[Sample, Result]]:
+    for batch in in_batches(samples):
         try:
-            results = runtime._compute([sample.frame for sample in batch], atomic)
+            results = runtime._compute([sample.frame for sample in batch], atomic, hessian=hessian)
         except ValueError:
-            results = [_alone(runtime, sample, atomic) for sample in batch]  # finds the frame at fault
+            results = [_alone(runtime, sample, atomic, hessian) for sample in batch]  # finds the frame at fault
         yield from zip(batch, results, strict=True)
 
 
-def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+def in_batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     batch: list[Sample] = []
     n_atoms = 0
     for sample in samples:
@@ -32,6 +34,6 @@ def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
         yield batch
 
 
-def _alone(runtime: Runtime, sample: Sample, atomic: bool) -> Result:
+def _alone(runtime: Runtime, sample: Sample, atomic: bool, hessian: bool) -> Result:
     with sample.naming_faults():
-        return runtime._compute([sample.frame], atomic)[0]
+        return runtime._compute([sample.frame], atomic, hessian=hessian)[0]

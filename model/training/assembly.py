@@ -12,7 +12,7 @@ from ..plain_data import Keys, section_at
 from ..potential import Potential
 from ..potentials import build, parse_model
 from ..potentials.linear.starter import LinearStarter, frozen_model
-from .inputs.config import read_input
+from .inputs.reading import read_input
 
 
 def is_assembly(path: PathLike) -> bool:

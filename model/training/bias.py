@@ -8,10 +8,12 @@ import torch
 
 from ..data import Request, open_systems
 from ..data.graphs import GraphBuilder
+from ..data.partners import graphs_for
 from ..potential import Potential
 from .inputs.config import DataConfig
+from .offsets import bias_labels
 from .sampler import Dataset
-from .statistics import Statistics, bias_labels
+from .statistics import Statistics
 
 
 def offsets_of(model: Potential) -> torch.Tensor:
@@ -32,6 +34,6 @@ def refit_bias(model: Potential, paths: Sequence[str], n_frames: int, residual: 
     labels = list(bias_labels(model.config))
     config = DataConfig(systems=list(paths), batch_size=1)
     dataset = Dataset(open_systems(paths, Request.of(model.config, labels)), config, "data")
-    graphs = GraphBuilder("vesin", model.cutoff, torch.device("cpu"))
+    graphs = graphs_for(model, GraphBuilder("vesin", model.cutoff, torch.device("cpu")))
     if not Statistics(model, dataset, graphs, n_frames or sys.maxsize, seed=0).fit_bias(residual):
         raise ValueError(f"the data have no {' or '.join(labels)} label to fit the offsets to")

@@ -10,7 +10,8 @@ import torch
 from ...runtime.backends.torch_programs import open_eager
 from ..added_elements import candidates_for, donors_for
 from ..data import Sample
-from ..potential import Potential, PotentialConfig
+from ..potential import Potential
+from ..potential_config import PotentialConfig
 from .sampler import Dataset
 
 CANDIDATES = 8  # the nearest in size

@@ -1,16 +1,17 @@
 """How one head gets its model: from its section of the input, from its data, and perhaps from a file."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...runtime.frames import Floats, Frame
+from ...runtime.host.warn import warn
 from .. import pair_distances
 from ..formats import load
 from ..plain_data import Keys
-from ..potential import Potential, PotentialConfig
-from ..potentials import build, starter_of
+from ..potential import Potential
+from ..potential_config import PotentialConfig
+from ..potentials import build, starter_of, type_of
 from ..potentials.starter import NOTE_KEYS, Crowds, Earlier, Starter
 from .donors import best_donors
 from .inputs.type_names import type_map_from_data
@@ -93,7 +94,7 @@ class Draft:
             self.starter.say(f"{name} is new, and starts as a copy of {donors[name]}")
         absent = [name for name in donors if not any(name in each for each in proposals)]
         if absent and not self.has_new_net:
-            _warn(f"{_some(absent)} is added to the model, but no training frame has it; check model.type_map")
+            warn(f"{_some(absent)} is added to the model, but no training frame has it; check model.type_map")
         self.earlier.best_donors = donors
         self._adopted = self.starter.adopt(self.config)
 
@@ -110,7 +111,8 @@ class Draft:
             model = build(self.starter.suit_new(self.config, crowds))
             self.starter.fill(model)
         model.pair_distances = survey.distances
-        if core := self._source.config.zbl if self._source and self._core is None else self._core:
+        inherits_core = self._core is None and self.config.kind == "energy"
+        if core := self._source.config.zbl if self._source and inherits_core else self._core:
             model = model.with_core(core)
         if survey.shortest < model.least_distance:
             raise ValueError(
@@ -141,11 +143,11 @@ class Draft:
         type_map = self.config.type_map
         if self.has_new_net:
             if absent := [name for t, name in enumerate(type_map) if t not in in_data]:
-                _warn(f"no training frame has {_some(absent)}, so the model's results for them will mean nothing")
+                warn(f"no training frame has {_some(absent)}, so the model's results for them will mean nothing")
         elif self.earlier and self.earlier.mode == "finetune" and self.earlier.keeps_offsets:
             known = [*self._elements_known(), *self.earlier.donors(type_map)]
             if new := [name for t, name in enumerate(type_map) if t in in_data and name not in known]:
-                _warn(
+                warn(
                     f"it keeps its offsets, which were never fitted for {_some(new)}; "
                     "to refit them, set its finetune_head to its own name"
                 )
@@ -153,18 +155,15 @@ class Draft:
 
 def _starter_for(section: Keys, earlier: Earlier | None, say: Say) -> Starter:
     if earlier is None:
-        return starter_of(section.get("type"))(None, say, load)
+        return starter_of(type_of(section))(None, say, load)
     stored = earlier.model.config.type
-    asked = section.get("type", stored if earlier.describes_model else "standard")
+    asked = type_of(section, stored if earlier.describes_model else "standard")
     if starter_of(asked) is not starter_of(stored):
-        earlier.refuse([f"model.type is {asked}, not {stored}"])
+        by_spin = {("spin", "standard"): "model.spin is given", ("standard", "spin"): "model.spin is missing"}
+        earlier.refuse([by_spin.get((asked, stored), f"model.type is {asked}, not {stored}")])
     return starter_of(stored)(earlier, say, load)
 
 
 def _some(elements: list[str]) -> str:
     more = f" and {len(elements) - 8} more" if len(elements) > 8 else ""
     return " ".join(elements[:8]) + more
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -1,8 +1,8 @@
 """Fits the statistics of a run's heads, and makes one model of them."""
 
-import warnings
 from collections.abc import Mapping
 
+from ...runtime.host.warn import warn
 from ..potentials.sharing import DESCRIPTOR, FITTING_NET, Link, Sharing, have_same_weights, number_cases
 from ..potentials.starter import Earlier
 from .distributed import World
@@ -50,9 +50,11 @@ def _fit_offsets(task: Task, draft: Draft) -> None:
     earlier = draft.earlier
     if earlier is None or earlier.new_head:
         task.statistics().fit_bias(residual=draft.starter.has_known_offsets)
+        task.statistics().fit_scales()
     elif draft.added_types:
         if task.statistics().fit_added_bias(draft.added_types, may_move_others=not earlier.keeps_offsets):
-            draft.starter.say("the data have another zero of energy, so the old elements' offsets are refitted too")
+            reason = "the data have another zero of energy, so " * (task.model.config.kind == "energy")
+            draft.starter.say(f"{reason}the old elements' offsets are refitted too")
     elif earlier.mode == "finetune" and not earlier.keeps_offsets:
         task.statistics().fit_bias(residual=True)
 
@@ -66,7 +68,7 @@ def _warn_of_lost_weights(link: Link, taker: Earlier | None, owner: Earlier | No
         remedy = f"give it a {link.part} of its own"
     else:
         return
-    _warn(
+    warn(
         f"the head {link.taker} shares the {link.part} of {link.owner}, whose weights replace those that it has "
         f"from the file, so it no longer gives that file's results; to keep them, {remedy}"
     )
@@ -74,11 +76,7 @@ def _warn_of_lost_weights(link: Link, taker: Earlier | None, owner: Earlier | No
 
 def _warn_of_twins(names: list[str], is_new: bool) -> None:
     remedy = "set fitting_net.dim_case_embd to the number of heads" if is_new else "start each from another head"
-    _warn(
+    warn(
         f"the heads {', '.join(names)} share all their weights and have the same case embedding, so they can differ "
         f"in their offsets alone, however their data differ; {remedy}, or give each a fitting_net of its own"
     )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -1,39 +1,32 @@
 """Everything before step 1: the input, the data and their faults, the model and its statistics."""
 
 import secrets
-import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 
-from ...runtime.frames import Floats
+import numpy as np
+
 from ...runtime.host.files import PathLike
-from ...runtime.library import limits
-from ..data import Request, Sample, open_systems
-from ..data.frame_choice import Choice, choose_frames
 from ..data.graphs import GraphBuilder
-from ..data.sources import check_numbering
-from ..data.survey import most_neighbors
-from ..graph.indexing import NeighborCounts
+from ..data.partners import graphs_for, longest_shift
 from ..plain_data import Keys
-from ..potential import Potential, PotentialConfig
+from ..potential import Potential
 from ..potentials.sharing import DESCRIPTOR, Sharing, check_room_for_cases
 from ..potentials.starter import Crowds
 from ..schema import parse
 from .distributed import World
 from .draft import Draft, Survey
-from .inputs.config import DataConfig, Input, TaskSettings, read_input
+from .inputs.config import DataConfig, Input, TaskSettings
 from .inputs.layout import Layout
 from .inputs.multitask import MultiInput, parse_input
+from .inputs.reading import read_input
 from .joining import join
-from .sampler import Dataset, Sampler
+from .reading_data import read_data
+from .sampler import Sampler
 from .start import Source, Start
-from .statistics import bias_labels
-from .step.loss import Term
+from .step.loss import takes_hessians
 from .task import Say, State, Task, about, state_of_task, titled
-
-SURVEYED_FRAMES = 20_000  # with --skip-neighbor-stat
-SAMPLED_FRAMES = 200  # for a look at the numbers of neighbours, and the first of every system
 
 
 @dataclass(frozen=True)
@@ -50,17 +43,6 @@ class Setup:
     @property
     def models(self) -> dict[str, Potential]:
         return {task.name: task.model for task in self.tasks}
-
-
-@dataclass(frozen=True)
-class _Data:
-    """Those of one head."""
-
-    terms: list[Term]
-    training: Dataset
-    validation: Dataset | None
-    survey: Survey
-    crowds: Crowds
 
 
 def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool, say: Say) -> Setup:
@@ -84,7 +66,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
     data = {}
     for name, draft in drafts.items():
         with about(name):
-            data[name] = _read_data(by_task[name], draft, skip_neighbor_stat, _saying_of(name, say))
+            data[name] = read_data(by_task[name], draft, skip_neighbor_stat, _saying_of(name, say))
     epoch_lengths = {name: Sampler(own.training, [seed]).batches_per_epoch(world.size) for name, own in data.items()}
     weights = options.weights(epoch_lengths, {name: own.training.n_systems for name, own in data.items()})
 
@@ -103,7 +85,7 @@ def set_up(path: PathLike, start: Start, world: World, skip_neighbor_stat: bool,
             terms=own.terms,
             training_data=own.training,
             validation_data=own.validation,
-            graphs=graphs[name],
+            graphs=graphs_for(model, graphs[name]),
             seed=seed + k,
             shortest_distance=own.survey.shortest,
             probability=weights[name] / sum(weights.values()),
@@ -164,100 +146,19 @@ def _settle(drafts: Mapping[str, Draft], by_task: Mapping[str, TaskSettings], sh
             draft.settle(configs[name])
 
 
+def _check_spins(task: Task) -> None:
+    """Now, and not when a faulty frame is drawn."""
+    if partners := task.model.partners:
+        for dataset in filter(None, (task.training_data, task.validation_data)):
+            for sample in dataset.surveyed_samples():
+                longest_shift(sample, np.array(partners.scales), task.model.cutoff)
+
+
 def _finish(task: Task, draft: Draft, survey: Survey) -> Keys:
     with about(task.name):
+        _check_spins(task)
         section = draft.finish(task.model, survey)
+        task.model.config = task.model.config.model_copy(update={"hessian_mode": takes_hessians(task.terms)})
         if task.probability and not any(parameter.requires_grad for parameter in task.model.parameters()):
             raise ValueError("neither the descriptor nor the fitting net is trainable; set `trainable` in one of them")
     return section
-
-
-def _read_data(settings: TaskSettings, draft: Draft, skip_neighbor_stat: bool, say: Say) -> _Data:
-    config = draft.config
-    terms = settings.loss.terms(config.outputs)
-    data, validation = _open_data(settings, config, terms, say)
-    distances = draft.known_distances()
-    (shortest, frames), seen = _survey(data, config.cutoff, skip_neighbor_stat, distances, bool(settings.model.zbl))
-    _warn_of_units(shortest, config.cutoff)
-    if validation:
-        _survey(validation, config.cutoff, skip_neighbor_stat)
-
-    n_types = len(config.type_map)
-    crowds = Crowds(_counts_in(data, n_types), _counts_in(data, n_types, SAMPLED_FRAMES))
-    return _Data(terms, data, validation, Survey(shortest, distances, frames, seen), crowds)
-
-
-def _warn_of_units(shortest: float, cutoff: float) -> None:
-    if shortest >= cutoff:
-        _warn(f"no atom has a neighbour within {cutoff:g} A; check that the cutoff is in Angstrom")
-    elif shortest < limits().closest_plausible:
-        _warn(f"two atoms of the data are {shortest:.3f} A apart; check that the data are in Angstrom")
-
-
-def _open_data(
-    settings: TaskSettings, config: PotentialConfig, terms: list[Term], say: Say
-) -> tuple[Dataset, Dataset | None]:
-    """For training, and for validation."""
-    labels = {label for term in terms for label in term.labels}
-    labels |= {*settings.loss.weight_labels, *bias_labels(config)}
-    request = Request.of(config, sorted(labels))
-    data = _open(settings.data.training_data, "training_data", request, terms, say)
-    validation = None
-    if settings.data.validation_data:
-        validation = _open(settings.data.validation_data, "validation_data", request, terms, say)
-        check_numbering(data.systems + validation.systems)
-    for doubt in settings.loss.doubts():
-        _warn(doubt)
-    return data, validation
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
-
-
-def _open(config: DataConfig, key: str, request: Request, terms: list[Term], say: Say) -> Dataset:
-    systems = open_systems(config.systems, replace(request, label_keys=config.label_keys()))
-    dataset = Dataset(systems, config, f"training.{key}")
-    counts = {" with ".join(t.labels): sum(len(frames) for _, frames in dataset.labelled(t.labels)) for t in terms}
-    if not any(counts.values()):
-        raise ValueError(
-            f"training.{key} has none of the labels that the loss uses ({', '.join(counts)}): looked in "
-            f"{dataset.systems[0].name}{' and the other systems' * (len(dataset.systems) > 1)}. Check the labels' names"
-        )
-    found = ", ".join(f"{label} in {count}" for label, count in counts.items())
-    say(f"{key}: {dataset.n_frames} frames in {len(dataset.systems)} system(s); {found}")
-    if key == "training_data" and (missing := [label for label, count in counts.items() if not count]):
-        _warn(f"the loss uses {' and '.join(missing)}, which no training frame has; that is not fitted")
-    return dataset
-
-
-def _survey(
-    dataset: Dataset, cutoff: float, skip: bool, distances: Floats | None = None, for_core: bool = False
-) -> tuple[Choice, set[int]]:
-    """Reads the frames, which checks them, and returns the shortest distance, a few frames, and the types seen.
-
-    The radii of a core need the distances in every frame.
-    """
-    n_frames = sum(map(len, dataset.surveyed_frames))
-    stride, seen = -(-n_frames // SURVEYED_FRAMES) if skip and not for_core else 1, set[int]()
-
-    def surveyed() -> Iterator[Sample]:
-        for k, sample in enumerate(dataset.every_sample() if for_core else dataset.surveyed_samples()):
-            seen.update(sample.frame.types.tolist())
-            if k % stride == 0:
-                yield sample
-
-    return choose_frames(surveyed(), cutoff, distances), seen
-
-
-def _counts_in(data: Dataset, n_types: int, n_frames: int | None = None) -> NeighborCounts:
-    """Reads the data when it is first called: the surveyed frames, or about `n_frames` at even intervals."""
-    stride = max(1, sum(map(len, data.surveyed_frames)) // n_frames) if n_frames else 1
-
-    @cache
-    def counts(cutoff: float) -> tuple[list[int], int]:
-        systems = zip(data.systems, data.surveyed_frames, strict=True)
-        samples = (system.sample(int(k)) for system, frames in systems for k in frames[::stride])
-        return most_neighbors(samples, cutoff, n_types)
-
-    return counts

@@ -1,10 +1,10 @@
 """What a run starts from: nothing, or the model in a file."""
 
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...runtime.host.files import PathLike
+from ...runtime.host.warn import warn
 from ..formats import ModelFile
 from ..formats.head_names import DEFAULT, exact_head, find_head, listed
 from ..potentials.starter import Earlier, Mode
@@ -65,7 +65,7 @@ class Source:
         if self._start.mode != "finetune":
             raise ValueError(f"{self._lacks(name)}. To start other heads from it, use --finetune")
         if similar := find_head(self._file.heads, name):
-            _warn(f"it gets a new fitting net; for that of {similar} in {self._path}, set finetune_head to {similar}")
+            warn(f"it gets a new fitting net; for that of {similar} in {self._path}, set finetune_head to {similar}")
         return self._for_fine_tuning(RANDOM, say)
 
     def _for_single_task(self, wanted: str | None) -> Earlier:
@@ -79,7 +79,7 @@ class Source:
         remedy = f"choose a head with --model-branch: {listed(heads)}"
         if self._start.mode != "finetune":
             raise ValueError(f"{self._path} is a multi-task model; {remedy}")
-        _warn(f"{self._path} is a multi-task model, and only its descriptor is used; to keep a fitting net, {remedy}")
+        warn(f"{self._path} is a multi-task model, and only its descriptor is used; to keep a fitting net, {remedy}")
         return self._with_new_net()
 
     def _for_fine_tuning(self, wanted: str, say: Say) -> Earlier:
@@ -109,7 +109,3 @@ class Source:
     def _taking(self, head: str | None, new_head: bool = False, keeps_offsets: bool = False) -> Earlier:
         start, model = self._start, self._file.model(head)
         return Earlier(model, self._path, start.mode, new_head, start.use_pretrain_script, keeps_offsets)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)

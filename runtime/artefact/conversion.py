@@ -103,8 +103,8 @@ def convert(path: PathLike, backend: str, device: str, head: str | None = None) 
 def _version() -> str:
     """With the code that converts, so that no correction is hidden by what an earlier commit left in the cache."""
     digest = hashlib.sha256(metadata.version("dpaot").encode())
-    for package in ("dpaot.model", "dpaot.export"):
-        spec = find_spec(package)  # this imports neither
+    for package in ("dpaot.model", "dpaot.export", "dpaot.runtime"):
+        spec = find_spec(package)  # this imports none of them
         folder = Path(spec.origin).parent if spec and spec.origin else None
         for file in sorted(folder.rglob("*.py")) if folder else ():
             digest.update(file.read_bytes())

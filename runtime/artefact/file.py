@@ -15,6 +15,7 @@ from ..library import ask, path_text
 
 FORMAT = "dpaot"
 VERSION = 1
+SPIN_AND_MEAN_VERSION = 2  # only for models whose results a reader of version 1 would get wrong
 MANIFEST = "manifest.json"
 CONFIG = "model/config.json"
 WEIGHTS = "model/weights.safetensors"
@@ -138,9 +139,10 @@ def write_artefact(
     versions: dict[str, str],
     grade: ProgramEntry | None = None,
 ) -> None:
+    is_newer = info.partners or any(each.is_mean for each in info.outputs)
     manifest: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": SPIN_AND_MEAN_VERSION if is_newer else VERSION,
         "versions": versions,
         "units": {"length": "Angstrom", "energy": "eV"},
         "model": info.to_manifest(),

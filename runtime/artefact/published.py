@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from ..host.files import PathLike
 from ..host.forks import start_method_left_open
+from .file import is_artefact
 
 PUBLISHER = "deepmodelingcommunity"  # on the Hugging Face Hub
 ATTRIBUTION = "CC-BY-4.0"
@@ -159,3 +160,10 @@ def _fetch(model: Published, target: Path) -> None:
                 "the server holds another file than the published one"
             )
         fetched.replace(target)
+
+
+def default_artefact_name(source: Path) -> Path:
+    """Where export writes a model's artefact, unless it is told."""
+    if is_artefact(source):
+        return source
+    return folder_for_outputs(source) / f"{source.stem.removesuffix('.ckpt')}.dpaot"

@@ -52,14 +52,17 @@ def package_inputs(listed: list[Tensor], positions: Tensor, parameters: Tensor, 
 
 
 def edges_within(
-    neighbors: list[Tensor], positions: Tensor, parameters: Tensor, cutoff: float
+    neighbors: list[Tensor], positions: Tensor, parameters: Tensor, cutoff: float, first_partner_type: int
 ) -> tuple[list[Tensor], float]:
-    """`edges`, and the shortest distance."""
+    """`edges`, and the shortest distance between atoms. Without partners for spin, their first type is given as 0."""
     types, atom, center, first, entries = neighbors
     own = torch.repeat_interleave(first.diff(), output_size=entries.size(0))
     vec = positions.index_select(0, entries).sub_(positions[center].index_select(0, own))
     r = vec.square().sum(1).sqrt()
     kept = (r <= cutoff).nonzero()[:, 0]
+    if first_partner_type > 0:
+        has_partner = torch.maximum(types[own], types[atom[entries]]) >= first_partner_type
+        r = r.masked_fill(has_partner, float("inf"))
     shortest = float(r.min()) if r.size(0) > 0 else float("inf")
     return [types, own[kept], atom[entries[kept]], vec[kept], parameters], shortest
 

@@ -35,7 +35,7 @@ class Grading:
 
 def no_grade(info: ModelInfo) -> str:
     """What to tell a caller who asks for the grade of a model that has none."""
-    return library.ask("no grade", is_energy_model=info.kind == "energy")
+    return library.ask("no grade", model=info.to_manifest())
 
 
 def grading_of_artefact(artefact: Artefact, threads: int) -> Grading:

@@ -26,6 +26,8 @@ class ResidentBackend(TorchBackend):
 
     @classmethod
     def compute(cls, backends: list[Self], frames: list[Frame], atomic: bool) -> list[list[Result]]:
+        if any(each._info.partners or any(output.is_mean for output in each._info.outputs) for each in backends):
+            return super().compute(backends, [frame.on_host() for frame in frames], atomic)  # the engine makes those
         if len(frames) > 1 and not any(frame.has_tensors for frame in frames):
             return super().compute(backends, frames, atomic)  # small frames are better joined before they are sent
         results: list[list[Result]] = [[] for _ in backends]

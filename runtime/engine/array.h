@@ -1,6 +1,7 @@
 // Aligned storage.
 #pragma once
 
+#include <cstddef>
 #include <new>
 #include <vector>
 
@@ -20,6 +21,11 @@ struct CacheLineAllocator {
 
 template <class T>
 using Array = std::vector<T, CacheLineAllocator<T>>;
+
+template <class T>
+constexpr T round_up(T value, T step) {
+    return (value + step - 1) / step * step;
+}
 
 template <class T>
 void grow(Array<T>& array, size_t size) {

@@ -42,6 +42,7 @@ def frames_of(
     aparam: Any,
     mixed_type: bool,
     charge_spin: Any = None,
+    spin: Any = None,
 ) -> list[Frame]:
     """DeePMD-kit goes by the size of an array, whatever its shape."""
     types = np.atleast_2d(types) if mixed_type else np.ravel(types)
@@ -54,7 +55,8 @@ def frames_of(
     else:
         aparam = _by_frame("aparam", aparam, n_atoms, info.width_of("aparam"))
     charge_spin = _by_frame("charge_spin", charge_spin, info.width_of("charge_spin"))
-    inputs = {"fparam": fparam, "aparam": aparam, "charge_spin": charge_spin}
+    spin = _by_frame("spin", spin, n_atoms, info.width_of("spin"))
+    inputs = {"fparam": fparam, "aparam": aparam, "charge_spin": charge_spin, "spin": spin}
     frames, _ = to_frames(info, coords, types, cells, None, inputs)
     return frames
 

@@ -7,6 +7,7 @@ import numpy as np
 from ase import Atoms
 
 from ..arguments import to_frames
+from ..declarations import SPIN_KEYS
 from ..frames import Frame
 from ..info import ModelInfo
 
@@ -22,6 +23,8 @@ def watched_keys(info: ModelInfo) -> list[str]:
     keys = {"charge_spin", *(declared.name for declared in info.inputs)}
     if info.width_of("charge_spin") or _may_take_them_as_fparam(info):
         keys.update(CHARGE_KEYS, MULTIPLICITY_KEYS, ["fparam"])
+    if info.width_of("spin"):
+        keys.update(SPIN_KEYS)
     return sorted(keys)
 
 
@@ -39,6 +42,8 @@ def _inputs(atoms: Atoms, info: ModelInfo) -> dict[str, Any]:
         is_column = declared.per_atom and declared.name in atoms.arrays
         inputs[declared.name] = atoms.arrays[declared.name] if is_column else atoms.info.get(declared.name)
 
+    if info.width_of("spin"):
+        inputs["spin"] = _spins(atoms)
     if info.width_of("charge_spin"):
         if not info.width_of("fparam") and atoms.info.get("fparam") is not None:
             raise ValueError(f"the structure has fparam, but the model takes none; remove it, and {SET_CHARGE_SPIN}")
@@ -46,6 +51,19 @@ def _inputs(atoms: Atoms, info: ModelInfo) -> dict[str, Any]:
     elif _may_take_them_as_fparam(info) and inputs["fparam"] is None:
         _warn_of_unread_keys(atoms)
     return inputs
+
+
+def _spins(atoms: Atoms) -> Any:
+    given = {key: atoms.arrays[key] for key in SPIN_KEYS if key in atoms.arrays}
+    spins = next(iter(given.values()), np.empty(0))
+    if not all(np.array_equal(spins, other) for other in given.values()):
+        raise ValueError(f"the structure's arrays {' and '.join(given)} disagree; keep one")
+    if spins.shape != (len(atoms), 3):
+        raise ValueError(
+            "the model needs a magnetic moment of three components for each atom; "
+            "give them to set_initial_magnetic_moments, or as the array 'spin'"
+        )
+    return spins
 
 
 def _charge_spin(atoms: Atoms, default: list[float] | None) -> Any:

@@ -57,11 +57,19 @@ class Calculator(calculator.Calculator):
         self.runtime = runtimes[0]
         if self.runtime._has_grade:  # some programs ask for all that is listed
             self.implemented_properties = (*self.implemented_properties, "extrapolation")
+        if self.runtime._info.width_of("force_mag"):
+            self.implemented_properties = (*self.implemented_properties, "force_mag")
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
         if name == "extrapolation" and name not in self.implemented_properties:
             raise ValueError(no_grade(self.runtime._info))  # ASE's own refusal would not say how to get one
         return super().get_property(name, atoms, allow_calculation)
+
+    def get_hessian(self, atoms: Atoms) -> Any:
+        """[3 N, 3 N] in eV/A^2, by automatic differentiation; that of a committee's mean."""
+        frame = frame_of(atoms, self.runtime._info, self._types(atoms))
+        runtimes = self.committee._runtimes if self.committee else [self.runtime]
+        return sum(each._compute([frame], False, hessian=True)[0].hessian for each in runtimes) / len(runtimes)
 
     def set(self, **keywords: Any) -> Any:
         """Other calculators take these here. Ignoring them would give the results of another state."""
@@ -125,6 +133,8 @@ def as_ase_results(out: Result, frame: Frame) -> dict[str, Any]:
         results["stresses"] = full_3x3_to_voigt_6_stress(-out.atom_virial / frame.volume)
     if out.extrapolation is not None:
         results["extrapolation"] = out.extrapolation
+    if out.force_mag is not None:
+        results["force_mag"] = out.force_mag
     if out.deviation is not None:
         results |= vars(out.deviation)
     return results

@@ -1,5 +1,6 @@
 """dpdata's driver. dpdata imports this module when it starts, through the entry point group `dpdata.plugins`."""
 
+import copy
 from importlib import metadata
 from typing import Any
 
@@ -19,14 +20,19 @@ class DPDriver(Driver):
 
     def label(self, data: dict[str, Any]) -> dict[str, Any]:
         """A copy of a system's data, with energies, forces and virials."""
-        energies, forces, virials = self.dp.eval(
+        plain = copy.copy(self.dp) if self.dp.has_hessian else self.dp
+        plain.has_hessian = False  # which takes long, and has no place in the data
+        energies, forces, virials, *magnetic = plain.eval(
             data["coords"],
             None if data.get("nopbc") else data["cells"],
             self._types(data),
             fparam=data.get("fparam") if self.dp.get_dim_fparam() else None,
             charge_spin=data.get("charge_spin"),
             aparam=data.get("aparam") if self.dp.get_dim_aparam() else None,
+            spin=data.get("spins") if self.dp.has_spin else None,
         )
+        if magnetic:
+            data = {**data, "force_mags": magnetic[0]}
         return {**data, "energies": energies[:, 0], "forces": forces, "virials": virials.reshape(-1, 3, 3)}
 
     def _types(self, data: dict[str, Any]) -> Any:

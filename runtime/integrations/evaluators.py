@@ -1,14 +1,12 @@
 """DeePMD-kit's `DeepEval` and its subclasses."""
 
 import json
-from importlib import metadata
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from ..artefact import CONFIG, Artefact
 from ..artefact.conversion import artefact_for, convert
-from ..declarations import USUAL_OUTPUTS
 from ..frames import Floats, Frame
 from ..host.files import PathLike
 from ..host.forks import fork_safe
@@ -35,11 +33,11 @@ class DeepEval:
     Further positional arguments are those of DeePMD-kit 1.x and 2.x, such as `load_prefix`, and change nothing.
     """
 
-    OUTPUTS: ClassVar[tuple[str, ...]] = tuple(USUAL_OUTPUTS)  # those of the models that the class takes
+    OUTPUTS: ClassVar[tuple[str, ...]] = ("energy", "dipole", "polar", "property", "dos")  # the models that it takes
 
     has_efield = False
-    has_hessian = False
     has_spin = False
+    has_hessian = False  # it was trained on Hessians, and `eval` so gives one
 
     def __new__(cls, model_file: PathLike | None = None, *args: Any, head: str | None = None, **kwargs: Any) -> Any:
         if model_file is None or cls not in (DeepEval, DeepTensor):  # a script's subclass may take other arguments
@@ -52,12 +50,13 @@ class DeepEval:
         refuse_unknown(kwargs)
         self._runtime = Runtime(artefact_for(model_file, head=head))
         self._info = self._runtime._info
-        self._eager: dict[type, Any] = {}
         if (output := self._info.kind) not in self.OUTPUTS:
             raise ValueError(
                 f"{type(self).__name__} cannot run {model_file}, whose output is the {output}; "
                 f"use {_CLASSES.get(output, Runtime).__name__}"
             )
+        self.has_spin = self._info.width_of("spin") > 0
+        self.has_hessian = self.get_model_def_script().get("hessian_mode", False)
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +69,7 @@ class DeepEval:
 
     @property
     def use_spin(self) -> list[bool]:
-        return []
+        return [t in self._info.magnetic_types for t in range(self.get_ntypes())] if self.has_spin else []
 
     def get_type_map(self) -> list[str]:
         """Empty if the file names no elements."""
@@ -129,11 +128,12 @@ class DeepEval:
 
         dtype: "fp32", "fp64", or "native" for the model's precision.
         """
+        spin = kwargs.pop("spin", None)
         refuse_unknown(kwargs)
         dtypes = {"fp32": "float32", "fp64": "float64", "native": self._info.precision}
         if dtype not in dtypes:
             raise ValueError(f"dtype is {dtype!r}; choose {', '.join(dtypes)}")
-        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin)
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin, spin)
         descriptors, last_layers = fork_safe(self._features().of_atoms)(frames)
         excluded = self.get_model_def_script()["atom_exclude_types"]
         counts = ~np.isin([frame.types for frame in frames], excluded)
@@ -180,17 +180,7 @@ class DeepEval:
     def _features(self) -> Any:
         from .features import Features  # torch takes seconds to import
 
-        return self._on_weights(Features)
-
-    def _on_weights(self, kind: type) -> Any:
-        """An object of this class, which computes with the eager model. It is made on first use."""
-        if kind not in self._eager:
-            load = metadata.entry_points(group="dpaot.loaders")["checkpoint"].load()
-            self._eager[kind] = fork_safe(kind)(fork_safe(load)(self._runtime._artefact().path), self._runtime.device)
-        return self._eager[kind]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_eager": {}}
+        return self._runtime._on_weights(Features)
 
     def get_model(self) -> NoReturn:
         raise _lacking("get_model")
@@ -217,20 +207,32 @@ class DeepPot(DeepEval):
         aparam: Any = None,
         mixed_type: bool = False,
         charge_spin: Any = None,
+        spin: Any = None,
         **kwargs: Any,
-    ) -> tuple[Floats, ...]:
-        """Energy [F, 1], forces [F, N, 3] and virial [F, 9]; with `atomic` also [F, N, 1] and [F, N, 9]."""
+    ) -> tuple[Any, ...]:
+        """Energy [F, 1], forces [F, N, 3] and virial [F, 9]; with `atomic` also [F, N, 1] and [F, N, 9].
+
+        A spin model appends the magnetic forces [F, N, 3], and which atoms are magnetic [F, N, 1].
+        One that `has_hessian` appends that, [F, 3 N, 3 N].
+        """
         refuse_unknown(kwargs)
         check_atomic(atomic)
-        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin)
-        results = self._runtime._compute(frames, bool(atomic))
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin, spin)
+        results = self._runtime._compute(frames, bool(atomic), hessian=self.has_hessian)
         n = np.shape(atom_types)[-1] if mixed_type else np.size(atom_types)
-        energy = _stacked(results, "energy", 1)
-        forces = _stacked(results, "forces", n, 3)
-        virial = _stacked(results, "virial", 9)
-        if not atomic:
-            return energy, forces, virial
-        return energy, forces, virial, _stacked(results, "atom_energy", n, 1), _stacked(results, "atom_virial", n, 9)
+        found: list[Any] = [
+            _stacked(results, "energy", 1),
+            _stacked(results, "forces", n, 3),
+            _stacked(results, "virial", 9),
+        ]
+        if atomic:
+            found += [_stacked(results, "atom_energy", n, 1), _stacked(results, "atom_virial", n, 9)]
+        if self.has_spin:
+            is_magnetic = np.isin([frame.types for frame in frames], self._info.magnetic_types)
+            found += [_stacked(results, "force_mag", n, 3), is_magnetic.reshape(len(frames), n, 1)]
+        if self.has_hessian:
+            found.append(_stacked(results, "hessian", 3 * n, 3 * n))
+        return tuple(found)
 
 
 class DeepTensor(DeepEval):
@@ -287,7 +289,7 @@ class DeepTensor(DeepEval):
         """The exported programs of a tensor model have no derivatives, so these come from its weights."""
         from .tensor_derivatives import TensorDerivatives  # torch takes seconds to import
 
-        return self._on_weights(TensorDerivatives).compute(frames)
+        return self._runtime._on_weights(TensorDerivatives).compute(frames)
 
 
 class DeepDipole(DeepTensor):
@@ -309,6 +311,58 @@ class DeepGlobalPolar(DeepPolar):
         return super().eval(coords, cells, atom_types, atomic, *args, **kwargs)
 
 
-_CLASSES: dict[str, type[DeepEval]] = {"energy": DeepPot, "dipole": DeepDipole, "polar": DeepPolar}
+class _DeepInvariant(DeepEval):
+    """A model whose output has D numbers that no rotation changes."""
+
+    def eval(
+        self,
+        coords: Any,
+        cells: Any,
+        atom_types: Any,
+        atomic: bool = False,
+        fparam: Any = None,
+        aparam: Any = None,
+        mixed_type: bool = False,
+        charge_spin: Any = None,
+        **kwargs: Any,
+    ) -> tuple[Floats, ...]:
+        """A tuple of the frames' outputs [F, D]; with `atomic` also those of the atoms [F, N, D]."""
+        refuse_unknown(kwargs)
+        check_atomic(atomic)
+        frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin)
+        results = self._runtime._compute(frames, False)
+        rows, total = self._info.outputs
+        n = np.shape(atom_types)[-1] if mixed_type else np.size(atom_types)
+        totals = _stacked(results, total.name, total.width)
+        return (totals, _stacked(results, rows.name, n, rows.width)) if atomic else (totals,)
+
+
+class DeepProperty(_DeepInvariant):
+    """A model of any property, such as a band gap."""
+
+    OUTPUTS = ("property",)
+
+    def get_task_dim(self) -> int:
+        return self._info.width_of("property")
+
+    def get_intensive(self) -> bool:
+        return self._info.outputs[1].is_mean
+
+    def get_var_name(self) -> str:
+        return str(self._info.outputs[1].label)
+
+
+class DeepDOS(_DeepInvariant):
+    """A model of the density of states."""
+
+    OUTPUTS = ("dos",)
+
+    def get_numb_dos(self) -> int:
+        return self._info.width_of("dos")
+
+
+_CLASSES: dict[str, type[DeepEval]] = {
+    kind.OUTPUTS[0]: kind for kind in (DeepPot, DeepDipole, DeepPolar, DeepProperty, DeepDOS)
+}
 
 DeepPotential = DeepEval  # its name in DeePMD-kit 2.x

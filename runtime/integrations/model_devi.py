@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..committee import Committee, deviation_table, deviation_text, spread
+from ..committee import Committee, spread
+from ..deviation_file import deviation_table, deviation_text
 from ..frames import Floats, Frame
 from ..host.files import PathLike, append_text
 from ..runtime import Runtime
@@ -31,6 +32,7 @@ def calc_model_devi(
     *,
     nopbc: bool = False,
     charge_spin: Any = None,
+    spin: Any = None,
 ) -> Floats:
     """[F, 8], or [F, 8 + N] with `atomic`: the rows of `dp model-devi`, which are also appended to `fname`.
 
@@ -40,7 +42,7 @@ def calc_model_devi(
     potentials = [model if isinstance(model, DeepPot) else DeepPot(model) for model in models]
     committee = _committee(potentials)
     cells = None if nopbc else box
-    frames = frames_of(potentials[0]._info, coord, cells, atype, fparam, aparam, mixed_type, charge_spin)
+    frames = frames_of(potentials[0]._info, coord, cells, atype, fparam, aparam, mixed_type, charge_spin, spin)
     results = committee._compute(frames, False, relative, relative_v, _labels(real_data or {}, frames))
     table = deviation_table([result.deviation for result in results], frequency, atomic)
     if fname:

@@ -1,48 +1,34 @@
 """Forces and virials of the components of a dipole or polarizability, by autograd on the eager model."""
 
-import warnings
-from typing import Any
-
 import numpy as np
 import torch
 
 from .. import forces
-from ..backends.torch_settings import own_settings
-from ..frames import Floats, Frame, naming_frame
-from ..host.machine import default_threads
-from ..neighbors.edges import edges_of
+from ..backends.on_weights import OnWeights
+from ..frames import Floats, Frame
 
 
-class TensorDerivatives:
-    """Takes over a model from `dpaot.model.load`."""
-
-    def __init__(self, model: Any, device: str) -> None:
-        self._device = torch.device(device)
-        self._model = model.to(self._device).requires_grad_(False)
-        self._info = model.info
-
+class TensorDerivatives(OnWeights):
     def compute(self, frames: list[Frame]) -> tuple[Floats, Floats, Floats]:
         """The atoms' tensors [F, N, D], forces [F, D, N, 3] and virials [F, D, N, 9]."""
         if not frames:
             raise ValueError("coords holds no frames")
-        n_atoms = len(frames[0].types)
-        size = self._info.width_of("tensor")
-        tensors = np.zeros((len(frames), n_atoms, size))
-        atom_forces = np.zeros((len(frames), n_atoms, size, 3))
-        atom_virials = np.zeros((len(frames), n_atoms, size, 9))
-        with own_settings(self._device, default_threads()), torch.enable_grad():
-            for k, frame in enumerate(frames):
-                real = frame.types >= 0
-                if real.any():
-                    with naming_frame(k, frames):
-                        tensors[k, real], atom_forces[k, real], atom_virials[k, real] = self._of_real_atoms(frame)
+        tensors, atom_forces, atom_virials = map(np.stack, zip(*self._for_each(frames, self._of_frame), strict=True))
         return tensors, atom_forces.swapaxes(1, 2).copy(), atom_virials.swapaxes(1, 2).copy()
 
+    def _of_frame(self, frame: Frame) -> list[Floats]:
+        """[N, D], [N, D, 3] and [N, D, 9], with zeros for padding."""
+        shape = len(frame.types), self._model.info.width_of("tensor")
+        padded = [np.zeros(shape), np.zeros((*shape, 3)), np.zeros((*shape, 9))]
+        real = frame.types >= 0
+        if real.any():
+            for rows, found in zip(padded, self._of_real_atoms(frame), strict=True):
+                rows[real] = found
+        return padded
+
+    @torch.enable_grad()
     def _of_real_atoms(self, frame: Frame) -> list[Floats]:
-        """[N, D], [N, D, 3] and [N, D, 9]."""
-        inputs, warning = self._model.prepare(*edges_of([frame], self._info.cutoff, self._device))
-        if warning:
-            warnings.warn(warning, RuntimeWarning, stacklevel=5)
+        inputs = self._prepared(frame)
         vec = inputs["vec"].requires_grad_()
         (tensors,) = self._model.program(inputs, for_training=True)  # which keeps the graph
 

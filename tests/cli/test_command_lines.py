@@ -177,7 +177,6 @@ def test_backend_flags():
     [
         ("frezze", 2, "no command 'frezze'; did you mean freeze?"),
         ("-b caffe freeze", 2, "no backend 'caffe'"),
-        ("freeze --hessian", 1, "leave --hessian out"),
         ("freeze -w weights.npy", 1, "leave -w out"),
         ("test", 1, "cannot read frozen_model: no such file"),
         ("convert-backend model.ckpt.pt model.dp", 1, "writes no .dp files"),

@@ -117,6 +117,6 @@ def test_learning_curve_of_several_heads():
     assert panels == {
         "A: square root of the loss": [2, 1],
         "A: RMSE of energy (eV/atom)": [4, 3],
-        "b_val: square root of the loss": [5],
+        "b_val: RMSE": [5],  # without terms, it is the metric of a property
         "learning rate": [6],
     }

@@ -367,7 +367,7 @@ def test_tensors(artefact, run, error_of, case):
         ("{a} {b} out_file absent/devi", "cannot write absent/devi"),
         ("{a} {b} out_file /dev/full", "No space left"),
         ("{a} {fparam}", "differ in their elements or their parameters"),
-        ("{a} spin_norm 1", "spin_norm is not implemented"),
+        ("{a} spin_norm 1", "spin_norm is for TensorFlow's spin model"),
         ("{a} aparam_from_compute A", "the model takes no aparam"),
         ("{a} ttm E", "ttm gives one fparam, and the model takes 0"),
         ("{fparam} fparam 1 atomc", "'atomc' after fparam is neither a number nor a keyword"),

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from cases import TOLERANCE, rows
+from cases import OTHER_CASES, TOLERANCE, rows
 from support import CLOSE_FRAMES, FIXTURES, FRAMES, assert_close, model_file, quietly, reference_frame
 
 from dpaot.export import export
@@ -14,7 +14,7 @@ from dpaot.runtime import Runtime
 
 
 @pytest.mark.parametrize("frame", FRAMES)
-@pytest.mark.parametrize(("case", "backend"), rows())
+@pytest.mark.parametrize(("case", "backend"), rows() + rows(among=OTHER_CASES))
 def test_matches_deepmd(runtime, case, backend, frame):
     check_frame(runtime, case, backend, frame)
 
@@ -27,7 +27,7 @@ def test_matches_deepmd_with_close_pairs(runtime, case, backend, frame):
 
 def check_frame(runtime, case, backend, frame):
     inputs, expected = reference_frame(case.name, frame)
-    found = quietly(runtime(case.name, backend).evaluate, **inputs, atomic=True)
+    found = quietly(runtime(case.name, backend).evaluate, **inputs, atomic=True, hessian="hessian" in expected)
     if case.message_passing or case.splits_virials_otherwise:
         expected.pop("atom_virial", None)  # only their sum is defined
     for name, value in expected.items():

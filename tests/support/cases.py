@@ -102,13 +102,21 @@ CASES = (
     Case("tf_v1_polar", UNCOMPILED[1:], tensor=True),
 )
 
+# Their inputs or outputs do not suit the common suites. test_reference.py has them, and each has tests of its own.
+SPIN_CASES = (
+    Case("spin_se_e2_a", native_in_ci=True),
+    Case("spin_dpa3", EXACT, native_in_ci=True, message_passing=True, parameters=True),
+    Case("spin_dpa4_native", EXACT, native_in_ci=True, message_passing=True),
+)
+OTHER_CASES = (*SPIN_CASES, Case("property", EXACT, native_in_ci=True), Case("dos", EXACT), Case("hessian"))
+
 TOLERANCE = {**dict.fromkeys(EXACT, 1e-10), "fused": 1e-6}
 
 
-def rows(keep=lambda case: True, backends=TOLERANCE):
+def rows(keep=lambda case: True, backends=TOLERANCE, among=CASES):
     """(case, backend) for pytest.mark.parametrize."""
     found = []
-    for case in filter(keep, CASES):
+    for case in filter(keep, among):
         for backend in case.backends:
             traced = backend not in ("eager", "fused", "native")
             in_ci = case.compiled_in_ci and (backend != "onnx" or not case.message_passing)

@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import torch
 
-from dpaot.model.potential import Potential, PotentialConfig
+from dpaot.model.potential import Potential
+from dpaot.model.potential_config import PotentialConfig
 from dpaot.runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output
 from dpaot.runtime.forces import sum_into
 

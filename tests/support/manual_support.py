@@ -6,14 +6,18 @@ import shutil
 
 from support import ROOT, succeeds
 
+OTHER_WAYS_IN = "dp distill |dp lmp -in in.water"  # the README's commands that need other files than the quick start's
+
 
 def shown_in(*pages):
+    return shown_in_text("\n".join((ROOT / page).read_text(encoding="utf-8") for page in pages))
+
+
+def shown_in_text(text):
     """Each indented line and each Python block, once and in order, as shell commands."""
     found = []
-    for page in pages:
-        text = (ROOT / page).read_text(encoding="utf-8")
-        for program, line in re.findall(r"(?ms)^```python\n(.*?)^```|^    (\S[^\n]*)", text):
-            found.append(f"python -c {shlex.quote(program)}" if program else line.partition(" #")[0].strip())
+    for program, line in re.findall(r"(?ms)^```python\n(.*?)^```|^    (\S[^\n]*)", text):
+        found.append(f"python -c {shlex.quote(program)}" if program else line.partition(" #")[0].strip())
     return list(dict.fromkeys(found))
 
 
@@ -24,7 +28,8 @@ def follow_quick_start(folder, *more_pages, **variables):
         text = (demo / name).read_text()
         assert text.count(old) == 1
         (demo / name).write_text(text.replace(old, new))
-    commands = [each for each in shown_in("docs/quick-start.md", *more_pages) if not re.match("pip |make ", each)]
+    shown = shown_in("docs/quick-start.md", *more_pages)
+    commands = [each for each in shown if not re.match(f"pip |make |{OTHER_WAYS_IN}", each)]
     output = succeeds("bash", "-ex", "-c", "\n".join(commands), cwd=folder, timeout=1500, **variables)
     assert "warning" not in output.lower(), output
     assert output.count("runs as fused") == 2

@@ -77,7 +77,10 @@ def reference_frame(case, frame):
     """The arguments of `evaluate`, and DeePMD-kit's results."""
     with np.load(case_folder(case) / "expected.npz") as file:
         entries = {key.partition(".")[2]: file[key] for key in file if key.startswith(f"{frame}.")}
-    expected = {name: entries.pop(name) for name in OUTPUTS if name in entries}
+    expected = {name: entries.pop(name) for name in (*OUTPUTS, "force_mag", "hessian") if name in entries}
+    if "output" in entries:  # of the cases `property` and `dos`
+        expected = {case: entries.pop("output"), f"atom_{case}": entries.pop("atom_output")}
+    entries.pop("mask_mag", None)
     assert expected
     return entries, expected
 

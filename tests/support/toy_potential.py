@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from dpaot.model.graph.layout import take
-from dpaot.model.potential import Potential, PotentialConfig
+from dpaot.model.potential import Potential
+from dpaot.model.potential_config import PotentialConfig
 from dpaot.model.training.step.loss import EnergyLoss, Term
 from dpaot.runtime.declarations import ENERGY_OUTPUTS, Input, NeighborList, Output, summed_output
 from dpaot.runtime.forces import sum_into

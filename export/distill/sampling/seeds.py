@@ -1,6 +1,5 @@
 """The user's structures, checked and made ready for MD."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +15,7 @@ from ....model.data.as_atoms import read_atoms
 from ....model.data.survey import shortest_distance
 from ....model.pair_terms.core import FARTHEST
 from ....runtime.frames import Floats, Frame
+from ....runtime.host.warn import warn
 from ....runtime.info import ModelInfo
 from ....runtime.integrations.atoms_inputs import frame_of, watched_keys
 from ....runtime.integrations.relaxation import free_strains, has_vacuum
@@ -101,10 +101,10 @@ def read_seeds(paths: Sequence[str], teacher: ModelInfo, type_names: Sequence[st
     if not any(np.isfinite(seed.distances).any() for seed in seeds):
         raise ValueError(f"no two atoms of the structures are within {FARTHEST:g} A; check that they are in Angstrom")
     if any(atoms.constraints for _, atoms in structures):
-        _warn("the constraints of the structures are not obeyed: all atoms move")
+        warn("the constraints of the structures are not obeyed: all atoms move")
     largest = max(seeds, key=lambda seed: seed.n_atoms)
     if largest.n_atoms > LARGE:
-        _warn(f"{largest.where} has {largest.n_atoms:,} atoms; cells of 30 to 300 teach more in the same time")
+        warn(f"{largest.where} has {largest.n_atoms:,} atoms; cells of 30 to 300 teach more in the same time")
     return seeds, inputs
 
 
@@ -160,7 +160,7 @@ def _at_most(count: int, structures: list[tuple[str, Atoms]]) -> list[tuple[str,
         if not covered.issuperset(atoms.numbers):
             kept.add(k)
             covered.update(atoms.numbers)
-    _warn(f"of the {len(structures):,} structures, {len(kept)} evenly spaced ones are used")
+    warn(f"of the {len(structures):,} structures, {len(kept)} evenly spaced ones are used")
     return [structures[k] for k in sorted(kept)]
 
 
@@ -182,7 +182,3 @@ def _seed(where: str, atoms: Atoms, elements: list[str], may_repeat: bool) -> Se
     if (shortest := seed.distances.min()) < limits().closest_plausible:
         raise ValueError(f"{where}: two atoms are {shortest:.2f} A apart; check that the structure is in Angstrom")
     return seed
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)

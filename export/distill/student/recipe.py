@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ....model.plain_data import Keys
-from ....model.training.inputs.config import read_input
+from ....model.training.inputs.reading import read_input
 from ..job import Job
 
 PRESET = "dpa4c-{size}-v20260901"

@@ -36,7 +36,7 @@ class Fields:
                 self.unused_inputs.add(name)
                 continue
             array = array_at(record, key)
-            per_atom, width = layout
+            per_atom, width = layout.sized(n_atoms)
             rows = n_atoms if per_atom else 1
             # A transposed array has the right size, so the first axis must count atoms.
             is_transposed = rows > 1 and array.ndim > 1 and len(array) not in (1, rows)

@@ -80,7 +80,7 @@ class LmdbSystem(System):
         """A quick look at many frames, so that a long run does not end at a bad number."""
         for declared in self.request.inputs:
             given = [each[declared.name] for each in values if declared.name in each]
-            if len(given) < len(values) and declared.default is None:
+            if len(given) < len(values) and declared.default is None and not declared.zero_if_absent:
                 return False
             if given:
                 declared.check(np.concatenate(given, axis=None, dtype=np.float64))

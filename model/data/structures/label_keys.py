@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ....runtime.declarations import SPIN_KEYS
 from ....runtime.frames import Floats
 from ..system import Layout, Request
 from .structure import Structure, numbers
@@ -18,6 +19,8 @@ _NAMES = {
     "virial": ("virial", "virials"),
     "stress": ("stress", "stresses"),
     "atom_ener": ("energies", "atom_ener"),
+    "spin": SPIN_KEYS,
+    "force_mag": ("force_mag", "forces_mag", "magnetic_forces"),
     "polarizability": ("polarizability", "pol"),
     "atomic_dipole": ("atomic_dipole", "atom_dipole", "dipoles", "dipole"),
     "atomic_polarizability": ("atomic_polarizability", "atom_polarizability", "polarizabilities", "polarizability"),
@@ -40,11 +43,25 @@ Source = tuple[str, str]  # a quantity, and a key that holds it
 
 
 def _usual_keys(quantity: str) -> list[str]:
-    return [prefix + name for name in _NAMES.get(quantity, (quantity,)) for prefix in _PREFIXES]
+    return [prefix + name for name in _NAMES.get(quantity, (quantity.lower(),)) for prefix in _PREFIXES]
 
 
 def holds(structure: Structure, quantity: str) -> bool:
     return any(key in structure.per_frame or key in structure.per_atom for key in _usual_keys(quantity))
+
+
+def doubts_about_spins(structure: Structure) -> list[str]:
+    """A DFT code's `magmoms` are not read, as they may be collinear, but may be those that the user means."""
+    columns = structure.per_atom
+    used, *rivals = [key for key in _usual_keys("spin") if key in columns] or [""]
+    if used == "initial_magmoms" and "magmoms" in columns:
+        rivals.append("magmoms")
+    return [
+        f"the spins are read from '{structure.spelt(used)}', and '{structure.spelt(key)}' differs; "
+        "name the right column spin, and remove the other"
+        for key in rivals
+        if not np.array_equal(numbers(columns[used], used), numbers(columns[key], key))
+    ]
 
 
 def _how_to_choose(*sources: Source) -> str:
@@ -60,11 +77,12 @@ class FrameLabels:
     def __init__(self, structure: Structure, units: Units, volume: float, request: Request) -> None:
         self._structure, self._units, self._volume = structure, units, volume
         self._chosen = {} if structure.spellings is None else request.label_keys
+        self._stress = None if "stress" in request.layouts else "stress"  # a property may have that name
         self.values: dict[str, Floats] = {}
         self.doubts: list[str] = []
         self.near_misses: dict[str, str] = {}  # an absent label -> a doubt, should no other frame have it either
         for label, layout in request.layouts.items():
-            self._read(label, layout)
+            self._read(label, layout.sized(len(structure.symbols)))
         for declared in request.inputs:
             if (declared.name == "charge_spin" or declared.may_be_charge_spin) and declared.name not in self.values:
                 self._note_keys_like_charge_spin(declared.name)
@@ -84,10 +102,12 @@ class FrameLabels:
         chosen = [(quantity, self._chosen[quantity].lower()) for quantity in quantities if quantity in self._chosen]
         present = [source for source in chosen or usual if entries.get(source[1]) is not None]
         if not self._volume:
-            present = [source for source in present if source[0] != "stress"]
+            present = [source for source in present if source[0] != self._stress]
 
         if present:
             self.values[label] = self._value(present[0], layout)
+        if label == "spin":
+            self.doubts += doubts_about_spins(self._structure)
         if label not in CHOOSABLE or self._structure.spellings is None:
             return
         others = [(q, key) for q in quantities for key in entries if q in key and "unit" not in key]
@@ -101,19 +121,22 @@ class FrameLabels:
         quantity, key = source
         structure, name = self._structure, self._structure.spelt(key)
         value = numbers((structure.per_atom if layout.per_atom else structure.per_frame)[key], name).ravel()
-        if layout == Layout(False, 9) and value.size == 6:
+        if quantity in (self._stress, "virial", "polarizability") and not layout.per_atom and value.size == 6:
             if quantity != "stress":  # codes agree on the order of six stress components alone
                 raise ValueError(f"{name} has 6 numbers, whose order is ambiguous; give all 9")
             value = value[_VOIGT]
         size = layout.width * len(structure.symbols) if layout.per_atom else layout.width
         if value.size != size:
-            raise ValueError(f"{name} has {value.size} numbers, not {size}")
+            of_each = f"; the model needs {layout.width} for each atom" if layout.per_atom else ""
+            raise ValueError(f"{name} has {value.size} numbers, not {size}{of_each}")
 
-        if quantity == "stress":
+        if quantity == self._stress:
             return -self._volume * value * self._units.of_label("stress", key)
         if quantity == "atom_ener":
             return value * self._units.of_label("energy", key)
-        return value * self._units.of_label(quantity, key) if quantity in CHOOSABLE else value
+        return (
+            value * self._units.of_label(quantity, key) if quantity in (*CHOOSABLE, "force_mag", "hessian") else value
+        )
 
     def _readable(self, sources: list[Source], layout: Layout) -> Iterator[tuple[Source, Floats]]:
         for source in sources:

@@ -30,6 +30,8 @@ _FACTORS = {
     # Codes that use other units for these two also differ in their sign and order, so a factor would not do.
     "stress": {f"ev/{length}3": 1.0 for length, factor in _LENGTHS.items() if factor == 1},
     "virial": {"ev": 1.0},
+    "force_mag": {f"{e}/{moment}": _ENERGIES[e] for e in _ENERGIES for moment in ("ub", "mub", "μb", "µb")},
+    "hessian": {f"{e}/{length}2": _ENERGIES[e] / _LENGTHS[length] ** 2 for e in _ENERGIES for length in _LENGTHS},
 }
 _FACTORS["pos"] = _FACTORS["cell"] = _FACTORS["length"]
 _PRESSURES = ("pa", "mpa", "gpa", "bar", "kbar", "kb", "atm")
@@ -46,7 +48,14 @@ _QUANTITIES = {
     **dict.fromkeys(("lattice", "cell", "box"), "cell"),
 }
 _UNIT_KEY = re.compile(r"units?[-_. ]?(?P<after>.*)|(?P<before>.+?)[-_. ]?units?")
-_OURS = {"energy": "eV", "force": "eV/Angstrom", "stress": "eV/Angstrom^3", "virial": "eV"}
+_OURS = {
+    "energy": "eV",
+    "force": "eV/Angstrom",
+    "stress": "eV/Angstrom^3",
+    "virial": "eV",
+    "force_mag": "eV/uB",
+    "hessian": "eV/Angstrom^2",
+}
 _CONVENTIONS = {
     "stress": ", positive under tension, with six numbers in the order xx yy zz yz xz xy (VASP differs in both)",
     "virial": ", as minus the volume times the stress",
@@ -58,7 +67,7 @@ class UnitError(ValueError):
 
 
 def _plain(unit: str) -> str:
-    return re.sub(r"[\s^*()\[\]]", "", unit.lower().replace("³", "3").replace("_per_", "/"))
+    return re.sub(r"[\s^*()\[\]]", "", unit.lower().replace("³", "3").replace("²", "2").replace("_per_", "/"))
 
 
 def is_unit(word: str) -> bool:
@@ -95,7 +104,7 @@ class Units:
         return 1.0
 
     def of_label(self, quantity: str, key: str) -> float:
-        """`quantity` is energy, force, stress or virial, and `key` is where its numbers are."""
+        """`quantity` is one that has a unit of ours, and `key` is where its numbers are."""
         self._note_unit_in_name(key)
         for subject in (key, quantity, *["pressure"] * (quantity == "stress")):
             if subject in self._stated:

@@ -1,5 +1,6 @@
 """Writes frames as extended XYZ, with numbers that read back to the last bit."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,8 +27,20 @@ def check_xyz_output(path: Path) -> None:
 @contextmanager
 def writing_xyz(path: Path) -> Iterator[TextIO]:
     """The file gets its name only if the block succeeds. It is compressed if its name says so."""
-    with atomic_path(path) as scratch, OPENERS.get(path.suffix, open)(scratch, "wt", encoding="utf-8") as file:
+    opener = OPENERS.get(path.suffix, open)
+    with atomic_path(path) as scratch, opener(scratch, "wt", encoding="utf-8", errors="replace") as file:
         yield file
+
+
+def checksum_of(model_file: Path) -> str:
+    with model_file.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def origin_notes(checksum: str, head: str | None) -> dict[str, str]:
+    """The keys that say which model made the labels."""
+    notes = {"labels": "model-labelled", "model_checksum": checksum}
+    return notes | {"model_head": head} if head else notes
 
 
 def frame_text(frame: Frame, type_map: Sequence[str], values: Mapping[str, Floats], notes: Mapping[str, str]) -> str:

@@ -145,11 +145,18 @@ class DPA1(TypedDescriptor):
         """w_e w_f if smooth, times the cosine between the two edges with attn_dotr."""
         factor = slots.w if self.config.smooth_type_embedding else None
         if self.config.attn_dotr:
-            factor = unit(slots.X[..., 1:], self.config.unit_floor) * (1 if factor is None else factor)
+            factor = self.directions(slots.X[..., 1:]) * (1 if factor is None else factor)
         gate = 1.0 if factor is None else factor @ factor.mT
         if self.masks_self:
             gate = gate * (slots.edge[:, :, None] != slots.edge[:, None]).to(slots.X.dtype)
         return gate
+
+    def directions(self, vectors: Tensor) -> Tensor:
+        directions = unit(vectors, self.config.unit_floor)
+        if not self.config.env_protection:
+            return directions
+        # The partner of a zero spin has no direction, and `unit` a slope of 1 / floor there.
+        return directions * (vectors.square().sum(-1, keepdim=True) > 0).to(vectors.dtype)
 
     def lists(self) -> list[NeighborList]:
         config = self.config

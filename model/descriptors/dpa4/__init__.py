@@ -1,6 +1,5 @@
 """The DPA-4 (SeZM) descriptor: SO(3)-equivariant message passing, with SO(2) convolutions in the frame of each edge."""
 
-from .config import DPA4Config
 from .descriptor import DPA4
 
-__all__ = ["DPA4", "DPA4Config"]
+__all__ = ["DPA4"]

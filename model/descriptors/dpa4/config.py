@@ -31,6 +31,7 @@ def default_width(channels: int) -> int:
 
 class DPA4Config(ChargeSpinKeys):
     DIVIDES_BY_SEL: ClassVar[bool] = False
+    TAKES_PARTNERS: ClassVar[bool] = False
     ALIASES: ClassVar[Mapping[str, str]] = {"so2_layers": "mixing_layers"}
     IGNORED: ClassVar[Collection[str]] = ("random_gamma",)
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {

@@ -16,6 +16,7 @@ from .edges import EdgeFeatures, Edges
 from .grid import FeedForward, ScalarFeedForward
 from .layers import EquivariantNorm, Init
 from .seed import Seed
+from .spin import NativeSpin
 
 
 class Block(nn.Module):
@@ -72,11 +73,13 @@ class DPA4(Descriptor):
             else FeedForward(L, min(config.kmax, L), *widths, 0, config.so3_readout == "mlp", init)
         )
         self.charge_spin = TabledChargeSpin(config.channels, init) if config.add_chg_spin_ebd else None
+        self.spin: NativeSpin | None = None
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         exact = torch.autocast(graph.vec.device.type, enabled=False)  # only the blocks may run in bfloat16
         with exact:
-            edges = self.edges(graph, self.charge_spin(graph) if self.charge_spin else None)
+            of_frame = self.charge_spin(graph) if self.charge_spin else None
+            edges = self.edges(graph, of_frame, self.spin(graph) if self.spin else None)
             x = self.seed(edges)
         for block in self.blocks:
             x = block(x, edges, only_scalar=block is self.blocks[-1] and self.config.so3_readout == "none")
@@ -93,4 +96,6 @@ class DPA4(Descriptor):
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         weights = self.state_dict()
-        return self.config, weights | {key: weights[key][[*kept, -1]] for key in ("edges.embedding", "seed.embedding")}
+        weights |= {key: weights[key][[*kept, -1]] for key in ("edges.embedding", "seed.embedding")}
+        weights |= {key: weights[key][kept] for key in ("spin.W_own", "spin.W_nbr") if self.spin}
+        return self.config, weights

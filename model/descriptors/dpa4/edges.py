@@ -16,6 +16,7 @@ from .angular import Wigner, edge_frames
 from .bridging import Bridge
 from .config import DPA4Config
 from .layers import Init, RMSNorm
+from .spin import SpinTerms
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Edges:
     embedding: Tensor  # [T + 1, C]
     c: Tensor | None  # [N, C], what charge and spin add to the embedding of a centre and its neighbours
     log_voice: Tensor | None  # [E, 1]; see `Bridge`
+    spin: SpinTerms | None
     selected: dict[tuple[tuple[int, ...], int], Tensor] = field(default_factory=dict)
 
     def voiced(self, terms: Tensor) -> Tensor:
@@ -50,7 +52,8 @@ class Edges:
         by_type = self.embedding @ W.sum(0)
         of_frame = None if self.c is None else self.c @ (2 * W.sum(0))
         of_distance = self.hidden @ (self.W_last[:, : len(W)].flatten(1) @ W.flatten(0, 1))
-        return of_distance + self.of_types(by_type, by_type, of_frame)
+        rho = of_distance + self.of_types(by_type, by_type, of_frame)
+        return rho if self.spin is None else rho + self.spin.lengths @ W.sum(0)
 
     def rows(self, orders: tuple[int, ...], n_columns: int) -> Tensor:
         """[E, len(orders), n_columns] of D. As a product, the selection has a far cheaper gradient."""
@@ -78,7 +81,7 @@ class EdgeFeatures(nn.Module):
         self.wigner = Wigner(L, max(config.orders), init.dtype)
         self.bridge: Bridge | None = None
 
-    def forward(self, graph: Graph, c: Tensor | None = None) -> Edges:
+    def forward(self, graph: Graph, c: Tensor | None = None, spin: SpinTerms | None = None) -> Edges:
         config, vec = self.config, graph.vec.to(self.omega.dtype)
         squared = vec.square().sum(1, keepdim=True)
         r = (squared + config.eps**2).sqrt()
@@ -94,4 +97,4 @@ class EdgeFeatures(nn.Module):
         D = self.wigner(edge_frames(direction.T.contiguous()))
         assert isinstance(last, Linear)
         W_last = last.matrix.unflatten(1, (-1, config.channels))
-        return Edges(graph, vec, r, f, rbf, D, f * hidden, W_last, self.embedding, c, log_voice)
+        return Edges(graph, vec, r, f, rbf, D, f * hidden, W_last, self.embedding, c, log_voice, spin)

@@ -13,6 +13,7 @@ from .layers import EquivariantNorm, RMSNorm
 from .lora import correction
 from .seed import Seed
 from .so2 import Messages, SO2Linear
+from .spin import NativeSpin
 
 # Parts of the names of stored tables that follow from the config, or are unused.
 _DERIVED = (
@@ -32,7 +33,9 @@ _DERIVED = (
     "projector.to_grid_mat",
     "projector.from_grid_mat",
     "dens_force_rmsd",
+    "spin_mask",
 )
+_GAMMA = "env_seed_embedding.spin_scale"
 
 
 def _completed(section: Keys, state: ForeignState) -> Keys:
@@ -40,6 +43,9 @@ def _completed(section: Keys, state: ForeignState) -> Keys:
     if version is None or float(version) < 1.1 - 1e-6:
         raise ValueError("its DPA-4 is older than version 1.1, whose equations dpaot implements; train it again")
     state.discard_containing(*_DERIVED)
+    if float(version) < 1.2 - 1e-6 and (root := state.get(_GAMMA)) is not None:
+        state.replace(_GAMMA, root.square())
+        state.replace("version_tensor", version.new_tensor(1.2))  # so that it is never squared twice
     _add_corrections(state)
     return section
 
@@ -62,7 +68,7 @@ def _add_corrections(state: ForeignState) -> None:
 
 FAMILY = Family(
     names={
-        DPA4: {"edges": "", "seed": "", "read_out": "output_ffn", "charge_spin": "charge_spin_embedding"},
+        DPA4: {"edges": "", "seed": "", "spin": "", "read_out": "output_ffn", "charge_spin": "charge_spin_embedding"},
         Attention: {
             "norm": "attn_qk_norm",
             "Wq": "attn_q_proj.weight",
@@ -109,6 +115,13 @@ FAMILY = Family(
             "basis": "radial_degree_mixer.channel_basis",
             "linears": "so2_linears",
             "W_gates": "non_linearities.{}.gate_linear.weight",
+        },
+        NativeSpin: {
+            "W_m1": "spin_embedding.mag_layer1.matrix",
+            "W_m2": "spin_embedding.mag_layer2.matrix",
+            "W_own": "spin_embedding.adam_spin_vec_weight",
+            "W_nbr": "spin_embedding.adam_spin_nbr_weight",
+            "gamma": _GAMMA,
         },
         RMSNorm: {"gain": "adam_scale"},
         SO2Linear: {"W0": "weight_m0", "UV": "weight_m"},

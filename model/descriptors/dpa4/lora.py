@@ -14,7 +14,7 @@ from .layers import Init
 # Names of the descriptor's weights. Those that match neither stay as they are.
 CORRECTED = re.compile(r"\.(mix_in\.weight|mix_out\.weight|W_1|W_2|W0|UV\.\d+)$")
 TRAINED = re.compile(
-    r"^edges\.net\.|^seed\.W[a-e]$|\.(Wq|Wk|W_radial|w_logit|zeta|w_gate|w_focus|log_scale|log_shift|gain|bias)$"
+    r"^spin\.|^edges\.net\.|^seed\.W[a-e]$|\.(Wq|Wk|W_radial|w_logit|zeta|w_gate|w_focus|log_scale|log_shift|gain|bias)$"
 )
 
 

@@ -42,11 +42,13 @@ class Seed(nn.Module):
         types = edges.of_types(self.embedding @ of_center, self.embedding @ of_neighbor)
         G = silu(silu(edges.rbf @ self.Wa) @ (self.Wb @ of_distance) + types)
         s = edges.f / edges.r * torch.cat([torch.ones_like(edges.r), edges.vec / edges.r], dim=1)
-        B = (nu * summed_products(edges.voiced(s), G)) @ self.Wd
-        J = (B[..., None] * B[:, :, None, : self.n_axes]).sum(1)
+        J = self._invariants(nu * summed_products(edges.voiced(s), G))
+        if spin := edges.spin:
+            J = J + spin.gamma * self._invariants(nu * summed_products(edges.f * spin.of_neighbor, G))
         scale, shift = (J.flatten(1) @ self.We).chunk(2, dim=1)
         scalars = take(edges.embedding, edges.graph.center_types)
         scalars = scalars if edges.c is None else scalars + edges.c
+        scalars = scalars if spin is None else scalars + spin.own_length
         scalars = scalars * (1 + self.log_scale.exp() * self.scale_norm(scale).tanh())
         scalars = scalars + self.log_shift.exp() * self.shift_norm(shift).tanh()
         if not len(self.degree):
@@ -54,4 +56,13 @@ class Seed(nn.Module):
 
         Y = edges.rows((0,), len(self.degree) + 1).flatten(1)
         moments = (nu * summed_products(edges.voiced(Y), edges.hidden))[:, 1:].transpose(0, 1)
-        return torch.cat([scalars[None], moments @ edges.W_last.index_select(1, self.degree).transpose(0, 1)])
+        rows = moments @ edges.W_last.index_select(1, self.degree).transpose(0, 1)
+        if spin is None:
+            return torch.cat([scalars[None], rows])
+        vectors = spin.own_vector + nu * summed_products(edges.f * spin.neighbor_rows, spin.neighbor_weights)
+        return torch.cat([scalars[None], rows[:3] + vectors.transpose(0, 1), rows[3:]])
+
+    def _invariants(self, sums: Tensor) -> Tensor:
+        """[N, De, n_axes], from sums over edges [N, rows, Dh]."""
+        B = sums @ self.Wd
+        return (B[..., None] * B[:, :, None, : self.n_axes]).sum(1)

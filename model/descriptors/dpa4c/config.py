@@ -16,6 +16,7 @@ _ANGULAR_CHANNELS = {8: (4, 4), 16: (4, 4), 32: (8, 4), 64: (8, 4), 128: (16, 8)
 
 class DPA4CConfig(ChargeSpinKeys):
     DIVIDES_BY_SEL: ClassVar[bool] = False
+    TAKES_PARTNERS: ClassVar[bool] = False
     UNSUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         "env_protection": (None, 0),
         "n_blocks": (None, 1),

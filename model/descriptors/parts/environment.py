@@ -31,8 +31,8 @@ def envelope(r: Tensor, cutoff: float, order: int) -> Tensor:
 
 
 def length(vec: Tensor) -> Tensor:
-    """[..., 3] -> [..., 1]"""
-    return vec.square().sum(-1, keepdim=True).sqrt()
+    """[..., 3] -> [..., 1]. A zero vector, as from a zero spin, gets a gradient of 0 and not NaN."""
+    return (vec.square().sum(-1, keepdim=True) + 1e-30).sqrt()
 
 
 class Environment(nn.Module):

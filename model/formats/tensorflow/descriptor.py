@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...foreign import common_row, with_vector_columns
-from ...potential import MAX_TYPES
+from ...potential_config import MAX_TYPES
 from .graph import Damaged, FrozenGraph, Node
 from .nets import Arrays, read_embedding_net, shape_of, stacked, under
 from .refusals import RADIAL_OPS

@@ -26,6 +26,7 @@ UNCOMPARED = (
     "fix_stat_std",
     "skip_stat",
     "srtab_floor",
+    "allow_missing_label",
 )
 # A TensorFlow graph does not show these as its input had them: they had no effect, or went into its weights.
 DECIDED_BY_A_GRAPH = (

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from pydantic import (
@@ -19,7 +20,8 @@ from ...descriptors import DESCRIPTORS
 from ...descriptors.base import DescriptorConfig, TypePairs, check_radii, check_types
 from ...heads import HEADS
 from ...heads.base import HeadConfig
-from ...potential import POTENTIALS, PotentialConfig
+from ...potential import POTENTIALS
+from ...potential_config import PotentialConfig
 from ...schema import by_type
 
 PARTS = ("descriptor", "fitting_net")
@@ -63,7 +65,6 @@ class FittedConfig(PotentialConfig):
         **dict.fromkeys(("spin", "modifier", "model_dict", "shared_dict"), (None,)),
         **dict.fromkeys(("lora", "preset"), (None,)),
         "bridging_method": (None, "None", "none", "NONE"),
-        "hessian_mode": (None, False),
     }
 
     descriptor: SerializeAsAny[DescriptorConfig]
@@ -89,7 +90,8 @@ class FittedConfig(PotentialConfig):
 
     @property
     def outputs(self) -> tuple[Output, ...]:
-        return self.fitting_net.outputs
+        counted = [t for t in range(len(self.type_map)) if t not in self.atom_exclude_types]
+        return tuple(replace(each, types=counted) if each.is_mean else each for each in self.fitting_net.outputs)
 
     @property
     def unlabelled_types(self) -> set[int]:

@@ -1,10 +1,10 @@
 """Inputs that would train another model than their author meant: lone atoms' energies, and jumps at a cutoff."""
 
-import warnings
 from collections.abc import Callable, Container
 
 import torch
 
+from ....runtime.host.warn import warn
 from ...descriptors.base import Jump
 from ...descriptors.dpa1.descriptor import DPA1Config
 from ...descriptors.se_e2_a.descriptor import SeE2AConfig
@@ -53,7 +53,7 @@ def warn_of_lone_atoms(model: Fitted) -> None:
     if not wrong:
         return
     t = wrong[0]
-    _warn(
+    warn(
         f"fitting_net.atom_ener does not fix the energy of a lone atom in this model: {model.type_map[t]} has "
         f"{found[t]:.4f} eV, not {wanted[t]:g}. It does in a new se_e2_a or se_atten model with set_davg_zero true, "
         "and no other number in preset_out_bias; otherwise add lone atoms to the training data"
@@ -77,11 +77,7 @@ def warn_of_jumps(config: FittedConfig) -> None:
     if config.sw_rmax and config.sw_rmax > config.cutoff:
         jumps = [*jumps, Jump("an atom's last neighbour crosses the cutoff", "lower sw_rmax to rcut or less")]
     for where, remedy in jumps:
-        _warn(
+        warn(
             f"this model's output will jump, and energy will not be conserved in MD, when {where}, "
             f"as in DeePMD-kit; for a smooth model, {remedy}"
         )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ....runtime.torch_private import shallow_copy
 from ...descriptors import DESCRIPTORS
-from ...descriptors.base import Descriptor, renumber_pairs, without_caps
+from ...descriptors.base import Descriptor, exclusions_among, without_caps
 from ...descriptors.tabulation import tabulated
 from ...graph.graph import Graph
 from ...graph.prepare import Grouping
@@ -17,7 +17,8 @@ from ...heads import HEADS
 from ...heads.energy import EnergyHead
 from ...nn.lookup import Lookup
 from ...pair_terms.handover import Handover
-from ...potential import Potential, PotentialConfig, Tabulated
+from ...potential import Potential, Tabulated
+from ...potential_config import PotentialConfig
 from .config import FittedConfig
 
 
@@ -29,10 +30,11 @@ class Fitted(Potential):
         super().__init__(config, capped, min_distance)
         self.descriptor = DESCRIPTORS[config.descriptor.type](config.descriptor, config.type_map)
         self.head = HEADS[config.fitting_net.type](config.fitting_net, len(config.type_map), self.descriptor)
-        self.descriptor.needs_axes = config.kind != "energy"
+        self.descriptor.needs_axes = self.head.READS_AXES
         self.halo_width = self.descriptor.halo_width
         self.has_plain_indices = self.descriptor.HAS_PLAIN_INDICES and not config.use_srtab
         self.has_output[config.atom_exclude_types] = False
+        self._deleted_pairs = config.pair_exclude_types
         self.handover = None
         if config.sw_rmin is not None and config.sw_rmax is not None:
             switching = config.sw_rmin, config.sw_rmax, config.smin_alpha, config.srtab_floor
@@ -42,7 +44,7 @@ class Fitted(Potential):
     def _declare_lists_of_parts(self) -> None:
         lists = self.descriptor.lists()
         edges, *further = lists if self.capped else without_caps(lists)
-        edges = replace(edges, exclusions=(*edges.exclusions, *self.config.pair_exclude_types))
+        edges = replace(edges, exclusions=(*edges.exclusions, *self._deleted_pairs))
         fitting = Grouping("fitting", torch.arange(self.head.net.n_nets))
         groupings = [fitting, *self.descriptor.groupings()]
         self.declare_lists([edges, *further], groupings, self.descriptor.parts(self.capped))
@@ -93,6 +95,14 @@ class Fitted(Potential):
     def offsets(self) -> Tensor:
         return self.head.out_bias
 
+    @property
+    def scales(self) -> Tensor | None:
+        return self.head.scales
+
+    @property
+    def has_one_offset(self) -> bool:
+        return self.head.has_one_offset
+
     def fit_statistics(self, graphs: Iterable[Graph]) -> None:
         self.descriptor.fit_statistics(graphs)
 
@@ -115,8 +125,7 @@ class Fitted(Potential):
         changes = {
             "descriptor": descriptor,
             "fitting_net": self.head.config_for(kept),
-            "pair_exclude_types": renumber_pairs(self.config.pair_exclude_types, kept),
-            "atom_exclude_types": [kept.index(t) for t in self.config.atom_exclude_types if t in kept],
+            **exclusions_among(self.config, kept),
         }
         weights = {f"descriptor.{key}": value for key, value in descriptor_weights.items()}
         weights |= {f"head.{key}": value for key, value in self.head.select_types(kept).items()}

@@ -15,7 +15,8 @@ from ...heads.energy import EnergyConfig
 from ...nn.mlp import MLP
 from ...pair_terms.table_file import read_splines
 from ...plain_data import Keys, section_at
-from ...potential import Potential, PotentialConfig
+from ...potential import Potential
+from ...potential_config import PotentialConfig
 from ...schema import Section
 from ..starter import FREE_KEYS, Crowds, Earlier, Load, Starter, refuse_another_table
 from .comparison import FREE_NET_KEYS, differences
@@ -66,7 +67,8 @@ class FittedStarter(Starter):
         source = _fitted(earlier.for_types(wanted.type_map))
         config = copy.deepcopy(source.config)
         if earlier.mode == "finetune":
-            earlier.new_head |= wanted.fitting_net.type != config.fitting_net.type
+            asked, stored = wanted.fitting_net, config.fitting_net
+            earlier.new_head |= asked.type != stored.type or asked.outputs != stored.outputs
             config.atom_exclude_types = wanted.atom_exclude_types
             config.pair_exclude_types = wanted.pair_exclude_types
         if earlier.new_head:
@@ -140,13 +142,18 @@ def _taken_from_file(section: Keys, earlier: Earlier) -> Keys:
         merged[part] = stored[part] | {key: own[key] for key in ("trainable", "use_amp") if key in own}
 
     own_head = section_at(section, "fitting_net")
-    asked = HEADS.get(str(own_head.get("type")), type(model.head))
-    gives_another_output = asked.Config.model_construct(type="").outputs != model.config.outputs
-    if own_head and (earlier.new_head or (earlier.mode == "finetune" and gives_another_output)):
+    if own_head and (earlier.new_head or (earlier.mode == "finetune" and _gives_another_output(own_head, model))):
         merged["fitting_net"] = own_head
     if model.capped:
         keep_larger_sel(section_at(section, "descriptor"), model.config.descriptor, merged["descriptor"])
     return merged
+
+
+def _gives_another_output(head: Keys, model: Fitted) -> bool:
+    """Keys that the input's `head` leaves out are the model's."""
+    asked, stored = HEADS.get(str(head.get("type")), type(model.head)).Config, model.config.fitting_net
+    is_alike = issubclass(asked, type(stored)) or isinstance(stored, asked)
+    return not is_alike or any(key in head and head[key] != getattr(stored, key) for key in stored.OUTPUT_KEYS)
 
 
 def _with_rules_of_graph(section: Keys, model: Fitted) -> Keys:

@@ -7,7 +7,8 @@ from pydantic import Field, NonNegativeInt, SerializeAsAny, field_validator, mod
 
 from ....runtime.declarations import Input
 from ...descriptors.base import TypePairs, check_types
-from ...potential import POTENTIALS, PotentialConfig
+from ...potential import POTENTIALS
+from ...potential_config import PotentialConfig
 from ...schema import Section, each_by_type
 from ..fitted.config import FittedConfig
 from .pairtab import PairTabConfig
@@ -90,6 +91,8 @@ class LinearConfig(PotentialConfig):
         for k, each in enumerate(self.models):
             if each.kind != "energy":
                 raise ValueError(f"models.{k} is a {each.kind} model; only energies can be added")
+            if any(declared.name == "spin" for declared in each.inputs):
+                raise ValueError(f"models.{k} is a spin model, and a sum of those is not implemented in dpaot")
             if missing := [name for name in self.type_map if name not in each.type_map]:
                 raise ValueError(f"models.{k} lacks {', '.join(missing)}; its type_map must have all those of the sum")
             if other := [declared.name for declared in each.inputs if declared not in self.inputs]:

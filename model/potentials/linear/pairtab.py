@@ -12,7 +12,8 @@ from ...descriptors.base import TotalSel
 from ...descriptors.parts.environment import length
 from ...graph.graph import Graph
 from ...pair_terms.table import PairTable
-from ...potential import Potential, PotentialConfig
+from ...potential import Potential
+from ...potential_config import PotentialConfig
 from ..fitted.config import FittedConfig
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ....runtime.declarations import NeighborList
-from ...descriptors.base import renumber_pairs
+from ...descriptors.base import exclusions_among
 from ...graph.graph import Graph, Views
 from ...graph.prepare import Part
 from ...potential import POTENTIALS, Potential
@@ -121,18 +121,16 @@ class Linear(Potential):
         model.load_state_dict(_weights_of(models) | {"out_bias": self.out_bias})
         return model
 
-    def with_names(self, names: Sequence[str]) -> Self:
-        new_name = dict(zip(self.type_map, names, strict=False))
+    def keys_with_names(self, names: Sequence[str]) -> dict[str, Any]:
+        new_name = dict(zip(self.type_map, names, strict=True))
         models = [each.with_names([new_name.get(name, name) for name in each.type_map]) for each in self.models]
-        changes = {"type_map": list(names), "models": [each.config for each in models]}
-        return self.rebuilt(self.config.model_copy(update=changes))._with_grade_of(self)
+        return {"models": [each.config for each in models]}
 
     def select_types(self, kept: list[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
         models = [each.with_elements([self.type_map[t] for t in kept]) for each in self.models]
         changes = {
             "models": [each.config for each in models],
-            "pair_exclude_types": renumber_pairs(self.config.pair_exclude_types, kept),
-            "atom_exclude_types": [kept.index(t) for t in self.config.atom_exclude_types if t in kept],
+            **exclusions_among(self.config, kept),
         }
         return changes, _weights_of(models) | {"out_bias": self.out_bias[kept]}
 

@@ -7,7 +7,8 @@ from typing import Any, cast
 from ....runtime.info import is_unnamed
 from ...pair_terms.table_file import read_splines
 from ...plain_data import Keys, section_at
-from ...potential import Potential, PotentialConfig
+from ...potential import Potential
+from ...potential_config import PotentialConfig
 from ..fitted.starter import FittedStarter
 from ..starter import FREE_KEYS, Crowds, Earlier, Load, Starter, differences_between, refuse_another_table
 from .config import LinearConfig, with_type_map

@@ -1,14 +1,11 @@
 """The training input: DeePMD-kit's input.json, or the same in YAML."""
 
-import json
 import math
 import re
 import warnings
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-import yaml
 from pydantic import (
     BeforeValidator,
     Field,
@@ -21,14 +18,12 @@ from pydantic import (
     model_validator,
 )
 
-from ....runtime.host.files import PathLike, read_text
-from ...potential import PotentialConfig
+from ...potential_config import PotentialConfig
 from ...potentials import WithModel
 from ...schema import Section, by_type
 from ..step.loss import LOSSES, LossConfig
 from ..step.optimizers import OPTIMIZERS, OptimizerConfig
 from ..step.schedules import SCHEDULES, Schedule
-from .old_inputs import translate
 
 SINGLE = ""  # the name of the one head of a single-task input
 MAX_BATCH_FRAMES = 100_000
@@ -115,10 +110,14 @@ class TaskSettings(NamedTuple):
     data: TaskData
 
     def check_loss(self, key: str) -> None:
-        kind = self.model.kind
-        if kind not in self.loss.KINDS:
-            suited = " or ".join(f"'{name}'" for name, loss in LOSSES.items() if kind in loss.KINDS)
-            raise ValueError(f"a model whose output is the {kind} needs {key}.type {suited or 'of its own'}")
+        outputs = self.model.outputs
+        if self.loss.suits(outputs):
+            return
+        suited = next((f"'{name}'" for name, loss in LOSSES.items() if loss.suits(outputs)), "of its own")
+        has_spins = any(each.name == "spin" for each in self.model.inputs)
+        model = "a spin model" if has_spins else f"a model whose output is the {self.model.kind}"
+        instead = ", or else a section model.spin" if self.loss.type == "ener_spin" and not has_spins else ""
+        raise ValueError(f"{model} needs {key}.type {suited}{instead}")
 
 
 class RunOptions(Section):
@@ -266,61 +265,3 @@ class Input(Recipe, WithModel):
 
     def tasks(self) -> dict[str, TaskSettings]:
         return {SINGLE: TaskSettings(self.model, self.loss, self.training.data_by_task()[SINGLE])}
-
-
-def read_input(path: PathLike, quietly: bool = False) -> dict[str, Any]:
-    """The file as plain data, in today's layout."""
-    text = read_text(Path(path))
-    try:
-        if Path(path).suffix.lower() in (".yaml", ".yml"):
-            given = yaml.load(text, _Loader)
-        else:
-            given = json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise ValueError(f"{path} cannot be parsed: {_cause(error, text)}") from None
-    if not isinstance(given, dict):
-        raise ValueError(f"{path} must hold the sections model, learning_rate, loss and training")
-
-    try:
-        notes = translate(given)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    for note in [] if quietly else notes:
-        warnings.warn(f"{path}: {note}", RuntimeWarning, stacklevel=2)
-    return given
-
-
-def _cause(error: Exception, text: str) -> str:
-    if not text.strip():
-        return "it is empty"
-    cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-    if isinstance(error, json.JSONDecodeError):
-        cause += f", at {text[error.pos :][:20]!r}. JSON allows no comments, and no comma after a last entry"
-    return cause + ". It also has no-break spaces, as from a web page; make them plain ones" * ("\xa0" in text)
-
-
-def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    found: dict[Any, Any] = {}
-    for key, value in pairs:
-        if key in found and found[key] != value and not str(key).startswith("_"):
-            raise ValueError(f"the key '{key}' is given twice, with different values")
-        found[key] = value
-    return found
-
-
-class _Loader(yaml.SafeLoader):
-    """Unlike YAML 1.1, it takes 1e6 for a number, and nobelium for no boolean."""
-
-    def construct_boolean(self, node: yaml.ScalarNode) -> bool | str:
-        return node.value.lower() == "true" if node.value.lower() in ("true", "false") else node.value
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        own = [(key.value, str(value.value)) for key, value in node.value if isinstance(key.value, str)]
-        _without_repeats([pair for pair in own if pair[0] != "<<"])
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_boolean)
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)

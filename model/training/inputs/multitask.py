@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, SerializeAsAny, model_validator
 
 from ...plain_data import Keys, section_at
-from ...potential import PotentialConfig
+from ...potential_config import PotentialConfig
 from ...potentials import model_by_type
 from ...schema import Section, by_type, parse
 from ..step.loss import LOSSES, LossConfig

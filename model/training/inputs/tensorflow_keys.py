@@ -33,7 +33,7 @@ def drop_tensorflow_keys(document: Keys) -> list[str]:
 
 def _refuse_other_models(document: Keys) -> None:
     if section_at(document, "nvnmd").get("enable"):
-        raise ValueError("nvnmd (quantised training) is not implemented in dpaot; set nvnmd.enable to false")
+        raise ValueError("nvnmd (quantised training for NVNMD) is not implemented in dpaot; set nvnmd.enable to false")
     if isinstance(document.get("nvnmd"), dict):
         del document["nvnmd"]
 

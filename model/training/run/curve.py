@@ -1,4 +1,4 @@
-"""The learning curve: its figures, and the file lcurve.out."""
+"""The learning curve: the file lcurve.out."""
 
 import math
 import re
@@ -7,68 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ....runtime.host.files import write_text
-from ...data.graphs import GraphBuilder
-from ..sampler import Dataset, Draw, Sampler
-from ..step.loss import Term
-from ..step.objective import Objective
 from ..task import Task
-
-Figures = dict[str, float]  # by column; a label that the batch lacks has no entry
-
-
-def figures_of(terms: list[Term], sums: list[list[float]], counts: list[float], progress: float) -> Figures:
-    present = [(term, row[0], row[1], count) for term, row, count in zip(terms, sums, counts, strict=True) if count]
-    found = {term.column: term.figure(shown, count) for term, _, shown, count in present}
-    if present:
-        found["rmse"] = math.sqrt(sum(term.prefactor(progress) * loss / count for term, loss, _, count in present))
-    return found
-
-
-class Mean:
-    """Averages each figure over the batches that have it."""
-
-    def __init__(self, totals: dict[str, tuple[float, float]] | None = None) -> None:
-        self.totals = dict(totals or {})
-
-    def add(self, figures: Figures, weight: float = 1.0) -> None:
-        for column, value in figures.items():
-            total, count = self.totals.get(column, (0.0, 0.0))
-            self.totals[column] = total + weight * value, count + weight
-
-    def figures(self) -> Figures:
-        return {column: total / count for column, (total, count) in self.totals.items() if count}
-
-
-class Evaluator:
-    """Scores batches of a data set with the exact model. What it draws depends on the seed and step alone."""
-
-    def __init__(self, objective: Objective, graphs: GraphBuilder, dataset: Dataset, seed: int) -> None:
-        self._objective, self._graphs, self._dataset, self._seed = objective, graphs, dataset, seed
-        self._labelled = {term.column: dataset.labelled(term.labels) for term in objective.terms}
-
-    def __call__(self, step: int, progress: float, n_batches: int, known: Figures | None = None) -> Figures:
-        """Scores `n_batches`, and then one more for each label that neither they nor `known` had."""
-        mean, sampler = Mean(), Sampler(self._dataset, [self._seed, step, 2])
-        for _ in range(n_batches):
-            self._score(sampler.draw(), progress, mean)
-        random = np.random.default_rng([self._seed, step, 3])
-        for column, choices in self._labelled.items():
-            if choices and column not in mean.totals and column not in (known or {}):
-                s, frames = choices[random.integers(len(choices))]
-                size = min(self._dataset.batch_sizes[s] * self._dataset.draws_per_batch, len(frames))
-                self._score([(s, int(k)) for k in random.choice(frames, size, replace=False)], progress, mean)
-        return mean.figures() | (known or {})
-
-    def _score(self, draw: Draw, progress: float, mean: Mean) -> None:
-        samples = self._dataset.samples(draw)
-        example = self._objective.example(samples, self._graphs(samples))
-        with torch.no_grad():
-            sums = self._objective(example.inputs, example.targets, for_training=False)
-        figures = figures_of(self._objective.terms, sums.tolist(), example.counts.tolist(), progress)
-        mean.add(figures, len(example.inputs["types"]))
+from .figures import Figures
 
 
 class Scores(NamedTuple):
@@ -79,8 +21,9 @@ class Scores(NamedTuple):
     validation: Figures
 
 
-def _columns_of(task: Task) -> list[str]:
-    return sorted(["rmse", *(term.column for term in task.terms)])
+def columns_of(task: Task) -> list[str]:
+    total = ["rmse"] if task.settings.loss.SHOWS_TOTAL else []
+    return sorted([*total, *(term.column for term in task.terms if term.column)])
 
 
 def _header(tasks: Sequence[Task]) -> list[str]:
@@ -88,7 +31,7 @@ def _header(tasks: Sequence[Task]) -> list[str]:
     for task in tasks:
         sides = ("_val", "_trn") if task.validation_data else ("_trn",)
         head = "".join(f"_{word}" for word in task.name.split())  # a space would split the name of a column
-        for column in _columns_of(task):
+        for column in columns_of(task):
             names += "   " + " ".join(f"{column + side + head:>11}" for side in sides)
     units = sorted({f"{term.column} in {term.unit}" for task in tasks for term in task.terms if term.unit})
     remark = "# A figure is nan only where the data have no such label."
@@ -112,7 +55,7 @@ class CurveFile:
         cells = ""
         for task, training, validation in scores:
             sides = (validation, training) if task.validation_data else (training,)
-            for column in _columns_of(task):
+            for column in columns_of(task):
                 cells += "   " + " ".join(f"{side.get(column, math.nan):11.2e}" for side in sides)
         with self._path.open("a") as file:
             file.write(f"{step:7d}{cells}   {rate:8.1e}\n")

@@ -4,7 +4,8 @@ from ..setup import Setup
 from ..step.learner import Learner, Outcome
 from ..step.objective import Objective
 from ..task import Task
-from .curve import CurveFile, Evaluator, Figures, Mean, Scores
+from .curve import CurveFile, Scores, columns_of
+from .figures import Evaluator, Figures, Mean
 from .reporting import Board, Observer
 
 
@@ -45,7 +46,7 @@ class Progress:
     def after_step(self, step: int, outcome: Outcome, rate: float) -> None:
         self.parts[outcome.name].recent.add(outcome.figures)
         if self.board and step % self._options.tensorboard_freq == 0:
-            self.board.add(step, _group("train", outcome.name), outcome.figures)
+            self.board.add(step, _group("train", outcome.name), _shown(self.parts[outcome.name].task, outcome.figures))
             self.board.add(step, "train", {"lr": rate})
         if step == 1 or step % self._options.disp_freq == 0:
             if self._shows_rows:
@@ -63,7 +64,11 @@ class Progress:
         self._observer.row(step, scores, rate)
         if self.board:
             for task, _, validation in scores:
-                self.board.add(step, _group("validation", task.name), validation)
+                self.board.add(step, _group("validation", task.name), _shown(task, validation))
+
+
+def _shown(task: Task, figures: Figures) -> Figures:
+    return {column: figures[column] for column in columns_of(task) if column in figures}
 
 
 def _group(side: str, name: str) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
-from .curve import Figures, Scores
+from .curve import Scores
+from .figures import Figures
 
 
 class Observer:

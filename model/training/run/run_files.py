@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ....runtime.host.files import PathLike, is_same_file, refuse_overwriting
 from ...data.listing import files_of_data
-from ..inputs.config import RunOptions, read_input
+from ..inputs.config import RunOptions
 from ..inputs.multitask import parse_options
+from ..inputs.reading import read_input
 from .saving import POINTER, Series, averaged_prefix
 
 TRANSLATED_INPUT = "input_v2_compat.json"

@@ -1,14 +1,14 @@
 """Warns of a restart on other data, and of a run that ends far worse than it began."""
 
 import hashlib
-import warnings
 from typing import Any
 
 import numpy as np
 
+from ....runtime.host.warn import warn
 from ..sampler import Dataset
 from ..task import Task
-from .curve import Evaluator, Figures
+from .figures import Evaluator, Figures
 from .resuming import another_run
 
 COMPARED_FRAMES = 5000  # evenly spaced; of the others only the sizes are compared
@@ -33,7 +33,7 @@ class Watch:
         if needs_same_data and "training_data" in changes:
             raise another_run(f"other training data ({changes['training_data']})")
         for key, what in changes.items():
-            _warn(
+            warn(
                 f"this restart is on other data: training.{key} has changed ({what}) since the checkpoint. The step "
                 "count, learning rate and curve go on; for a new run on these data, use --finetune or --init-model"
             )
@@ -55,7 +55,7 @@ class Watch:
         if last.get("rmse", 0) > FAR_WORSE * max(first.get("rmse", np.inf), ROUNDING):
             columns = sorted(first.keys() & last.keys())
             changes = ", ".join(f"{column} {first[column]:.3g} -> {last[column]:.3g}" for column in columns)
-            _warn(
+            warn(
                 f"the run ended far worse than it began, on the same training frames: {changes}. "
                 "Do not use this model as it is; lower start_lr and stop_lr, or set gradient_max_norm"
             )
@@ -86,7 +86,3 @@ def _changes(before: dict[str, Digests], now: dict[str, Digests]) -> dict[str, s
         if differing:
             changes[key] = "structures" if "structures" in differing else ", ".join(differing)
     return changes
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)

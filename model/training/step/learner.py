@@ -12,7 +12,7 @@ from ....runtime.torch_private import norms_of, scale_all
 from ...potential import Potential
 from ..distributed import World
 from ..inputs.config import RunOptions
-from ..run.curve import Figures, figures_of
+from ..run.figures import Figures, figures_of
 from ..sampler import Sampler
 from ..setup import Setup
 from ..task import State, Task, titled
@@ -138,8 +138,7 @@ class Learner:
         limit = setup.input.training.gradient_max_norm
         if limit and norm > limit:
             scale_all(present, limit / norm)
-        if counts.any():  # momentum alone must not move the weights for a batch without labels
-            self._descend(part.weights, gradients, rate)
+        self._descend(part.weights, gradients, rate)  # as in DeePMD-kit, by momentum alone if the batch has no label
         self._update_average()
 
         self.step += 1

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from ....runtime import forces
-from ....runtime.declarations import Output
+from ....runtime.declarations import HESSIAN, Output
+from ....runtime.hessian import hessian_rows
 from ....runtime.neighbors.edges import Batch
 from ...data import Sample
+from ...data.partners import PointBatch
 from ...data.system import Layout, label_layouts
 from ...potential import Potential
-from .loss import LossConfig, Term
+from .loss import LossConfig, Term, takes_hessians
+from .loss.hessian import hessian_targets
 
 
 @dataclass(frozen=True)
@@ -31,15 +34,28 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.loss, self.terms, self.amp = model, loss, terms, amp
         self.labels = sorted({label for term in terms for label in term.labels} | set(loss.weight_labels))
+        self.takes_hessians = takes_hessians(terms)
         self._layouts = label_layouts(model.config.outputs)
         self._returned = model.info.returned
 
     def example(self, samples: Sequence[Sample], batch: Batch) -> Example:
         inputs, warning = self.model.prepare(*batch.edges)
-        unmasked = self.model.has_output[batch.edges.types, None].double()
+        types = batch.edges.types[: len(batch.frame)]
+        unmasked = self.model.has_output[types, None].double()
         n_unmasked = forces.sum_into(unmasked, batch.frame, len(samples)).clamp(min=1)
         targets = {"frame": batch.frame, "unmasked": unmasked, "n_unmasked": n_unmasked}
+        for term in self.terms:
+            if term.output.per_atom and term.output.types is not None:
+                targets[f"in_{term.label}"] = torch.isin(types, types.new_tensor(term.output.types))[:, None].double()
+        if isinstance(batch, PointBatch):
+            targets |= {"atom_of_point": batch.atom, "point_scale": batch.scale, "point_shift": batch.shift}
+            targets["atom_of_center"] = batch.atom[: len(batch.edges.parameters)]
+        if self.model.scales is not None:
+            targets["out_std"] = self.model.scales[0]
         for name in self.labels:
+            if name == HESSIAN.label:
+                targets |= hessian_targets(samples, self.model.has_output)
+                continue
             absent = float(name in self.loss.weight_labels)
             arrays = {
                 name: np.concatenate([_rows(sample, name, self._layouts[name], absent) for sample in samples]),
@@ -50,8 +66,13 @@ class Objective(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor], targets: dict[str, Tensor], for_training: bool = True) -> Tensor:
         """[terms, 2]; see `LossConfig.sums`."""
+        if self.takes_hessians:
+            inputs = inputs | {"vec": inputs["vec"].detach().requires_grad_()}
         with torch.autocast(inputs["vec"].device.type, torch.bfloat16, enabled=self.amp and for_training):
-            returned = dict(zip(self._returned, self.model.program(inputs, for_training), strict=True))
+            rows = self.model.program(inputs, for_training or self.takes_hessians)
+        returned = dict(zip(self._returned, rows, strict=True))
+        if self.takes_hessians:
+            returned[HESSIAN.name] = hessian_rows(returned["gradient"], inputs, targets["place"], for_training)
         outputs = {term.label: term.output for term in self.terms}
         predictions = {label: _predicted(output, returned, inputs, targets) for label, output in outputs.items()}
         return self.loss.sums(self.terms, predictions, targets)
@@ -67,16 +88,38 @@ def _predicted(
     output: Output, returned: dict[str, Tensor], inputs: dict[str, Tensor], targets: dict[str, Tensor]
 ) -> Tensor:
     """[N, width] or [F, width], from what the model's program returns."""
-    frame = targets["frame"]
-    n_atoms, n_frames = frame.shape[0], targets["n_unmasked"].shape[0]
-    if output.by == "positions":
-        rows = forces.forces(returned["gradient"], inputs["center"], inputs["neighbor"], n_atoms)
-    elif output.by == "strain":
-        rows = forces.atom_virials(returned["gradient"], inputs["vec"], inputs["neighbor"], n_atoms)
+    frame, n_unmasked = targets["frame"], targets["n_unmasked"]
+    if "atom_of_point" in targets:
+        rows = _folded(output, returned, inputs, targets)
     else:
-        rows = returned[output.sum_of or output.name]
-    rows = rows.reshape(n_atoms, output.width)
-    return rows if output.per_atom else forces.sum_into(rows, frame, n_frames)
+        rows = _rows_of_points(output, returned, inputs, frame.shape[0])
+    if output.per_atom:
+        return rows
+    total = forces.sum_into(rows, frame, n_unmasked.shape[0])
+    return total / n_unmasked if output.is_mean else total
+
+
+def _rows_of_points(output: Output, returned: dict[str, Tensor], inputs: dict[str, Tensor], n_points: int) -> Tensor:
+    if output.by in ("positions", "partners"):
+        return forces.forces(returned["gradient"], inputs["center"], inputs["neighbor"], n_points)
+    if output.by == "strain":
+        return forces.atom_virials(returned["gradient"], inputs["vec"], inputs["neighbor"], n_points).flatten(1)
+    rows = returned[output.sum_of or output.name]
+    return rows[:, None] if rows.dim() == 1 else rows.flatten(1)
+
+
+def _folded(
+    output: Output, returned: dict[str, Tensor], inputs: dict[str, Tensor], targets: dict[str, Tensor]
+) -> Tensor:
+    """[N, width], with what falls on partners given to their atoms."""
+    n_atoms, n_points = targets["frame"].shape[0], targets["atom_of_point"].shape[0]
+    rows = _rows_of_points(output, returned, inputs, n_points)
+    if output.by == "partners":
+        rows = targets["point_scale"] * rows
+    if output.by == "strain":  # a strain leaves the spins as they are
+        force = forces.forces(returned["gradient"], inputs["center"], inputs["neighbor"], n_points)
+        rows = rows - (force[:, :, None] * targets["point_shift"][:, None]).flatten(1)
+    return forces.sum_into(rows, targets["atom_of_point" if output.by else "atom_of_center"], n_atoms)
 
 
 def _rows(sample: Sample, name: str, layout: Layout, absent: float) -> np.ndarray:

@@ -20,7 +20,7 @@ class Stepper:
     def __init__(self, exact: Objective, graphs: GraphBuilder, shortest_distance: float | None) -> None:
         """`shortest_distance` in the data sets the range of the tables; None forbids them."""
         self.exact, self.graphs = exact, graphs
-        tabulated = exact.model.tabulated(shortest_distance) if shortest_distance else None
+        tabulated = exact.model.tabulated(shortest_distance) if shortest_distance and not exact.takes_hessians else None
         self.tables = tabulated.tables if tabulated else None
         self._objective = Objective(tabulated.model, exact.loss, exact.terms, exact.amp) if tabulated else exact
         self._compiled: CompiledStep | None = None
@@ -38,6 +38,9 @@ class Stepper:
     def compile(self, samples: Sequence[Sample]) -> None:
         """Keeps the compiled step only if it agrees with the eager one on `samples` and on a lone atom."""
         if self._cannot_compile:
+            return
+        if self.exact.takes_hessians:
+            warnings.warn("a step with Hessians is not compiled; going on eagerly", RuntimeWarning, stacklevel=2)
             return
         try:
             compiled = CompiledStep(self._objective, self.graphs, samples)

@@ -42,6 +42,7 @@ void summarise(dpaot_model& model) {
     summary.precision = model.precision.c_str();
     summary.target = model.target.c_str();
     summary.device = model.device.c_str();
+    summary.reach_per_moment = reach_per_moment(info);
 }
 
 const dpaot_quantity* entry_at(const std::vector<dpaot_quantity>& quantities, int32_t index) {
@@ -55,7 +56,8 @@ struct Arrays {
 };
 
 // Appends the arrays of `results`. Those that are no output of this model are set to zero.
-void append_outputs(dpaot_results& results, const ModelInfo& info, size_t n_atoms, std::vector<double*>& arrays) {
+void append_outputs(dpaot_results& results, double* magnetic_forces, const ModelInfo& info, size_t n_atoms,
+                    std::vector<double*>& arrays) {
     if (n_atoms && info.output("energy") && !results.forces)
         throw Error(DPAOT_BAD_INPUT, "an energy model needs results.forces");
     if (n_atoms && !info.output("energy") && !info.output("atom_tensor"))
@@ -72,12 +74,13 @@ void append_outputs(dpaot_results& results, const ModelInfo& info, size_t n_atom
                    {"virial", results.virial, 9},
                    {"atom_energy", results.atom_energy, n_atoms},
                    {"atom_virial", results.atom_virial, 9 * n_atoms},
-                   {"atom_tensor", results.atom_tensor, 0}};
+                   {"atom_tensor", results.atom_tensor, 0},
+                   {"force_mag", magnetic_forces, 3 * n_atoms}};
     const size_t first = arrays.size();
     arrays.resize(first + info.outputs.size());
     for (const auto& [name, array, size] : members) {
-        if (const Quantity* output = info.output(name)) {
-            arrays[first + size_t(output - info.outputs.data())] = array;
+        if (info.output(name)) {
+            arrays[first + info.position_of_output(name)] = array;
         } else if (array) {
             std::fill_n(array, size, 0.0);
         }
@@ -175,16 +178,20 @@ dpaot_status dpaot_compute(dpaot_model* model, const dpaot_atoms* atoms, dpaot_r
 
 dpaot_status dpaot_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
                                      dpaot_results* results) {
-    return dpaot_private_compute_committee(models, count, atoms, nullptr, results);
+    return dpaot_private_compute_with_inputs(models, count, atoms, nullptr, results, nullptr);
 }
 
-dpaot_status dpaot_private_compute_committee(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
-                                             const dpaot_input* inputs, dpaot_results* results) {
+dpaot_status dpaot_private_compute_with_inputs(dpaot_model* const* models, int32_t count, const dpaot_atoms* atoms,
+                                               const dpaot_input* inputs, dpaot_results* results,
+                                               double* const* magnetic_forces) {
     return compute(models, count, atoms, [&] {
         require_pointers(results);
+        if (!inputs && atoms->count && models[0]->info.input("spin"))
+            throw Error(DPAOT_BAD_INPUT, "the model needs spin; give it to dpaot_compute_named");
         Arrays arrays{inputs_in(*atoms, inputs, models[0]->info), {}};
         for (int32_t k = 0; k < count; ++k)
-            append_outputs(results[k], models[k]->info, size_t(atoms->count), arrays.outputs);
+            append_outputs(results[k], magnetic_forces ? magnetic_forces[k] : nullptr, models[k]->info,
+                           size_t(atoms->count), arrays.outputs);
         return arrays;
     });
 }
@@ -199,7 +206,7 @@ dpaot_status dpaot_compute_named(dpaot_model* model, const dpaot_atoms* atoms, c
             declared.insert(declared.end(), each->info.outputs.begin(), each->info.outputs.end());
         Arrays arrays{inputs_in(*atoms, inputs, model->info), std::vector<double*>(declared.size())};
         for (const dpaot_output* output = outputs; output->name; ++output) {
-            if (names_grade(*output, *model) && !model->grade) throw no_grade(model->info.output("energy"));
+            if (names_grade(*output, *model) && !model->grade) throw no_grade(model->info);
             double*& array = arrays.outputs[position_of(output->name, declared, "output")];
             if (array) throw Error(DPAOT_BAD_INPUT, "the output '", output->name, "' is asked for twice");
             array = output->values;

@@ -46,9 +46,9 @@ dpaot_status dpaot_private_open(const char* model_json, dpaot_private_run run, i
                                 dpaot_model** model) {
     return guarded([&] {
         auto opened = std::make_unique<dpaot_model>();
-        opened->info = read_info(Json::parse(model_json));
+        opened->set_info(read_info(Json::parse(model_json)));
         opened->evaluator =
-            std::make_unique<EdgeDriver>(opened->info, std::make_unique<ProgramOfCaller>(run), block_edges);
+            std::make_unique<EdgeDriver>(opened->program_info, std::make_unique<ProgramOfCaller>(run), block_edges);
         *model = opened.release();
     });
 }
@@ -57,10 +57,15 @@ dpaot_status dpaot_private_open_grade(const char* path, int32_t threads, dpaot_m
     return guarded([&] {
         blaming(path, [&] {
             Archive archive(path);
-            *grade = open_grade(Manifest(archive.read("manifest.json"), path), archive, path, threads).release();
+            const Manifest manifest(archive.read("manifest.json"), path);
+            *grade = open_grade(manifest, archive, path, threads).release();
+            if (!*grade) throw no_grade(manifest.info);
         });
-        if (!*grade) throw no_grade(true);
     });
+}
+
+dpaot_status dpaot_private_check_committee(dpaot_model* const* models, int32_t count) {
+    return guarded([&] { check_committee(models, size_t(count)); });
 }
 
 dpaot_status dpaot_private_compute(dpaot_model* const* models, int32_t count, const dpaot_atoms* frames,
@@ -113,7 +118,7 @@ dpaot_status dpaot_private_find_edges(const dpaot_atoms* atoms, double cutoff, E
         const int n_types = atoms->count ? *std::max_element(atoms->types, atoms->types + atoms->count) + 1 : 0;
         check_atoms(*atoms, n_types);
         CellList without_skin(false);
-        const System system = without_skin.update(*atoms, cutoff);
+        const System system = without_skin.update(*atoms, cutoff, atoms->count);
         NeighborFinder finder(cutoff, {{}, 0}, n_types);
 
         auto found = std::make_unique<FoundEdges>();

@@ -30,9 +30,13 @@ DPAOT_API dpaot_status dpaot_private_compute(dpaot_model* const* models, int32_t
                                              double* const* outputs);
 
 // As dpaot_compute_committee, with the further inputs of dpaot_compute_named.
-DPAOT_API dpaot_status dpaot_private_compute_committee(dpaot_model* const* models, int32_t count,
-                                                       const dpaot_atoms* atoms, const dpaot_input* inputs,
-                                                       dpaot_results* results);
+// `magnetic_forces` is null, or has an array or null for each model.
+DPAOT_API dpaot_status dpaot_private_compute_with_inputs(dpaot_model* const* models, int32_t count,
+                                                         const dpaot_atoms* atoms, const dpaot_input* inputs,
+                                                         dpaot_results* results, double* const* magnetic_forces);
+
+// Refuses models that cannot be evaluated together.
+DPAOT_API dpaot_status dpaot_private_check_committee(dpaot_model* const* models, int32_t count);
 
 // Lets a model in float32 exchange its rows in that precision, wherever it would call a dpaot_exchange.
 DPAOT_API void dpaot_private_exchange_floats(dpaot_model* model, dpaot::ExchangeFloats exchange);

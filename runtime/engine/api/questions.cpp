@@ -108,7 +108,7 @@ const std::map<std::string, Answer> answers = {
     {"candidates", candidates_in_order},
     {"obstacle", obstacle_of},
     {"verdict", verdict},
-    {"no grade", [](const Json& q) { return Json(no_grade(q["is_energy_model"].boolean()).what()); }},
+    {"no grade", [](const Json& q) { return Json(no_grade(read_info(q["model"])).what()); }},
     {"remedy", [](const Json& q) { return Json(remedy_for(q["path"].string())); }},
 };
 

@@ -66,7 +66,7 @@ void EdgeDriver::run_block(Warnings& warnings) {
     };
     const Returned returned = within_memory(int64_t(centers_.size()), run, [&] { program_->release_memory(); });
     store_rows(info_, returned, destinations_.data(), centers_.size());
-    if (info_.output("energy")) assemble(returned, destinations_);
+    if (info_.output("energy")) assemble(returned);
     if (*returned.warnings) program_warnings_ += text(returned.warnings, '\n');
     clear_block();
 }
@@ -102,7 +102,8 @@ EdgeArrays EdgeDriver::numbered(size_t n_centers) {
             edges_.center.data(),   neighbors_.data(),  edges_.vec.data(), parameters_.data()};
 }
 
-void EdgeDriver::assemble(const Returned& returned, const std::vector<Destination>& atoms) const {
+void EdgeDriver::assemble(const Returned& returned) const {
+    const std::vector<Destination>& atoms = destinations_;
     if (has_array(returned, "atom_virial")) {
         const double* forces = values_of(returned, "forces", 3 * atoms.size());
         const double* virials = values_of(returned, "atom_virial", 9 * atoms.size());

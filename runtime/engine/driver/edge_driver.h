@@ -27,7 +27,7 @@ private:
     void run_block(Warnings& warnings);
     void clear_block();
     EdgeArrays numbered(size_t n_centers);
-    void assemble(const Returned& returned, const std::vector<Destination>& atoms) const;
+    void assemble(const Returned& returned) const;
 
     const ModelInfo info_;
     const std::unique_ptr<Program> program_;

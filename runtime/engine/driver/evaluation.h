@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "model.h"
+#include "points.h"
 
 namespace dpaot {
 
@@ -26,15 +27,19 @@ public:
 private:
     template <class Body>
     void naming_frame(size_t k, Body body) const;
-    System shared_system(const dpaot_atoms& given);
+    void check(const dpaot_atoms& given) const;
+    System shared_system(const dpaot_atoms& given, Points* points);
 
     const std::vector<dpaot_model*> models_;
     const int64_t first_frame_;
     std::vector<std::deque<Task>> tasks_;  // by model and frame
+    std::deque<Points> points_;            // by frame, if the models have partners
+    bool passes_messages_ = false;
 };
 
 // Refuses types and positions that no model could take.
 void check_atoms(const dpaot_atoms& atoms, int n_types);
+void check_committee(dpaot_model* const* models, size_t count);
 void require_pointers(bool present);
 
 }  // namespace dpaot

@@ -16,7 +16,7 @@ public:
     virtual void start() {}
     // Does all that can fail for one domain alone, and so never exchanges with others. The task lasts until `finish`.
     virtual void add(const Task& task, Warnings& warnings) = 0;
-    // Afterwards the outputs of all tasks are whole.
+    // Afterwards the outputs of all tasks are whole, but for the means, which `Task::complete` takes.
     virtual void finish(Warnings&) {}
 
     // Whether it finds the neighbours itself, where the caller has named only the centres.

@@ -47,16 +47,19 @@ std::unique_ptr<dpaot_model> open_grade(const Manifest& manifest, Archive& archi
     output.width = 1;
     output.per_atom = true;
 
+    ModelInfo info = manifest.info;
+    info.outputs = {output};
+    info.least_distance = 0;  // it reads no pair table
     auto grade = std::make_unique<dpaot_model>();
-    grade->info = manifest.info;
-    grade->info.outputs = {output};
-    grade->info.least_distance = 0;  // it reads no pair table
+    grade->set_info(info);
     grade->evaluator = std::make_unique<NativeOnDemand>(grade->info, *manifest.grade, archive, path, threads);
     return grade;
 }
 
-Error no_grade(bool is_energy_model) {
-    if (!is_energy_model) return Error(DPAOT_BAD_INPUT, "only an energy model has an extrapolation grade");
+Error no_grade(const ModelInfo& info) {
+    if (!info.output("energy")) return Error(DPAOT_BAD_INPUT, "only an energy model has an extrapolation grade");
+    if (info.partners)
+        return Error(DPAOT_BAD_INPUT, "a spin model with virtual atoms has no extrapolation grade; use a committee");
     return Error(DPAOT_BAD_INPUT,
                  "the model has no extrapolation grade; fit one with: dp-export MODEL --data ITS_TRAINING_DATA");
 }

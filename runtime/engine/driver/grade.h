@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../io/archive.h"
+#include "../io/manifest.h"
 #include "model.h"
 
 namespace dpaot {
@@ -13,6 +14,6 @@ std::unique_ptr<dpaot_model> open_grade(const Manifest& manifest, Archive& archi
                                         int threads);
 
 // For a caller who asks for the grade of a model that has none.
-Error no_grade(bool is_energy_model);
+Error no_grade(const ModelInfo& info);
 
 }  // namespace dpaot

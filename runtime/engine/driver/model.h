@@ -10,7 +10,13 @@
 #include "unseen.h"
 
 struct dpaot_model {
-    dpaot::ModelInfo info;
+    void set_info(const dpaot::ModelInfo& own) {
+        info = own;
+        program_info = own.of_programs();
+    }
+
+    dpaot::ModelInfo info;          // as callers see it
+    dpaot::ModelInfo program_info;  // as the evaluator does
     std::unique_ptr<dpaot::Evaluator> evaluator;
     std::string backend, precision, target, device;
     dpaot::Warnings warnings;

@@ -38,20 +38,20 @@ bool runs_as_it_is(const std::string& path, const Wish& wish) {
 std::string try_to_open(dpaot_model& model, Archive& archive, const Candidate& candidate,
                         const dpaot_options& options) {
     const ProgramEntry& program = *candidate.program;
+    const ModelInfo& info = model.program_info;
     const int threads = std::max(options.threads, 1);
     if (const std::string reason = obstacle(program, candidate.device, ""); !reason.empty()) return reason;
     if (program.kind == "fused" && !is_gpu(candidate.device)) {
-        model.evaluator = open_fused(model.info, program.precision, archive.read(program.member("tables")), threads);
+        model.evaluator = open_fused(info, program.precision, archive.read(program.member("tables")), threads);
         return "";
     }
     if (program.kind == "native") {
         const std::string plan = archive.read(program.member("plan"));
-        model.evaluator =
-            open_native(model.info, program.precision, plan, archive.read(program.member("arrays")), threads);
+        model.evaluator = open_native(info, program.precision, plan, archive.read(program.member("arrays")), threads);
         return "";
     }
     try {
-        model.evaluator = open_in_torch(model.info, archive, program, candidate.device, options.python, threads);
+        model.evaluator = open_in_torch(info, archive, program, candidate.device, options.python, threads);
         return "";
     } catch (const Error& error) {
         if (error.status != DPAOT_UNAVAILABLE) throw;
@@ -64,7 +64,7 @@ void open_fastest(dpaot_model& model, const std::string& path, const dpaot_optio
     const bool is_ready = runs_as_it_is(path, wish);
     Archive archive(is_ready ? path : converted(path, wish.backend, wish.device, options.python, model.warnings));
     const Manifest manifest(archive.read("manifest.json"), path);
-    model.info = manifest.info;
+    model.set_info(manifest.info);
     model.grade = open_grade(manifest, archive, path, std::max(options.threads, 1));
 
     std::vector<Candidate> passed;

@@ -23,11 +23,7 @@ void check_ranges(const Quantity& input, const double* values) {
 
 const double* checked_input(const Quantity& input, const double* values, const System& system, int32_t n_atoms) {
     if (!values && input.default_value) values = input.default_value->data();
-    if (!values && !input.per_atom)
-        throw Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width,
-                    " per frame) and has no default");
-    if (!values && n_atoms)
-        throw Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width, " per atom)");
+    if (!values && (n_atoms || !input.per_atom)) throw missing(input);
 
     const size_t width = size_t(input.width);
     if (!input.per_atom && !all_finite(values, width)) throw Error(DPAOT_BAD_INPUT, input.name, " is not finite");
@@ -40,7 +36,21 @@ const double* checked_input(const Quantity& input, const double* values, const S
     return values;
 }
 
+size_t count_centers(const System& system, const std::vector<bool>& is_counted) {
+    size_t count = 0;
+    for (int32_t k = 0; !is_counted.empty() && k < system.list.n_centers; ++k) {
+        const int32_t type = system.atoms.types[system.list.centers[k]];
+        count += type >= 0 && is_counted[size_t(type)];
+    }
+    return count;
+}
+
 }  // namespace
+
+Error missing(const Quantity& input) {
+    return Error(DPAOT_BAD_INPUT, "the model needs ", input.name, " (", input.width,
+                 input.per_atom ? " per atom)" : " per frame) and has no default");
+}
 
 Task::Task(const ModelInfo& info, const dpaot_atoms& given, const System& system, const double* const* input_arrays,
            double* const* output_arrays)
@@ -51,11 +61,11 @@ Task::Task(const ModelInfo& info, const dpaot_atoms& given, const System& system
     }
     for (size_t k = 0; k < outputs.size(); ++k)
         if (outputs[k]) std::fill_n(outputs[k], info.outputs[k].size(size_t(given.count)), 0.0);
+    for (const Quantity& output : info.outputs)
+        n_averaged_.push_back(count_centers(system, output.mean_over));
     if (!info.output("energy")) return;
 
-    const auto array = [&](const char* name) -> double*& {
-        return outputs[size_t(info.output(name) - info.outputs.data())];
-    };
+    const auto array = [&](const char* name) -> double*& { return outputs[info.position_of_output(name)]; };
     if (!array("energy")) array("energy") = &unwanted_energy_;
     if (!array("forces")) {
         unwanted_forces_.resize(3 * size_t(given.count));
@@ -64,9 +74,14 @@ Task::Task(const ModelInfo& info, const dpaot_atoms& given, const System& system
     energy = {array("energy"), array("forces"), array("virial"), array("atom_energy"), array("atom_virial")};
 }
 
-void Task::refuse_not_finite(const ModelInfo& info) const {
-    for (size_t k = 0; k < outputs.size(); ++k)
-        if (outputs[k] && !all_finite(outputs[k], info.outputs[k].size(size_t(given.count)))) throw not_finite();
+void Task::complete(const ModelInfo& info) const {
+    for (size_t k = 0; k < outputs.size(); ++k) {
+        if (!outputs[k]) continue;
+        const size_t size = info.outputs[k].size(size_t(given.count));
+        if (!all_finite(outputs[k], size)) throw not_finite();
+        for (size_t a = 0; n_averaged_[k] && a < size; ++a)
+            outputs[k][a] /= double(n_averaged_[k]);
+    }
 }
 
 }  // namespace dpaot

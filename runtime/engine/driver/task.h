@@ -1,10 +1,13 @@
 // One frame for one model: its atoms and neighbours, its inputs, and where its outputs go.
 #pragma once
 
-#include "../io/manifest.h"
+#include "../io/model_info.h"
 #include "../neighbors/system.h"
 
 namespace dpaot {
+
+// For a caller who has left out this input.
+Error missing(const Quantity& input);
 
 // The model's inputs, as one row of numbers for each centre.
 class Inputs {
@@ -43,7 +46,8 @@ struct Task {
          double* const* outputs);
     Task(const Task&) = delete;
 
-    void refuse_not_finite(const ModelInfo& info) const;
+    // Once the evaluator has finished: it takes the means, and refuses what is not finite.
+    void complete(const ModelInfo& info) const;
 
     const dpaot_atoms given;
     const System system;  // the engine's own list serves the next frame once this one has been added
@@ -52,6 +56,7 @@ struct Task {
     EnergyArrays energy;
 
 private:
+    std::vector<size_t> n_averaged_;  // by output: the centres that a mean is taken over
     std::vector<double> unwanted_forces_;
     double unwanted_energy_ = 0;
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../error.h"
-#include "../io/manifest.h"
+#include "../io/model_info.h"
 
 namespace dpaot {
 

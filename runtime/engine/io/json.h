@@ -55,4 +55,10 @@ private:
     std::map<std::string, size_t> keys_;  // positions in items_
 };
 
+inline bool is_given(const Json& entry, const std::string& key) { return entry.has(key) && !entry[key].is_null(); }
+
+inline std::string string_or_empty(const Json& entry, const std::string& key) {
+    return is_given(entry, key) ? entry[key].string() : "";
+}
+
 }  // namespace dpaot

@@ -4,30 +4,34 @@
 
 namespace dpaot {
 
-System CellList::update(const dpaot_atoms& atoms, double cutoff) {
+System CellList::update(const dpaot_atoms& atoms, double cutoff, int32_t n_centers, int32_t first_partner_type) {
     const Cell cell = checked_cell(atoms, cutoff);
-    if (built_ && cutoff == cutoff_ && cell.periodic == periodic_ && still_valid(atoms, cell.vectors)) {
+    const bool is_same_task = cutoff == cutoff_ && n_centers == n_centers_ && cell.periodic == periodic_;
+    if (built_ && is_same_task && still_valid(atoms, cell.vectors)) {
         place_images(atoms, cell.vectors);
     } else {
         built_ = false;
         cutoff_ = cutoff;
+        n_centers_ = n_centers;
         skin_ = has_skin_ ? skin_for(cutoff) : 0;
         periodic_ = cell.periodic;
         inverse_cell_ = cell.inverse;
         reference_.assign(atoms.positions, atoms.positions + 3 * size_t(atoms.count));
         choose_images(atoms);
         place_images(atoms, cell.vectors);
-        list_.search(with_images(atoms), std::vector<bool>(size_t(atoms.count), true), cutoff, reach());
+        list_.search(with_images(atoms, first_partner_type), std::vector<bool>(size_t(n_centers), true), cutoff,
+                     reach());
         built_ = true;
     }
-    return with_images(atoms);
+    return with_images(atoms, first_partner_type);
 }
 
-System CellList::with_images(const dpaot_atoms& atoms) const {
+System CellList::with_images(const dpaot_atoms& atoms, int32_t first_partner_type) const {
     System system{atoms, list_.view(nullptr), owner_.data()};
     system.atoms.count = int32_t(owner_.size());
     system.atoms.positions = positions_.data();
     system.atoms.types = types_.data();
+    system.first_partner_type = first_partner_type;
     return system;
 }
 

@@ -19,6 +19,8 @@ struct System {
     bool has_rows() const { return list.counts || list.neighbors; }  // or else the list names only its centres
     int owner_of(int atom) const { return owner ? owner[atom] : atom; }
     int name_of(int atom) const { return atoms.ids ? atoms.ids[owner_of(atom)] : owner_of(atom); }
+    bool has_partners() const { return first_partner_type < INT32_MAX; }
+    bool is_partner(int atom) const { return atoms.types[atom] >= first_partner_type; }
 
     double squared_distance(int i, int j) const {
         const double *a = atoms.positions + 3 * size_t(i), *b = atoms.positions + 3 * size_t(j);
@@ -59,11 +61,13 @@ struct System {
         return count;
     }
 
-    // Returns the square of the shortest distance.
+    // Returns the square of the shortest distance. Partners may lie anywhere, and do not count.
     double refuse_coincident(int i, const int32_t* neighbors, int count) const {
         double nearest = HUGE_VAL;
-        for (int k = 0; k < count; ++k) {
-            nearest = std::min(nearest, squared_distance(i, neighbors[k]));
+        for (int k = 0; k < count && !is_partner(i); ++k) {
+            const double squared = squared_distance(i, neighbors[k]);
+            if (squared >= nearest || is_partner(neighbors[k])) continue;
+            nearest = squared;
             if (nearest < coincident_below * coincident_below) throw coincident(name_of(i), name_of(neighbors[k]));
         }
         return nearest;
@@ -84,7 +88,8 @@ struct System {
 
     ExchangeFloats exchange_floats = nullptr;
     bool has_hidden = false;
-    double exact_for = 0;  // the list holds the visible neighbours within this cutoff, and no others
+    int32_t first_partner_type = INT32_MAX;  // see driver/points.h
+    double exact_for = 0;                    // the list holds the visible neighbours within this cutoff, and no others
 };
 
 }  // namespace dpaot

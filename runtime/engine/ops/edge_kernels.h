@@ -32,7 +32,7 @@ struct EdgeKernels : Simd<Real> {
 
     static DPAOT_INLINE Row row_of(const Radial<Real>& radial, const Edges<Real>& edges, int first) {
         const V x = load(edges.x + first), y = load(edges.y + first), z = load(edges.z + first);
-        const V r = S::sqrt(x * x + y * y + z * z);
+        const V r = S::sqrt(Real(least_square) + x * x + y * y + z * z);
         const V t = S::min(S::max((radial.cutoff - r) * radial.inverse_ramp, V{}), all(1));
         const V w = t * t * t * (10 + t * (6 * t - 15));
         const V d_w = -30 * radial.inverse_ramp * t * t * (1 - t) * (1 - t);

@@ -18,7 +18,8 @@ constexpr int table_terms = 6;   // quintic pieces
 constexpr int width_step = 16;   // channel counts are multiples of the widest vector
 constexpr int tile_outputs = 6;  // outputs of a layer that are computed together
 constexpr int most_series_terms = 32;
-constexpr int sketch_rows = 12;  // random projections of what a layer's factors leave out
+constexpr double least_square = 1e-30;  // added to that of a distance, as a zero spin gives an edge of no length
+constexpr int sketch_rows = 12;         // random projections of what a layer's factors leave out
 
 // In the order of ACTIVATION_CODES in export/targets/fused/layout.py.
 enum class Activation : int32_t { linear, tanh, gelu, relu, relu6, softplus, sigmoid, silu, silut, count };

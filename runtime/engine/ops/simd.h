@@ -108,14 +108,17 @@ struct Simd {
         DPAOT_UNROLL for (int l = 0; l < lanes; ++l) store(to + l * to_stride, rows[l]);
     }
 
+    // log(2) in two parts, of which the first times a whole number is exact.
+    static constexpr Real ln2_high = Real(0.693359375), ln2_low = Real(-2.1219444005469058277e-4);
+    static constexpr Real log2_e = Real(1.4426950408889634);
+
     // 2^n times a Taylor series. Clamping x keeps denormal numbers, which are slow, out of the nets.
     // A NaN stays a NaN.
     static DPAOT_INLINE V exp(V x) {
         constexpr int fraction_bits = single ? 23 : 52, degree = single ? 7 : 13;
         constexpr Real rounder = Real(1.5) * (Integer(1) << fraction_bits);
-        constexpr Real ln2_high = Real(0.693359375), ln2_low = Real(-2.1219444005469058277e-4);
         x = min(all(40), max(all(-40), x));
-        const V shifted = x * Real(1.4426950408889634) + rounder, n = shifted - rounder;
+        const V shifted = x * log2_e + rounder, n = shifted - rounder;
         const V rest = x - n * ln2_high - n * ln2_low;
         constexpr Real last = [] {
             double inverse_factorial = 1;
@@ -142,9 +145,8 @@ struct Simd {
     static DPAOT_INLINE Quotient exp_quotient(V x) {
         constexpr int fraction_bits = single ? 23 : 52;
         constexpr Real rounder = Real(1.5) * (Integer(1) << fraction_bits) + (single ? 127 : 1023);
-        constexpr Real ln2_high = Real(0.693359375), ln2_low = Real(-2.1219444005469058277e-4);
         x = min(all(40), max(all(-40), x));
-        const V shifted = x * Real(1.4426950408889634) + rounder, n = shifted - rounder;
+        const V shifted = x * log2_e + rounder, n = shifted - rounder;
         const V rest = x - n * ln2_high - n * ln2_low, square = rest * rest;
         typedef std::make_unsigned_t<Integer> Unsigned __attribute__((vector_size(vector_bytes)));
         const V power = V(Unsigned(shifted) << fraction_bits);

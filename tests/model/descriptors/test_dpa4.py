@@ -169,7 +169,7 @@ def test_compiled_training_on_crystals_and_clusters(here, capsys, monkeypatch):
         ({"descriptor.kmax": 3}, "kmax"),
         ({"descriptor.precision": "bfloat16"}, "precision"),
         ({"fitting_net.numb_fparam": 1}, "'numb_fparam' changes the result"),
-        ({"fitting_net.type": "property"}, "'property' is not implemented"),
+        ({"fitting_net.type": "property", "fitting_net.property_name": "gap"}, "a property head on the dpa4"),
         ({"fitting_net.type": "dipole"}, "a dipole head on the dpa4 descriptor"),
         ({"lora": {"rank": 0}}, "lora.rank"),
         ({"type": "standard", "lora": {"rank": 1}}, "'lora' is only for the model type dpa4"),

@@ -71,7 +71,7 @@ def test_foreign_files(tmp_path, monkeypatch, opener):
 
 @pytest.mark.parametrize("opener", [load, Runtime, lambda path: FusedBackend(None, path, 1)])
 def test_newer_format(artefact, tmp_path, opener):
-    path = with_manifest(artefact("se_e2_a", "fused"), tmp_path / "new", lambda manifest: manifest.update(version=2))
+    path = with_manifest(artefact("se_e2_a", "fused"), tmp_path / "new", lambda manifest: manifest.update(version=3))
     with pytest.raises(ValueError, match="upgrade dpaot"):
         opener(path)
 
@@ -126,9 +126,9 @@ SEA = "model.Default.atomic_model.descriptor.sea."
     ("edit", "message"),
     [
         (lambda state, config: config.update(use_srtab="zbl.txt"), "use_srtab needs sw_rmin"),
-        (lambda state, config: config.update(spin={"use_spin": [True, False]}), "'spin' changes the result"),
+        (lambda state, config: config.update(spin={"use_spin": [True, False]}), "virtual_scale is required"),
         (lambda state, config: config["descriptor"].update(type="se_a_mask"), "'se_a_mask' is not implemented"),
-        (lambda state, config: config["fitting_net"].update(type="dos"), "'dos' is not implemented"),
+        (lambda state, config: config["fitting_net"].update(type="population"), "'population' is not implemented"),
         (lambda state, config: config["descriptor"].update(neuron=[6, 12, 25]), "has shape"),
         (lambda state, config: state[SEA + "mean"][0, 5, 0].add_(1), "differs between slots"),
         (lambda state, config: state.pop(SEA + "stddev"), "stddev is missing"),

@@ -65,11 +65,9 @@ def test_pt_expt_runs_dpa1_without_slots():
 @pytest.mark.parametrize(
     ("part", "changes", "message"),
     [
-        ("descriptor", {"type": "se_a_mask"}, "'se_a_mask' is not implemented"),
         ("descriptor", {"spin": {"use_spin": [True]}}, "'spin' changes the result"),
         ("fitting", {"tot_ener_zero": True}, "'tot_ener_zero' changes the result"),
-        ("fitting", {"type": "dos"}, "'dos' is not implemented"),
-        (None, {"type": "pairwise_dprc"}, "'pairwise_dprc' is not implemented"),
+        ("fitting", {"type": "population"}, "'population' is not implemented"),
     ],
 )
 def test_what_cannot_be_reproduced_is_refused(tmp_path, part, changes, message):

@@ -13,7 +13,8 @@ from support import command, random_frame
 
 from dpaot.model.data import Request, open_systems
 from dpaot.model.schema import parse
-from dpaot.model.training.inputs.config import Input, read_input
+from dpaot.model.training.inputs.config import Input
+from dpaot.model.training.inputs.reading import read_input
 from dpaot.runtime import Runtime
 
 FRAMES = system_frames()

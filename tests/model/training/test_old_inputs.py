@@ -26,7 +26,8 @@ from dpaot.model.data import Request, open_systems
 from dpaot.model.schema import parse
 from dpaot.model.training import trainer
 from dpaot.model.training.distributed import World
-from dpaot.model.training.inputs.config import Input, read_input
+from dpaot.model.training.inputs.config import Input
+from dpaot.model.training.inputs.reading import read_input
 from dpaot.model.training.setup import set_up
 from dpaot.model.training.start import Start
 

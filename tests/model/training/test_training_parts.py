@@ -16,7 +16,7 @@ from dpaot.model.descriptors.parts.stencil import TOLERANCE
 from dpaot.model.nn.products import grouped_product
 from dpaot.model.schema import by_type
 from dpaot.model.training.inputs.config import DataConfig
-from dpaot.model.training.run.curve import figures_of
+from dpaot.model.training.run.figures import figures_of
 from dpaot.model.training.sampler import Dataset, Sampler
 from dpaot.model.training.statistics import Statistics
 from dpaot.model.training.step.loss import LOSSES

@@ -252,7 +252,7 @@ from deepmd.tf.infer import DeepPot as TensorFlowDeepPot
 
 assert OldDeepPot is TensorFlowDeepPot is DeepPot is deepmd.tf.infer.deep_pot.DeepPot
 assert deepmd.__version__ == "3.2.0"
-for line in ("from deepmd.infer import DeepDOS", "import deepmd.pt.utils", "from deepmd.tf.env import tf"):
+for line in ("from deepmd.infer import DeepWFC", "import deepmd.pt.utils", "from deepmd.tf.env import tf"):
     try:
         exec(line)
     except ImportError as error:
@@ -270,7 +270,7 @@ def test_script_runs_as_typed(here):
     np.savez("frame.npz", **inputs)
     output = succeeds(sys.executable, "-c", SCRIPT, model_file("se_e2_a"), PYTHONPATH=str(PYTHON_PATH))
     assert_close(np.load("forces.npy"), [expected["forces"]], atol=1e-5)
-    for name in ("deepmd.infer.DeepDOS", "deepmd.pt", "deepmd.tf.env"):
+    for name in ("deepmd.infer.DeepWFC", "deepmd.pt", "deepmd.tf.env"):
         assert f"dpaot stands in for DeePMD-kit here, and has no {name}." in output
 
 

@@ -9,6 +9,7 @@ from .....model.graph.indexing import starts_of
 from .....model.graph.prepare import joined_warnings
 from .....runtime.backends.device_steps import add_rows, atom_rows
 from .....runtime.library import limits
+from .....runtime.neighbors.binning import tried_pairs
 from .....runtime.triton.gather import BELOW_REACH
 from .....runtime.triton.net import ROWS
 from .....runtime.triton.totals import ENERGY, FLAGGED
@@ -88,9 +89,8 @@ class Companion(nn.Module):
     def edges_of(self, chosen: Tensor, neighbors: list[Tensor], positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The atoms, which are these centres and then one for each edge; and each edge's centre and vector."""
         _, atom, center, first, entries = neighbors
-        counts = first[chosen + 1] - first[chosen]
-        own = torch.repeat_interleave(counts)
-        to = entries[(first[chosen] - starts_of(counts))[own] + torch.arange(own.size(0), device=own.device)]
+        numbers = torch.arange(chosen.size(0), device=chosen.device)
+        own, to = tried_pairs(numbers, first[chosen][:, None], first[chosen + 1][:, None], entries)
         vec = positions[to] - positions[center[chosen][own]]
         kept = (vec.square().sum(1) <= self.cutoff * self.cutoff).nonzero()[:, 0]
         return torch.cat([chosen, atom[to[kept]]]), own[kept], vec[kept]

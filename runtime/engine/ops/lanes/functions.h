@@ -11,7 +11,10 @@ struct FunctionKernels : Vectors<Real> {
     using S = Vectors<Real>;
     using S::all;
     using S::lanes;
+    using S::ln2_high;
+    using S::ln2_low;
     using S::load;
+    using S::log2_e;
     using S::max;
     using S::min;
     using S::single;
@@ -22,8 +25,6 @@ struct FunctionKernels : Vectors<Real> {
 
     static constexpr int fraction_bits = single ? 23 : 52, exponent_bias = single ? 127 : 1023;
     static constexpr Real rounder = Real(1.5) * (Integer(1) << fraction_bits);  // adding it rounds to an integer
-    static constexpr Real log2_e = Real(1.4426950408889634);
-    static constexpr Real ln2_high = Real(0.693359375), ln2_low = Real(-2.1219444005469058277e-4);
 
     static constexpr double inverse_factorial(int n) { return n < 2 ? 1 : inverse_factorial(n - 1) / n; }
 

@@ -43,7 +43,7 @@ public:
         // A table per edge is bulky, so these go a few at a time.
         for (size_t first = 0; first < close_.size(); first += exact_batch)
             run(task, center, true, &close_[first], int(std::min(exact_batch, close_.size() - first)));
-        findings.has_close_pair |= !close_.empty();
+        findings.has_close_pair |= !close_.empty() && !system.has_partners();  // a small moment is no fault
 
         std::fill_n(virial_, 9, 0.0);
         for (auto* atoms : {&tabulated_, &close_})
@@ -86,8 +86,10 @@ private:
         typename Surroundings<Real>::Distances distances;
         for (Surroundings<Real>& part : parts_)
             part.find(system, i, within, count, distances);
-        if (distances.least_squared < coincident_below * coincident_below) system.refuse_coincident(i, within, count);
-        findings.least_squared = std::min(findings.least_squared, distances.least_squared);
+        double least = distances.least_squared;
+        const double suspect = system.has_partners() ? closest_plausible : coincident_below;  // a partner may be near
+        if (least < suspect * suspect) least = system.refuse_coincident(i, within, count);
+        findings.least_squared = std::min(findings.least_squared, least);
         for (Surroundings<Real>& part : parts_)
             part.keep(system, i, distances);
         const size_t row = tabulated_.size() + close_.size();

@@ -15,9 +15,8 @@ public:
     template <class Real>
     void evaluate(const Descriptor<Real>& model, const CenterTables<Real>& center, size_t u, double r) {
         const Radial<double>& radial = center.precise_radial;
-        const double t = std::clamp((radial.cutoff - r) * radial.inverse_ramp, 0.0, 1.0);
-        const double w = t * t * t * (10 + t * (6 * t - 15)),
-                     d_w = -30 * radial.inverse_ramp * t * t * (1 - t) * (1 - t);
+        const Sloped step = smooth_step((radial.cutoff - r) * radial.inverse_ramp);
+        const double w = step.value, d_w = -radial.inverse_ramp * step.slope;
         const double s = w / (r + radial.protection), d_s = (d_w - s) / (r + radial.protection);
         const bool is_radial = !center.input_statistics.empty();
         const double mean = is_radial ? center.input_statistics[0] : radial.mean;

@@ -11,12 +11,6 @@ using namespace fused_arrays;
 constexpr size_t zbl_terms = 4;
 constexpr double negligible_exponent = -50;
 
-// From 0 to 1 as y goes from 0 to 1, with its slope in y.
-Sloped smooth_step(double y) {
-    y = std::clamp(y, 0.0, 1.0);
-    return {y * y * y * (10 + y * (6 * y - 15)), 30 * y * y * (1 - y) * (1 - y)};
-}
-
 }  // namespace
 
 EdgeRule::EdgeRule(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info)

@@ -13,6 +13,12 @@ struct Sloped {
     double value, slope;  // and its derivative in r
 };
 
+// From 0 to 1 as y goes from 0 to 1, with its slope in y.
+inline Sloped smooth_step(double y) {
+    y = std::clamp(y, 0.0, 1.0);
+    return {y * y * y * (10 + y * (6 * y - 15)), 30 * y * y * (1 - y) * (1 - y)};
+}
+
 // Which edges a term sums over.
 struct EdgeRule {
     EdgeRule(const NamedArrays& arrays, const std::string& prefix, const ModelInfo& info);

@@ -192,7 +192,7 @@ private:
         edge_tables_.clear();
         for (const BlockAtom* atom = atoms; atom < atoms + count; ++atom)
             for (size_t e = edges.span(atom->row).first; e < edges.span(atom->row).end; ++e) {
-                const double r = std::sqrt(system.squared_distance(atom->index, edges.neighbor[e]));
+                const double r = std::sqrt(least_square + system.squared_distance(atom->index, edges.neighbor[e]));
                 embedding_.evaluate(descriptor_, *center_, size_t(edges.table[e]),
                                     seen_distance(system, edges.neighbor[e], r).value);
                 const size_t start = edge_tables_.size();

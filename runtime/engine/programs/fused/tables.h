@@ -6,13 +6,11 @@
 
 #include "../../io/named_arrays.h"
 #include "../../ops/kernels.h"
-#include "../../io/manifest.h"
+#include "../../io/model_info.h"
 #include "../../neighbors/input_limits.h"
 #include "pair_terms.h"
 
 namespace dpaot {
-
-constexpr int round_up(int value, int step) { return (value + step - 1) / step * step; }
 
 // A layer as it is stored.
 template <class Real>

@@ -4,10 +4,11 @@
 #include <map>
 #include <tuple>
 
+#include "outline.h"
+
 namespace dpaot::native {
 namespace {
 
-constexpr size_t most_rows = 1 << 21;             // of the workspace or a store, so that offsets fit 32 bits
 constexpr size_t cached_tiles = 160;              // about as many stay in the first cache
 constexpr size_t most_entries = size_t(1) << 30;  // of all arrays together, however often the file names one
 
@@ -16,75 +17,8 @@ const char* const curve_names[] = {"detach",   "exp",  "log",     "sqrt",  "rsqr
                                    "softplus", "relu", "clamp",   "floor", "step"};
 static_assert(std::size(curve_names) == size_t(lanes::Curve::count));
 
-void require(bool holds, const char* what) {
-    if (!holds) throw Malformed("in its native program, ", what);
-}
-
-size_t rounded_up(size_t count, size_t step) { return (count + step - 1) / step * step; }
-
 // Gaps keep rows that are a round number apart from competing for the same sets of the cache.
 int32_t skewed(int32_t row) { return row + row / 64 * 2; }
-
-// Each row is named in some array, so a small file cannot ask for much memory.
-int count_of_rows(const Json& number, const NamedArrays& arrays) {
-    return int(number.integer(0, int64_t(std::min(most_rows, arrays.n_bytes() / 4))));
-}
-
-size_t position_in(const Json& number, size_t count) { return size_t(number.integer(0, int64_t(count) - 1)); }
-
-Domain read_domain(const Json& code, const Outline& outline) {
-    return {int(position_in(code, 2 * outline.lists.size() + 1))};
-}
-
-ListRule read_list(const Json& list, size_t number, const NamedArrays& arrays, int n_types) {
-    ListRule rule;
-    rule.parent = position_in(list["parent"], std::max<size_t>(number, 1));
-    rule.reach = list["reach"].number();
-    for (const Json& places : list["cap"].items())
-        rule.cap.push_back(int(places.integer(0, 1 << 20)));
-    require(rule.cap.size() <= 1 || rule.cap.size() == size_t(n_types), "a cap does not fit the types");
-    rule.total_cap = int(list["total_cap"].integer(0, 1 << 30));
-    rule.cap_key = list["cap_key"].string();
-    rule.excluded = arrays.get<int32_t>(list["excluded"].string(), {n_types, n_types});
-    return rule;
-}
-
-void read_outline(const Json& text, const NamedArrays& arrays, const ModelInfo& info, Outline& outline) {
-    const int n_types = info.n_types();
-    const auto& lists = text["lists"].items();
-    require(!lists.empty() && lists.size() <= most_lists, "there are no lists, or too many");
-    for (const Json& list : lists)
-        outline.lists.push_back(read_list(list, outline.lists.size(), arrays, n_types));
-    for (const Json& store : text["stores"].items())
-        outline.stores.push_back({read_domain(store["domain"], outline), store["kept"].boolean(),
-                                  size_t(count_of_rows(store["rows"], arrays))});
-    require(outline.stores.size() <= 4 * most_lists + 2, "there are too many stores");
-    for (const Json& entry : text["tables"].items()) {
-        const auto width = size_t(count_of_rows(entry, arrays));
-        // With an odd number of cache lines, the lines of a table do not compete for the same sets of the cache.
-        outline.tables.push_back(
-            {width, (rounded_up(width, lanes::most_lanes) / lanes::most_lanes | 1) * lanes::most_lanes});
-    }
-    require(outline.tables.empty() || info.halo_width > 0, "atoms pass messages, but the model declares none");
-    for (const Quantity& output : info.outputs)
-        outline.output_width += output.is_returned() ? size_t(output.width) : 0;
-    outline.offsets = arrays.get<double>(text["offsets"].string(), {n_types, int(outline.output_width)});
-}
-
-// Tables of one width take turns in a buffer. They are listed in the order of their stages.
-void share_buffers(Outline& outline) {
-    std::vector<const Table*> last_users;
-    for (Table& table : outline.tables) {
-        require(table.written_in >= 0, "a table is never written");
-        const auto is_free = [&](const Table* other) {
-            return other->stride == table.stride && other->last_read_in < table.written_in;
-        };
-        table.buffer = size_t(std::find_if(last_users.begin(), last_users.end(), is_free) - last_users.begin());
-        last_users.resize(std::max(last_users.size(), table.buffer + 1));
-        last_users[table.buffer] = &table;
-    }
-    outline.n_buffers = last_users.size();
-}
 
 template <class Real>
 class Reader {
@@ -95,7 +29,7 @@ public:
     void read(const Json& text) {
         n_singles_ = std::max(count_of_rows(text["singles"], arrays_), 1);
         // The row of ones comes first, and the spare row follows the single ones.
-        plan_.first_tile = spare_ = int32_t(rounded_up(size_t(skewed(n_singles_)), tile_slots)) * lanes_;
+        plan_.first_tile = spare_ = int32_t(round_up<size_t>(size_t(skewed(n_singles_)), tile_slots)) * lanes_;
         plan_.workspace_size = after_spare_ = spare_ + int32_t(widest_span) * tile_slots * lanes_;
         for (const Json& stage : text["stages"].items()) {
             std::vector<Step<Real>>& steps = plan_.stages.emplace_back();
@@ -264,7 +198,7 @@ private:
         const int nets = extent(entry["weights"], 0);
         require(nets > 0, "a linear map has no weights");
         const auto panel = size_t(form_ == Form::tiles ? kernels_.tile_panel : kernels_.single_panel);
-        const size_t padded_width = rounded_up(size_t(width), panel);
+        const size_t padded_width = round_up(size_t(width), panel);
         const int32_t* in = keep(own_rows(entry["in"], {groups, depth}));
         const int32_t* out =
             keep(padded(written(own_rows(entry["out"], {groups, width})), size_t(width), padded_width));
@@ -288,7 +222,7 @@ private:
         const size_t size = groups * width;
         for (auto each = addends.begin(); each != addends.end(); each += ptrdiff_t(size))
             are_tiles({each, each + ptrdiff_t(size)});
-        count_entries(addends.size() / width * rounded_up(width, panel));
+        count_entries(addends.size() / width * round_up(width, panel));
         Offsets result;
         for (size_t line = 0; line < size; line += width)
             for (size_t first = 0; first < width; first += panel)
@@ -300,7 +234,7 @@ private:
 
     const Real* pack(const Array<Real>& weights, const Array<Real>& bias, size_t depth, size_t panel) {
         const size_t width = bias.size(), nets = weights.size() / depth / width;
-        const size_t size = nets * rounded_up(width, panel) * (1 + depth);
+        const size_t size = nets * round_up(width, panel) * (1 + depth);
         count_entries(size);
         Array<Real>& packed = plan_.numbers.emplace_back();
         packed.reserve(size);
@@ -336,7 +270,7 @@ private:
     Lookup<Real> read_lookup(const Json& entry) {
         const int length = extent(entry["table"], 0), width = extent(entry["out"], 0);
         require(length > 0, "a table is empty");
-        const size_t padded_width = rounded_up(size_t(width), size_t(lanes_));
+        const size_t padded_width = round_up(size_t(width), size_t(lanes_));
         const int32_t* out = keep(padded(written(own_rows(entry["out"], {width})), size_t(width), padded_width));
         const Real*& table = packed_[{entry["table"].string(), "", 0, length, width}];
         if (!table) {
@@ -413,7 +347,7 @@ private:
         require(!writes || size_t(count) == table.width, "a table is written in part");
         if (!writes) written(own);
         count_entries(table.stride);
-        const size_t padded_width = rounded_up(table.width, size_t(lanes_));
+        const size_t padded_width = round_up(table.width, size_t(lanes_));
         Offsets by_column(padded_width, spare_);
         for (size_t k = 0; k < own.size(); ++k)
             by_column[size_t(columns[k])] = own[k];

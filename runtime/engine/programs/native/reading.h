@@ -1,7 +1,7 @@
 // Reads a native program. It checks every index and size, so that no file can make an instruction leave its memory.
 #pragma once
 
-#include "../../io/manifest.h"
+#include "../../io/model_info.h"
 #include "../../io/named_arrays.h"
 #include "plan.h"
 

@@ -15,7 +15,6 @@ template <class T>
 class Buffer {
 public:
     T* data() const { return data_.get(); }
-    size_t capacity() const { return capacity_; }
 
     void reserve(size_t count) {
         if (count <= capacity_ && data_) return;

@@ -25,6 +25,7 @@ struct ListArrays {
     const int64_t* center;  // [n_centers]
     const int64_t* first;   // [n_centers + 1], or null to have the device search
     const int32_t* entries;
+    int64_t first_partner_type;  // or 0
 
     // For that search.
     const double* positions;

@@ -122,6 +122,7 @@ private:
         list.center = numbering_.atoms().data();
         list.first = first;
         list.entries = entries;
+        list.first_partner_type = system.has_partners() ? system.first_partner_type : 0;
         list.positions = system.atoms.positions;
         list.reach = with_rounding(info_.cutoff) + skin_for(info_.cutoff);
         bool is_set = false;

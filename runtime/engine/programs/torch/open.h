@@ -5,6 +5,7 @@
 
 #include "../../driver/evaluator.h"
 #include "../../io/archive.h"
+#include "../../io/manifest.h"
 
 namespace dpaot {
 

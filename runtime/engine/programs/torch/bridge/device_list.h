@@ -60,7 +60,9 @@ public:
         parameters_ = sent(parameters, {sizes_.n_centers, sizes_.n_parameters}, device_);
         if (program_.takes_list()) return HUGE_VAL;
         edges_.clear();
-        const auto pair = steps_->run_method("edges_within", neighbors_, positions_, parameters_, cutoff).toTuple();
+        const auto pair =
+            steps_->run_method("edges_within", neighbors_, positions_, parameters_, cutoff, sizes_.first_partner_type)
+                .toTuple();
         edges_ = pair->elements()[0].toTensorVector();
         return pair->elements()[1].toDouble();
     }

@@ -1,0 +1,1 @@
+"""Models whose energy also depends on the magnetic moment of each atom."""
