@@ -164,8 +164,8 @@ class _Run:
         if state:
             self.student.load_state_dict(state)
             self.observer.note(f"going on after {self.history.seconds / 60:.1f} min, with {len(samples):,} frames")
-        has_validation = folder.validation.name if self.validation else None
-        write_text(folder.input, json.dumps(with_data(plan.recipe, folder.training.name, has_validation), indent=2))
+        validation_name = folder.validation.name if self.validation else None
+        write_text(folder.input, json.dumps(with_data(plan.recipe, folder.training.name, validation_name), indent=2))
 
     def _announce(self) -> None:
         conditions, job = self.plan.conditions, self.plan.job

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .form import NORMAL, Form
 from .restated import Restated
+from .tables import with_slope
 
 SAMPLES = 400
 NEGLIGIBLE = 1e-12  # of the largest singular value
@@ -65,7 +66,7 @@ def _samples(form: Form, t: int, reach: float) -> Tensor:
         G, X = form.embed(t, r), form.rows(t, r)
         return torch.stack([X[:, :1] * G - form.slot[t, :, None], X[:, 1:] * G], dim=1)[form.rules[t] == NORMAL]
 
-    values, slopes = torch.func.jvp(terms, (r,), (torch.ones_like(r),))[:2]
+    values, slopes = with_slope(terms)(r)
     weight = r[:, None] / SAMPLES**0.5  # the number of neighbours grows as r^2
     return torch.cat(
         [(weight * values).flatten(0, 2), (weight * slopes).flatten(0, 2), form.slot[t], form.base[t, None]]

@@ -6,6 +6,7 @@ from torch import Tensor
 from .basis import Selection
 from .form import DELETED, NORMAL, Form
 from .restated import Restated
+from .tables import with_slope
 from .typical import Surroundings
 
 MOVES = 6  # random directions
@@ -26,7 +27,7 @@ def _products(form: Form, t: int, selection: Selection, atoms: Surroundings, rea
     """The moves are the same for every form."""
     project, pairs = selection.project, selection.pairs
     points = torch.linspace(reach, form.cutoff, POINTS, dtype=torch.float64)
-    values, slopes = torch.func.jvp(lambda r: form.embed(t, r) @ project, (points,), (torch.ones_like(points),))[:2]
+    values, slopes = with_slope(lambda r: form.embed(t, r) @ project)(points)
     random = torch.Generator().manual_seed(t)
 
     def products(vec: Tensor, types: Tensor) -> Tensor:

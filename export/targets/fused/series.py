@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....model.descriptors.parts.environment import switch
 from .form import NORMAL, Form
-from .tables import INWARDS, Grid
+from .tables import INWARDS, Grid, with_slope
 
 TERMS = range(4, 33)  # the engine takes up to 32
 SAMPLES = 96
@@ -39,7 +39,7 @@ class _Zone:
         self._weights = torch.stack([form.rows(t, r).norm(dim=1) for t in range(form.n_types)])[:, None]
 
     def _curves(self, t: int) -> tuple[Tensor, Tensor]:
-        value, slope = torch.func.jvp(lambda r: self._form.embed(t, r), (self._r,), (torch.ones_like(self._r),))[:2]
+        value, slope = with_slope(lambda r: self._form.embed(t, r))(self._r)
         used = (self._form.rules[t] == NORMAL)[:, None, None]
         return used * value, used * slope
 
@@ -56,7 +56,7 @@ class _Zone:
 
     def polynomials(self, variable: Tensor) -> tuple[Tensor, Tensor]:
         """T_k(y) and their slopes in r, [samples, terms]."""
-        y, d_y = torch.func.jvp(lambda r: self._arguments(r) @ variable, (self._r,), (torch.ones_like(self._r),))[:2]
+        y, d_y = with_slope(lambda r: self._arguments(r) @ variable)(self._r)
         values, slopes = [torch.ones_like(y), y], [torch.zeros_like(y), d_y]
         while len(values) < TERMS[-1]:
             slopes.append(2 * (d_y * values[-1] + y * slopes[-1]) - slopes[-2])

@@ -35,7 +35,8 @@ class Grid:
     pieces: tuple[int, int]
 
 
-def _with_derivative(curve: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+def with_slope(curve: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+    """It gives (value, slope), for a curve that takes each of its points alone."""
     return lambda x: torch.func.jvp(curve, (x,), (torch.ones_like(x),))
 
 
@@ -47,7 +48,7 @@ def _curve(form: Form, t: int, outer: float, inner: float, pieces: int) -> Calla
 def quintic_pieces(curve: Callable[[Tensor], Tensor], pieces: int) -> Tensor:
     """[n, pieces, 6, M] for curves that give [n, positions, M], with positions counted in pieces."""
     knots = torch.arange(pieces + 1, dtype=torch.float64)
-    (value, slope), (_, curvature) = _with_derivative(_with_derivative(curve))(knots)
+    (value, slope), (_, curvature) = with_slope(with_slope(curve))(knots)
     at_knots = torch.stack([value, slope, curvature], dim=2)
     return HERMITE @ torch.cat([at_knots[:, :-1], at_knots[:, 1:]], dim=2)
 
@@ -67,7 +68,7 @@ def _slope_error(form: Form, outer: float, inner: float, pieces: int) -> float:
     largest = 0.0
     for t in range(form.n_types):
         curve = _curve(form, t, outer, inner, pieces)
-        error = powers @ quintic_pieces(curve, pieces) - _with_derivative(curve)(position)[1]
+        error = powers @ quintic_pieces(curve, pieces) - with_slope(curve)(position)[1]
         weight = form.rows(t, r).norm(dim=1) / (per_piece * r**2)
         largest = max(largest, float((error.norm(dim=2) * weight).max()))
     return largest

@@ -118,8 +118,7 @@ class Encoder:
             case Output(inputs=(x,)):
                 return {"do": "output", "rows": rows(x), "columns": array(operation.columns)}
         assert isinstance(operation, SlotProduct)
-        factors = dict(zip([name for name in "PAB" if name != operation.result], operation.inputs, strict=True))
-        factors[operation.result] = out
+        factors = operation.named_inputs() | {operation.result: out}
         memory = self._memory
         places = {
             name: {"place": int(memory.holder[x.flat[0]]), "columns": array(memory.position[x])}

@@ -209,6 +209,9 @@ class SlotProduct(Operation):
     result: Literal["P", "A", "B"]
     list_number: int
 
+    def named_inputs(self) -> dict[str, Rows]:
+        return dict(zip([name for name in "PAB" if name != self.result], self.inputs, strict=True))
+
 
 @dataclass(eq=False, kw_only=True)
 class Input(Operation):

@@ -110,6 +110,10 @@ class Routine:
         position = self.producer[row]
         return self.operations[position] if position >= 0 else None
 
+    def reader_counts(self) -> Rows:
+        """How often each row is read."""
+        return np.bincount(np.concatenate([each.reads() for each in self.operations]), minlength=self.n_rows)
+
     def reduces(self, operation: Operation) -> bool:
         """Whether its results have another domain than its loop."""
         return bool(operation.out.size) and self.domain[operation.out.flat[0]] != operation.loop

@@ -15,7 +15,7 @@ LEAST_TERMS = 24  # of a product that is worth an operation of its own
 def join_sums(routine: Routine) -> None:
     """A sum that only one other sum reads, in a linear term, becomes part of it."""
     operations = routine.operations
-    n_readers = np.bincount(np.concatenate([each.reads() for each in operations]), minlength=routine.n_rows)
+    n_readers = routine.reader_counts()
     for position, operation in enumerate(operations):
         if not isinstance(operation, Sum):
             continue

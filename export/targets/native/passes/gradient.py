@@ -95,10 +95,10 @@ class Gradient:
                 source, target = int(routine.domain[operation.out[0]]), int(routine.domain[x[0]])
                 self._add(x, routine.move(REVERSE[operation.kind], slopes, source, target))
             case SlotProduct():
-                others = [name for name in "PAB" if name != operation.result]
-                factors = {name: Values.of(rows) for name, rows in zip(others, operation.inputs, strict=True)}
+                inputs = operation.named_inputs()
+                factors = {name: Values.of(rows) for name, rows in inputs.items()}
                 factors[operation.result] = slopes
-                for name, rows in zip(others, operation.inputs, strict=True):
+                for name, rows in inputs.items():
                     known = [factors[each] for each in "PAB" if each != name]
                     self._add(rows, routine.slot_product(name, operation.list_number, *known))
             case _:

@@ -47,7 +47,7 @@ def _is_complex(linear: Linear) -> bool:
 def absorb_sums(routine: Routine) -> None:
     """A linear map whose results are only added to other rows adds those itself, while its sums are in registers."""
     original = routine.operations
-    n_readers = np.bincount(np.concatenate([each.reads() for each in original]), minlength=routine.n_rows)
+    n_readers = routine.reader_counts()
     operations: list[Operation] = []
     for operation in original:
         if isinstance(operation, Sum) and not routine.reduces(operation):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
-from ..operations import CENTERS, SHARED, Flags, Function, Move, Operation, Rows, is_pairs
+from ..operations import CENTERS, SHARED, Flags, Function, Move, Numbers, Operation, is_pairs
 from ..routine import Routine
 from .gradient import varying_rows
 from .pruning import needed, prune
@@ -74,7 +74,7 @@ def _can_repeat(routine: Routine, operation: Operation) -> bool:
 
 
 def _cheapest(
-    routine: Routine, candidates: list[Operation], is_read: Flags, prices: Rows, n_items: Callable[[int], float]
+    routine: Routine, candidates: list[Operation], is_read: Flags, prices: Numbers, n_items: Callable[[int], float]
 ) -> list[Operation]:
     """The operations to repeat, from a minimum cut: results that are needed are either kept or computed."""
     source, sink, first_operation = 0, 1, 2
