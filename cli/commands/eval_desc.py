@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...model import load
-from ...model.data import Request, open_systems
-from ...model.data.system import System
+from ...model.data import Request, System, open_systems
 from ...runtime.host.files import atomic_path
 from ...runtime.integrations.features import Features
 from ..data_options import add_data_options, label_keys, type_names

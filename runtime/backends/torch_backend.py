@@ -19,9 +19,8 @@ from .engine_backend import EngineBackend
 from .torch_settings import own_settings
 
 Inputs = dict[str, Tensor]
-Prepare = Callable[
-    ..., tuple[Inputs, str]
-]  # the five `EdgeArrays` -> the program's inputs, and a line for each warning
+# The five `EdgeArrays` -> the program's inputs, and a line for each warning.
+Prepare = Callable[..., tuple[Inputs, str]]
 Program = Callable[[Inputs], Sequence[Tensor]]  # -> ModelInfo.returned; on a GPU, then GPU_EXTRAS
 GPU_EXTRAS = ("forces", "virial_terms", "needs_checks")
 

@@ -22,6 +22,11 @@ def _lacking(name: str) -> NotImplementedError:
     )
 
 
+def _n_atoms(atom_types: Any, mixed_type: bool) -> int:
+    """From the types, as a call may have no frames."""
+    return np.shape(atom_types)[-1] if mixed_type else np.size(atom_types)
+
+
 def _stacked(results: list[Result], name: str, *shape: int) -> Floats:
     values = [getattr(result, name) for result in results]
     return np.reshape(values, (len(results), *shape))
@@ -219,7 +224,7 @@ class DeepPot(DeepEval):
         check_atomic(atomic)
         frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin, spin)
         results = self._runtime._compute(frames, bool(atomic), hessian=self.has_hessian)
-        n = np.shape(atom_types)[-1] if mixed_type else np.size(atom_types)
+        n = _n_atoms(atom_types, mixed_type)
         found: list[Any] = [
             _stacked(results, "energy", 1),
             _stacked(results, "forces", n, 3),
@@ -332,7 +337,7 @@ class _DeepInvariant(DeepEval):
         frames = frames_of(self._info, coords, cells, atom_types, fparam, aparam, mixed_type, charge_spin)
         results = self._runtime._compute(frames, False)
         rows, total = self._info.outputs
-        n = np.shape(atom_types)[-1] if mixed_type else np.size(atom_types)
+        n = _n_atoms(atom_types, mixed_type)
         totals = _stacked(results, total.name, total.width)
         return (totals, _stacked(results, rows.name, n, rows.width)) if atomic else (totals,)
 
