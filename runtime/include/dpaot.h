@@ -29,8 +29,8 @@ typedef enum {
 typedef struct {
     const char* backend; /* a kind of program, such as "fused"; NULL for the fastest that can run */
     int32_t threads;     /* 0 means 1 */
-    const char*
-        python; /* has dpaot, and is run to convert models and locate libtorch; NULL: $DPAOT_PYTHON, or python3 */
+    /* A Python that has dpaot, to convert models and locate libtorch. NULL means $DPAOT_PYTHON, or else python3. */
+    const char* python;
     const char* device; /* "cpu", "cuda" or "cuda:N"; NULL or "auto" for the fastest */
     int32_t node_rank;  /* of this process on its node. Unless N is given, processes take the GPUs in turn */
 } dpaot_options;

@@ -104,7 +104,7 @@ EdgeArrays EdgeDriver::numbered(size_t n_centers) {
 
 void EdgeDriver::assemble(const Returned& returned) const {
     const std::vector<Destination>& atoms = destinations_;
-    if (has_array(returned, "atom_virial")) {
+    if (find_array(returned, "atom_virial")) {
         const double* forces = values_of(returned, "forces", 3 * atoms.size());
         const double* virials = values_of(returned, "atom_virial", 9 * atoms.size());
         for (size_t k = 0; k < atoms.size(); ++k)

@@ -1,7 +1,6 @@
 // A program: from edges to what the model gives for each centre. The driver does all the rest.
 #pragma once
 
-#include <algorithm>
 #include <string>
 
 #include "../error.h"
@@ -26,14 +25,15 @@ public:
     virtual void release_memory() {}
 };
 
-inline bool has_array(const Returned& returned, const std::string& name) {
-    const auto is_named = [&](const NamedArray& array) { return name == array.name; };
-    return std::any_of(returned.arrays, returned.arrays + returned.count, is_named);
+// Null if there is none.
+inline const NamedArray* find_array(const Returned& returned, const std::string& name) {
+    for (int64_t k = 0; k < returned.count; ++k)
+        if (name == returned.arrays[k].name) return &returned.arrays[k];
+    return nullptr;
 }
 
 inline const NamedArray& array_named(const Returned& returned, const std::string& name) {
-    for (int64_t k = 0; k < returned.count; ++k)
-        if (name == returned.arrays[k].name) return returned.arrays[k];
+    if (const NamedArray* array = find_array(returned, name)) return *array;
     throw Error(DPAOT_FAILED, "the program did not return ", name, "; export the model again");
 }
 

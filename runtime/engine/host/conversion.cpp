@@ -70,8 +70,7 @@ std::string converted(const std::string& path, const std::string& backend, const
         return reply["path"].string();
     } catch (const Malformed&) {
         throw Error(status, path, " must be converted, and ", python_program(python),
-                    " gave no answer; set DPAOT_PYTHON ", "to a Python that has dpaot, or use dp-export ",
-                    for_shell(path));
+                    " gave no answer; set DPAOT_PYTHON to a Python that has dpaot, or use dp-export ", for_shell(path));
     }
 }
 

@@ -1,8 +1,6 @@
 // The edges of some centres, taken from a neighbour list.
 #pragma once
 
-#include <numeric>
-
 #include "../array.h"
 #include "cap.h"
 

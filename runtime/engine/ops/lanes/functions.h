@@ -19,7 +19,6 @@ struct FunctionKernels : Vectors<Real> {
     using S::min;
     using S::single;
     using S::store;
-    using typename S::Bits;
     using typename S::Integer;
     using typename S::V;
 

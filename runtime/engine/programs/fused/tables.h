@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "../../io/named_arrays.h"
-#include "../../ops/kernels.h"
 #include "../../io/model_info.h"
+#include "../../io/named_arrays.h"
 #include "../../neighbors/input_limits.h"
+#include "../../ops/kernels.h"
 #include "pair_terms.h"
 
 namespace dpaot {

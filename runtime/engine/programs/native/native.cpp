@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <atomic>
+#include <numeric>
 
 #include "../../driver/edge_driver.h"
 #include "../../driver/out_of_memory.h"
