@@ -1,6 +1,5 @@
 """Structures as ASE's `Atoms`, with their constraints and their user's keys, for a command that will move them."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from ase.outputs import all_outputs
 
 from ...runtime.host.warn import warn
 from .sources import find_sources, open_systems
-from .stores import OpenFiles, is_hidden
+from .stores import OpenFiles, visible_files
 from .structures.label_keys import doubts_about_spins
 from .structures.numbered_types import is_number, name_types
 from .structures.structure import Structure, numbers, uncompressed, words_of
@@ -47,10 +46,7 @@ Found = tuple[str, Atoms | str]  # a file and frame, and the structure or what i
 def structure_files(path: str) -> list[Path]:
     """Those that `path` stands for. Empty if it holds data in one of DeePMD-kit's formats."""
     folder = Path(path).expanduser()
-    listed = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        listed += [Path(parent, name) for name in names if _is_structure_name(name)]
+    listed = [file for file in visible_files(folder) if _is_structure_name(file.name)]
     if listed and not any(folder.rglob("type.raw")):
         return sorted(listed)
     return [source for source in find_sources(path, OpenFiles()) if isinstance(source, Path)]
@@ -58,7 +54,7 @@ def structure_files(path: str) -> list[Path]:
 
 def _is_structure_name(name: str) -> bool:
     has_suffix = uncompressed(Path(name)).suffix.lower() in SUFFIXES
-    return not is_hidden(name) and (has_suffix or name.startswith(("POSCAR", "CONTCAR")))
+    return has_suffix or name.startswith(("POSCAR", "CONTCAR"))
 
 
 def read_atoms(paths: Sequence[str], request: Request, input_keys: Sequence[str]) -> Iterator[Found]:

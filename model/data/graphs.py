@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import warnings
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
@@ -12,6 +11,7 @@ import vesin
 from torch import Tensor
 
 from ...runtime.frames import Frame
+from ...runtime.host.warn import warn
 from ...runtime.library import limits
 from ...runtime.neighbors.cells import full_cell
 from ...runtime.neighbors.crowding import check_crowding
@@ -35,10 +35,7 @@ def resolve_method(method: str, device: torch.device) -> str:
     if method != "auto":
         return method
     if device.type == "cuda" and not has_nv:
-        message = (
-            f"neighbour graphs are built on the CPU, and the GPU may wait for them. For the nv method, {NV_REMEDY}"
-        )
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(f"neighbour graphs are built on the CPU, and the GPU may wait for them. For the nv method, {NV_REMEDY}")
     return "nv" if device.type == "cuda" and has_nv else "vesin"
 
 

@@ -9,12 +9,13 @@ from pathlib import Path
 import h5py
 
 from ...runtime.host.files import PathLike
+from ...runtime.host.warn import warn
 from .deepmd_system import DeepmdSystem, agreed_names, count_types
 from .lmdb import Database, LmdbSystem, is_lmdb
 from .lmdb.database import DATA_FILE
 from .lmdb.system import count_lmdb_types
 from .plausibility import implausible_labels
-from .stores import Folder, Group, OpenFiles, Store, is_hidden
+from .stores import Folder, Group, OpenFiles, Store, visible_files
 from .structure_system import Spool, StructureSystem
 from .structures.dpdata_outputs import ABACUS_LOGS
 from .structures.extxyz import is_extxyz
@@ -52,16 +53,11 @@ def find_sources(path: PathLike, files: OpenFiles) -> Iterator[Source]:
 
 
 def _other_sources(folder: Path) -> Sequence[Source]:
-    paths = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        paths += [Path(parent, name) for name in names if not is_hidden(name)]
-    paths = sorted(path for path in paths if path.is_file())
+    paths = sorted(path for path in visible_files(folder) if path.is_file())
     databases = [path.parent if path.name == DATA_FILE else path for path in paths if _is_lmdb_file(path)]
     found = _structure_files(folder, paths)
     if found and databases:
-        message = f"{folder}: its structure files are read, and {databases[0]} is passed over; name that to read it"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(f"{folder}: its structure files are read, and {databases[0]} is passed over; name that to read it")
     return found or list(map(Database, databases))
 
 
@@ -79,11 +75,10 @@ def _structure_files(folder: Path, paths: list[Path]) -> list[Path]:
     taken = set(map(uncompressed, found))
     candidates = [path for path in paths if "OUTCAR" in path.name or path.name in ABACUS_LOGS]
     if found and (passed := [path for path in candidates if uncompressed(path) not in taken]):
-        message = (
+        warn(
             f"{folder}: {len(found)} file(s) are read, such as {found[0]}, and {len(passed)} output(s) are passed "
             f"over, such as {passed[0]}; list the files in the input to choose others"
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return found
 
 

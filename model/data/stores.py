@@ -4,7 +4,6 @@ Large arrays stay on disk, and few files are open at any time however many syste
 """
 
 import os
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.host.files import read_text
+from ...runtime.host.warn import warn
 
 IN_MEMORY_BYTES = 16_384  # smaller arrays cost less to hold than to open again
 OPEN_FILES = 32  # of each kind
@@ -24,6 +24,13 @@ _MADE_BY_FILE_MANAGERS = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
 def is_hidden(name: str) -> bool:
     """Whether a search passes over it. Editors and archivers keep stale copies of the data under such names."""
     return name.startswith(".") or name in _MADE_BY_FILE_MANAGERS
+
+
+def visible_files(folder: Path) -> Iterator[Path]:
+    """Those below `folder` that a search finds, in no order."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        yield from (Path(parent, name) for name in names if not is_hidden(name))
 
 
 def _map(path: str) -> NDArray[Any]:
@@ -117,9 +124,7 @@ class Folder:
             real = os.path.realpath(parent)
             folders[:] = [name for name in folders if not is_hidden(name)]
             if "type.raw" not in files and any(name.startswith("set.") for name in folders):
-                warnings.warn(
-                    f"{parent} has set.* folders but no type.raw, and is left out", RuntimeWarning, stacklevel=2
-                )
+                warn(f"{parent} has set.* folders but no type.raw, and is left out")
             folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("set."))
             if "type.raw" in files and real not in seen:
                 yield Folder(Path(parent), self._files)

@@ -10,6 +10,7 @@ from . import names
 from .found import Found
 from .frozen_spin import section_of_spin_model
 from .frozen_sum import section_of_sum
+from .head_names import DEFAULT
 
 # Left in the configs of old files by DeePMD-kit's own bookkeeping.
 _STALE_KEYS = ("ntypes", "resuming", "mixed_types", "dim_descrpt", "embedding_width", "compress")
@@ -36,7 +37,7 @@ def progress_of(state: dict[str, Any]) -> dict[str, Any] | None:
 def heads_of(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The config of each head of a checkpoint, in the order of the file."""
     parameters = state["_extra_state"]["model_params"]
-    return dict(parameters.get("model_dict") or {"Default": parameters})
+    return dict(parameters.get("model_dict") or {DEFAULT: parameters})
 
 
 def from_checkpoint(state: dict[str, Any], name: str) -> Found:

@@ -1,7 +1,6 @@
 """An input whose models all come from files has nothing to train, and needs no data."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..potential import Potential
 from ..potentials import build, parse_model
 from ..potentials.linear.starter import LinearStarter, frozen_model
 from .inputs.reading import read_input
+from .task import Say
 
 
 def is_assembly(path: PathLike) -> bool:
@@ -28,7 +28,7 @@ def is_assembly(path: PathLike) -> bool:
     return "frozen" in kinds and all(kind in ("frozen", "pairtab") for kind in kinds)
 
 
-def assemble(path: PathLike, say: Callable[[str], None]) -> None:
+def assemble(path: PathLike, say: Say) -> None:
     """Writes the model as the checkpoint that a run would end with."""
     given = read_input(path)
     target = Path(f"{section_at(given, 'training').get('save_ckpt', 'model.ckpt')}.pt")
@@ -40,7 +40,7 @@ def assemble(path: PathLike, say: Callable[[str], None]) -> None:
     say(f"all models are frozen, so there is nothing to train; saved {target}")
 
 
-def _model_of(section: Keys, source: str, say: Callable[[str], None]) -> Potential:
+def _model_of(section: Keys, source: str, say: Say) -> Potential:
     if section.get("zbl") is not None:
         raise ValueError(f"{source}: model.zbl needs training data; add the core with dp-export --zbl")
     entries = section.get("models", [section])

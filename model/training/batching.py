@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...runtime.neighbors.edges import Indices
 from ..data import System
 from ..data.lmdb import LmdbSystem
 
 MAX_COMPOSITIONS = 2000  # of one system, in the sample for statistics
 STATISTICS_FRAMES = 10_000  # the batches of an LMDB's sample for statistics shrink to about so many frames in all
 LONGEST_PASS = 100_000_000  # frames, where auto_prob repeats them
-
-Indices = NDArray[np.int64]
 
 
 class Rule(NamedTuple):

@@ -1,7 +1,6 @@
 """Fits the extrapolation grade at the end of a run."""
 
-import warnings
-
+from ...runtime.host.warn import warn
 from ..extrapolation.fitting import fitted_grade, is_gradable
 from ..extrapolation.sample import MOST_ATOMS, chosen_atoms
 from ..potential import Potential
@@ -27,4 +26,4 @@ def fit_grade(model: Potential, data: Dataset, n_steps: int, say: Say) -> None:
     try:
         model.grade = fitted_grade(model, chosen_atoms(data.systems, drawn, len(model.type_map), budget))
     except (ValueError, RuntimeError, MemoryError) as error:
-        warnings.warn(f"the model gets no extrapolation grade: {error}", RuntimeWarning, stacklevel=2)
+        warn(f"the model gets no extrapolation grade: {error}")

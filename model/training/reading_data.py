@@ -26,7 +26,7 @@ SAMPLED_FRAMES = 200  # for a look at the numbers of neighbours, and the first o
 
 
 @dataclass(frozen=True)
-class TaskData:
+class OpenedData:
     """Those of one head."""
 
     terms: list[Term]
@@ -36,7 +36,7 @@ class TaskData:
     crowds: Crowds
 
 
-def read_data(settings: TaskSettings, draft: Draft, skip_neighbor_stat: bool, say: Say) -> TaskData:
+def read_data(settings: TaskSettings, draft: Draft, skip_neighbor_stat: bool, say: Say) -> OpenedData:
     config = draft.config
     terms = settings.loss.terms(config.outputs)
     data, validation = _open_data(settings, config, terms, say)
@@ -49,7 +49,7 @@ def read_data(settings: TaskSettings, draft: Draft, skip_neighbor_stat: bool, sa
 
     n_types = len(config.type_map)
     crowds = Crowds(_counts_in(data, n_types), _counts_in(data, n_types, SAMPLED_FRAMES))
-    return TaskData(terms, data, validation, Survey(shortest, distances, frames, seen), crowds)
+    return OpenedData(terms, data, validation, Survey(shortest, distances, frames, seen), crowds)
 
 
 def _warn_of_units(shortest: float, cutoff: float) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...runtime.neighbors.edges import Indices
 from ..data import Sample, System
 from ..data.lmdb import LmdbSystem
 from .batching import Block, EqualBatches, GroupedBatches, Pass, Rule
@@ -58,7 +59,7 @@ class Dataset:
         return self._samples_of(self.frames)
 
     @cached_property
-    def surveyed_frames(self) -> list[NDArray[np.int64]]:
+    def surveyed_frames(self) -> list[Indices]:
         """Of each system, for a look at distances and neighbours: all, but of a large LMDB a sample."""
         systems = zip(self.systems, self.frames, strict=True)
         return [_surveyed(system, frames) if isinstance(system, LmdbSystem) else frames for system, frames in systems]
@@ -66,10 +67,10 @@ class Dataset:
     def surveyed_samples(self) -> Iterator[Sample]:
         return self._samples_of(self.surveyed_frames)
 
-    def _samples_of(self, frames: Sequence[NDArray[np.int64]]) -> Iterator[Sample]:
+    def _samples_of(self, frames: Sequence[Indices]) -> Iterator[Sample]:
         return (system.sample(int(k)) for system, own in zip(self.systems, frames, strict=True) for k in own)
 
-    def labelled(self, labels: Sequence[str]) -> list[tuple[int, NDArray[np.int64]]]:
+    def labelled(self, labels: Sequence[str]) -> list[tuple[int, Indices]]:
         """The systems that can be drawn and have frames with all these labels, and those frames."""
         found = []
         for s in np.flatnonzero(self.probabilities).tolist():
@@ -108,7 +109,7 @@ def _rules(systems: Sequence[System], config: DataConfig, key: str, is_one_lmdb:
 
 
 def _batches(
-    system: System, frames: NDArray[np.int64], rule: Rule, blocks: Sequence[Block], key: str
+    system: System, frames: Indices, rule: Rule, blocks: Sequence[Block], key: str
 ) -> EqualBatches | GroupedBatches:
     if not isinstance(system, LmdbSystem):
         return EqualBatches(system, frames, rule)
@@ -118,7 +119,7 @@ def _batches(
         raise ValueError(f"{key}: {error}") from None
 
 
-def _surveyed(system: LmdbSystem, frames: NDArray[np.int64]) -> NDArray[np.int64]:
+def _surveyed(system: LmdbSystem, frames: Indices) -> Indices:
     """Frames from all over the data set, and the first of each element."""
     if len(frames) <= SURVEYED_LMDB_FRAMES:
         return frames

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import secrets
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -13,6 +12,7 @@ import torch
 from ...runtime.backends.torch_settings import torch_threads
 from ...runtime.host.files import PathLike
 from ...runtime.host.machine import default_threads
+from ...runtime.host.warn import warn
 from .assembly import assemble, is_assembly
 from .distributed import World
 from .grading import fit_grade
@@ -160,8 +160,7 @@ class Trainer:
         )
         warmup = self.setup.input.learning_rate.warmup_steps
         if self.world.rank == 0 and warmup >= self.steps > 0:
-            message = f"warmup_steps ({warmup}) covers the whole run, so the rate never reaches start_lr"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn(f"warmup_steps ({warmup}) covers the whole run, so the rate never reaches start_lr")
 
     def _open_files(self, stack: ExitStack) -> None:
         """Whatever can refuse the run comes before an earlier one is moved."""

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import lzma
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from ....runtime.frames import Floats
+from ....runtime.host.warn import warn
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _PER_ATOM_RESULTS = ("forces", "energies", "stresses", "charges", "magmoms")
@@ -108,4 +108,4 @@ def warn_of_steps(path: Path, steps: Sequence[int], reason: str) -> None:
     if len(steps) > 8:
         listed += f" and {len(steps) - 8} more"
     subject = f"step {listed} is" if len(steps) == 1 else f"steps {listed} are"
-    warnings.warn(f"{path}: {subject} dropped: {reason}", RuntimeWarning, stacklevel=2)
+    warn(f"{path}: {subject} dropped: {reason}")

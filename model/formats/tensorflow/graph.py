@@ -25,8 +25,7 @@ _NUMBERS = {
     "INT32": ("<i4", "int_val"),
     "INT64": ("<i8", "int64_val"),
 }
-_NAMES_OF_0_12 = {name: f"descrpt_attr/{name}" for name in ("t_ntypes", "t_avg", "t_std")}
-_NAMES_OF_0_12["t_ntypes"] = "descrpt_attr/ntypes"
+_NAMES_OF_0_12 = {"t_ntypes": "descrpt_attr/ntypes", "t_avg": "descrpt_attr/t_avg", "t_std": "descrpt_attr/t_std"}
 
 
 class Damaged(Exception):

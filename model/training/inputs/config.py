@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -18,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from ....runtime.host.warn import warn
 from ...potential_config import PotentialConfig
 from ...potentials import WithModel
 from ...schema import Section, by_type
@@ -241,7 +241,7 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _warn_of_validating(self) -> Self:
         if self.validating:
-            warnings.warn("the `validating` section has no effect; see validation_data", RuntimeWarning, stacklevel=2)
+            warn("the `validating` section has no effect; see validation_data")
         return self
 
 

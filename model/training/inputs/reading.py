@@ -2,13 +2,13 @@
 
 import json
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ....runtime.host.files import PathLike, read_text
+from ....runtime.host.warn import warn
 from .old_inputs import translate
 
 
@@ -30,7 +30,7 @@ def read_input(path: PathLike, quietly: bool = False) -> dict[str, Any]:
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     for note in [] if quietly else notes:
-        warnings.warn(f"{path}: {note}", RuntimeWarning, stacklevel=2)
+        warn(f"{path}: {note}")
     return given
 
 

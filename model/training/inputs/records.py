@@ -1,13 +1,13 @@
 """The copies of its input that a run leaves behind, under DeePMD-kit's names."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ....runtime.host.files import PathLike, write_text
 from ..run.run_files import TRANSLATED_INPUT
 from ..setup import Setup
+from ..task import Say
 
 
 def resolved_input(setup: Setup) -> dict[str, Any]:
@@ -15,13 +15,13 @@ def resolved_input(setup: Setup) -> dict[str, Any]:
     return setup.input.model_dump(mode="json") | {"model": setup.model_section}
 
 
-def write_records(setup: Setup, source: PathLike, output: PathLike, say: Callable[[str], None]) -> None:
+def write_records(setup: Setup, source: PathLike, output: PathLike, say: Say) -> None:
     """Writes the input in today's layout, and to `output` the resolved input."""
     _write(Path(TRANSLATED_INPUT), setup.translated, source, say)
     _write(Path(output), resolved_input(setup), source, say)
 
 
-def _write(path: Path, document: dict[str, Any], source: PathLike, say: Callable[[str], None]) -> None:
+def _write(path: Path, document: dict[str, Any], source: PathLike, say: Say) -> None:
     if path.exists() and path.samefile(source):
         say(f"{path} is the input, and stays as it is")
         return

@@ -1,6 +1,6 @@
 """The `type_map` of a new model whose input has none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ....runtime.info import is_unnamed, placeholder_names
@@ -10,9 +10,10 @@ from ...data.sources import Numbered, elements_of_file, find_sources, names_of_t
 from ...data.stores import OpenFiles
 from ...plain_data import Keys
 from ...potentials.keys_by_type import key_by_type, length_of_sel
+from ..task import Say
 
 
-def type_map_from_data(model: Keys, paths: Sequence[str], say: Callable[[str], None]) -> list[str]:
+def type_map_from_data(model: Keys, paths: Sequence[str], say: Say) -> list[str]:
     """The integers of type.raw stay as they are, so that lists by type keep their meaning."""
     open_files = OpenFiles()
     sources = [source for path in paths for source in find_sources(path, open_files)]

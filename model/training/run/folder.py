@@ -2,12 +2,13 @@
 
 import filecmp
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ....runtime.host.files import PathLike, check_writable, is_same_file
+from ..task import Say
 from .earlier_run import EarlierRun
 from .locks import locked
 from .run_files import RunFiles
@@ -80,7 +81,7 @@ class RunFolder:
         return None if is_only_input else earlier
 
     @contextmanager
-    def replacing(self, earlier: EarlierRun | None, say: Callable[[str], None]) -> Iterator[None]:
+    def replacing(self, earlier: EarlierRun | None, say: Say) -> Iterator[None]:
         """The block puts the first checkpoint of this run in place."""
         if earlier is None:
             yield

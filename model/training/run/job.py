@@ -1,6 +1,5 @@
 """What a call of `train` asks for, once the folder has been looked at."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from ....runtime.host.files import PathLike
 from ...formats import find_model
 from ..start import Start
+from ..task import Say
 from .locks import refuse_if_locked
 from .resuming import origin_of, resumed_start
 from .run_files import RunFiles, options_in
@@ -33,7 +33,7 @@ class Job:
         return [*others, origin]
 
 
-def plan_job(source: PathLike, start: Start, output: PathLike | None, resume: bool, say: Callable[[str], None]) -> Job:
+def plan_job(source: PathLike, start: Start, output: PathLike | None, resume: bool, say: Say) -> Job:
     """Refuses a second run now, as reading the data may take long."""
     options = options_in(source)
     if options is None:

@@ -4,14 +4,15 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ....runtime.host.files import is_same_file
+from ....runtime.host.warn import warn
 from ...formats import ModelFile
 from ..start import RANDOM, Start
-from ..task import State
+from ..task import Say, State
 from .earlier_run import state_in
 from .saving import Series
 
@@ -69,7 +70,7 @@ def _differences(before: dict[str, Any], now: dict[str, Any], prefix: str) -> It
             yield f"{prefix}.{key} {value}, not {other}"
 
 
-def resumed_start(series: Series, first_start: Start, say: Callable[[str], None]) -> Start | None:
+def resumed_start(series: Series, first_start: Start, say: Say) -> Start | None:
     """The restart that goes on with the folder's run. None if the run is yet to start."""
     if (newest := _newest(series)) is None:
         say(f"there is no run in {series.link} yet, so it starts")
@@ -94,7 +95,7 @@ def _newest(series: Series) -> tuple[Path, State] | None:
         try:
             state = state_in(path)
         except (ValueError, FileNotFoundError) as error:
-            warnings.warn(f"passing over a checkpoint: {error}", RuntimeWarning, stacklevel=2)
+            warn(f"passing over a checkpoint: {error}")
         else:
             return _or_unlinked(path, state, numbered) if state else None
     if candidates:

@@ -1,13 +1,13 @@
 """What changes from step to step: the weights, their average, the optimizer and the order of the data."""
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ....runtime.host.warn import warn
 from ....runtime.torch_private import norms_of, scale_all
 from ...potential import Potential
 from ..distributed import World
@@ -92,8 +92,7 @@ class Learner:
         if state.get("optimizer_key") == self._optimizer_key():
             self.optimizer.load_state_dict(state["optimizer"])
         else:
-            message = "the checkpoint has no state for this optimizer and these weights, so its moments start anew"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn("the checkpoint has no state for this optimizer and these weights, so its moments start anew")
 
     def _optimizer_key(self) -> list[str]:
         config = self._setup.input.optimizer
@@ -119,7 +118,7 @@ class Learner:
         example, differentiate = part.stepper.prepare(task.training_data.samples(draws[world.rank]))
         if example.warning and not self._has_warned:
             self._has_warned = True
-            warnings.warn(example.warning, RuntimeWarning, stacklevel=2)
+            warn(example.warning)
 
         counts = example.counts.clone()
         signals = counts.new_tensor([signal, signal > 0])

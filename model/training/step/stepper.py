@@ -1,6 +1,5 @@
 """Computes the gradients of a batch by the fastest route that is right: tabulated, compiled, or plain."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from ....runtime.host.warn import warn
 from ...data import Sample
 from ...data.graphs import GraphBuilder
 from .compiled import CompiledStep
@@ -40,7 +40,7 @@ class Stepper:
         if self._cannot_compile:
             return
         if self.exact.takes_hessians:
-            warnings.warn("a step with Hessians is not compiled; going on eagerly", RuntimeWarning, stacklevel=2)
+            warn("a step with Hessians is not compiled; going on eagerly")
             return
         try:
             compiled = CompiledStep(self._objective, self.graphs, samples)
@@ -49,8 +49,7 @@ class Stepper:
                     self._compare(compiled, trial)
         except Exception as error:  # whatever went wrong, eager training still works
             cause = str(error).strip().partition("\n")[0]
-            message = f"the training step could not be compiled ({type(error).__name__}: {cause}); going on eagerly"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn(f"the training step could not be compiled ({type(error).__name__}: {cause}); going on eagerly")
             self._cannot_compile = True
         else:
             self._compiled = compiled
