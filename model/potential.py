@@ -145,13 +145,15 @@ class Potential(nn.Module):
         raise NotImplementedError
 
     def check_has_features(self) -> None:
-        if not self.has_features:
+        """Raises unless it defines `features_of`."""
+        if type(self).features_of is Potential.features_of:
             raise ValueError(
                 f"a model of the type {self.config.type} has no one descriptor; take that of one of its parts"
             )
 
     @property
     def has_features(self) -> bool:
+        """Whether it has `graded_features`. A sum has those of its parts, but no `features_of`."""
         return type(self).features_of is not Potential.features_of
 
     def graded_features(self, graph: Graph) -> Sequence[Tensor]:

@@ -98,6 +98,13 @@ def test_a_sum_is_that_of_its_models():
     assert_close(outputs(model), expected, atol=1e-11)
 
 
+def test_a_sum_has_no_one_descriptor():
+    model = composite_model("sum with other types")
+    assert model.has_features  # those of its parts, for the extrapolation grade
+    with pytest.raises(ValueError, match="linear_ener has no one descriptor"):
+        model.check_has_features()
+
+
 def test_a_new_model_has_no_floor_under_its_soft_minimum():
     """With the floor, a far neighbour switches the net off."""
     section = {"type_map": NAMES} | standard(SE_E2_A | {"rcut": 6.0}, **SRTAB) | {"smin_alpha": 0.1}
