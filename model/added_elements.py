@@ -1,11 +1,10 @@
 """Gives a trained model further elements, for fine-tuning. Its results for the old ones stay exactly as they are."""
 
-import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from ase.data import atomic_numbers, covalent_radii
 
+from . import pair_distances
 from .pair_terms.core import resolved_radii
 from .potential import Potential
 
@@ -37,7 +36,7 @@ def with_added(model: Potential, donors: Mapping[str, str]) -> Potential:
     if presets := model.config.preset_out_bias:
         changes["preset_out_bias"] = {key: [*row, *[None] * len(donors)] for key, row in presets.items()}
 
-    distances = np.full((len(names), len(names)), math.inf)
+    distances = pair_distances.starting_from(None, len(names))
     if model.pair_distances is not None:
         distances[:n_old, :n_old] = model.pair_distances
     if isinstance(model.config.zbl, dict):

@@ -14,6 +14,8 @@ from ...runtime.declarations import Input, NeighborList
 from ..graph.graph import Graph
 from ..graph.indexing import NeighborCounts
 from ..graph.prepare import Grouping, Part
+from ..nn.layers import Maker
+from ..nn.mlp import random_source, storage_dtype
 from ..schema import Precision, Section
 
 TypePairs = list[tuple[NonNegativeInt, NonNegativeInt]]
@@ -45,6 +47,11 @@ def resolved(sel: int | str, counts: NeighborCounts, cutoff: float) -> int:
 def check_radii(section: Section, inner: str, outer: str) -> None:
     if getattr(section, inner) >= getattr(section, outer):
         raise ValueError(f"{inner} ({getattr(section, inner)}) must be less than {outer} ({getattr(section, outer)})")
+
+
+def check_axis_neuron(axis_neuron: int, neuron: Sequence[int]) -> None:
+    if axis_neuron > neuron[-1]:
+        raise ValueError(f"axis_neuron ({axis_neuron}) must not exceed the last neuron ({neuron[-1]})")
 
 
 def check_types(key: str, values: Sequence[Any], n_types: int) -> None:
@@ -108,6 +115,10 @@ class DescriptorConfig(Section):
 
     def in_precision(self, precision: str) -> Self:
         return self.model_copy(update={"precision": precision})
+
+    def maker(self) -> Maker:
+        """Each call starts from the seed again."""
+        return Maker(storage_dtype(self.precision), random_source(self.seed))
 
     def check(self, n_types: int) -> None:
         """Raises if the section does not fit a type_map of this length."""

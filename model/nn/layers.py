@@ -73,7 +73,7 @@ class Residual(nn.Module):
         return sum(terms, x) / math.sqrt(len(terms) + 1)
 
 
-def unit(x: Tensor, floor: float = 1e-12) -> Tensor:
+def unit(x: Tensor, floor: float) -> Tensor:
     """x / max(|x|, floor), with a finite gradient at 0."""
     return x * x.square().sum(-1, keepdim=True).clamp(min=floor**2).rsqrt()
 

@@ -14,7 +14,7 @@ from ...graph.layout import take
 from ...nn.activations import Activation, ActivationName
 from ...nn.layers import Linear
 from ...schema import Section
-from ..base import EXCLUDED_PAIR_JUMPS, Jump, NeighborCounts, TotalSel, check_radii, resolved
+from ..base import EXCLUDED_PAIR_JUMPS, Jump, NeighborCounts, TotalSel, check_axis_neuron, check_radii, resolved
 from ..parts.environment import Environment
 from ..parts.slots import Slots
 from ..parts.three_body import ThreeBody
@@ -49,8 +49,7 @@ class RepinitConfig(Section):
             check_radii(self, "three_body_rcut_smth", "three_body_rcut")
             if self.three_body_rcut > self.rcut:
                 raise ValueError("a three_body_rcut above rcut is not implemented in dpaot")
-        if self.axis_neuron > self.neuron[-1]:
-            raise ValueError(f"axis_neuron ({self.axis_neuron}) must not exceed the last neuron ({self.neuron[-1]})")
+        check_axis_neuron(self.axis_neuron, self.neuron)
         if not self.set_davg_zero and self.tebd_input_mode == "concat":
             raise ValueError(ORDER_DEPENDENT)
         return self

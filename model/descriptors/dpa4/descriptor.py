@@ -6,8 +6,6 @@ from torch.nn.functional import silu
 
 from ....runtime.declarations import CHARGES, MULTIPLICITIES, NeighborList
 from ...graph.graph import Graph
-from ...nn.layers import Maker
-from ...nn.mlp import random_source
 from ..base import Descriptor, DescriptorConfig
 from ..parts.charge_spin import ChargeSpin
 from .config import DEFAULT_SEL, DPA4Config
@@ -60,7 +58,7 @@ class DPA4(Descriptor):
         super().__init__(config, type_map)
         self.config, self.n_features, self.n_axes = config, config.channels, 0
         self.halo_width = (config.degrees[0] + 1) ** 2 * config.n_focus * config.stream_width
-        init = Init(Maker(getattr(torch, config.precision), random_source(config.seed)))
+        init = Init(config.maker())
         self.edges = EdgeFeatures(config, len(type_map), init)
         self.seed = Seed(config, len(type_map), init)
         self.blocks = nn.ModuleList(

@@ -2,14 +2,11 @@
 
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 from torch.func import functional_call
 
 from ....runtime.declarations import SPIN
 from ...graph.graph import Graph
-from ...nn.layers import Maker
-from ...nn.mlp import random_source
 from ...pair_terms.zbl import ZBL
 from ...potentials.fitted.potential import Fitted
 from ...potentials.spin.keys import SpinKeys
@@ -32,7 +29,7 @@ class DPA4Potential(Fitted):
         assert isinstance(self.descriptor, DPA4)
         if config.spin:
             own = self.descriptor.config
-            init = Init(Maker(getattr(torch, own.precision), random_source(own.seed)))
+            init = Init(own.maker())
             is_magnetic = list(map(bool, config.spin.use_spin))
             self.descriptor.spin = NativeSpin(is_magnetic, self.columns_of(SPIN.name), own.channels, init)
             self.halo_width = max(self.halo_width, SPIN.width, own.channels)

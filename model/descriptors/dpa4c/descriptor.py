@@ -9,8 +9,7 @@ from ....runtime.declarations import NeighborList
 from ....runtime.forces import sum_into
 from ...graph.graph import Graph
 from ...graph.layout import take
-from ...nn.layers import Maker
-from ...nn.mlp import normal, random_source
+from ...nn.mlp import normal
 from ..base import Descriptor, DescriptorConfig, renumber_pairs
 from ..parts.environment import envelope
 from .config import DPA4CConfig
@@ -41,7 +40,7 @@ class DPA4C(Descriptor):
     def __init__(self, config: DPA4CConfig, type_map: list[str]) -> None:
         super().__init__(config, type_map)
         self.config, self.n_types, self.dtype = config, len(type_map), getattr(torch, config.precision)
-        C, make = config.channels, Maker(self.dtype, random_source(config.seed))
+        C, make = config.channels, config.maker()
         self.embedding = normal((self.n_types + 1, C), 0, (self.n_types + C) ** -0.5, *make)
         nn.init.zeros_(self.embedding[-1])  # DeePMD-kit's spare row, which is never read
         self.radial = Radial(config, make)

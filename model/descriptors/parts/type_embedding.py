@@ -141,9 +141,6 @@ class TypedConfig(DescriptorConfig):
     use_econf_tebd: bool = Field(False, description="Embed electron configurations, not one-hot types")
     concat_output_tebd: bool = Field(True, description="Append the centre's type embedding to the features")
 
-    def maker(self) -> Maker:
-        return Maker(getattr(torch, self.precision), random_source(self.seed))
-
 
 class TypedDescriptor(Descriptor):
     """All types share its nets, and one fitting net."""

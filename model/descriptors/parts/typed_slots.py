@@ -12,7 +12,7 @@ from ...graph.graph import Graph
 from ...graph.prepare import pair_table
 from ...nn.activations import ActivationName
 from ...nn.lookup import STRETCHES, Lookup
-from ...nn.mlp import MLP, random_source, storage_dtype
+from ...nn.mlp import MLP, storage_dtype
 from ..base import AutoSel, Descriptor, DescriptorConfig, NeighborCounts, auto_sel, check_radii, renumber_pairs
 from .environment import Environment
 from .tensorflow_rules import SlotRules
@@ -90,14 +90,22 @@ class TypedSlots(Descriptor):
         if config.tensorflow and config.tensorflow.table_rows:
             self.embedding = Lookup(config.tensorflow.table_rows, config.neuron[-1], stretches)
         else:
-            stored, random = storage_dtype(config.precision), random_source(config.seed)
-            options = config.activation_function, config.resnet_dt, stored, random
+            options = config.activation_function, config.resnet_dt, *config.maker()
             self.embedding = MLP(int(net_of.max()) + 1, [n_inputs, *config.neuron], *options)
 
     def nets_by_pair(self, one_side: bool) -> Tensor:
         """[T, U], by the types of centre and neighbour."""
         t, u = torch.meshgrid(torch.arange(self.n_types), torch.arange(len(self.slots)), indexing="ij")
         return u.clone() if one_side else t + self.n_types * u
+
+    def of_pairs(self, x: Tensor, centers: slice = slice(None)) -> Tensor:
+        """g [T, U, K, M] for every pair of types, at the points x [T, K] of each type of centre among `centers`.
+
+        Only for nets that go by `nets_by_pair`.
+        """
+        nets = self.net_of[centers]
+        x = x[:, None, :, None].expand(*nets.shape, -1, 1)
+        return self.embedding.through(x.flatten(0, 1), nets.flatten()).unflatten(0, nets.shape)
 
     def lists(self) -> list[NeighborList]:
         total = NO_LIMIT if self.config.tensorflow else sum(self.slots)
@@ -118,6 +126,11 @@ class TypedSlots(Descriptor):
     def nets_for(self, kept: list[int]) -> list[int]:
         """The nets that are then needed, in their new order."""
         raise NotImplementedError
+
+    def pair_nets_for(self, kept: list[int], one_side: bool) -> list[int]:
+        """`nets_for`, where the nets go by `nets_by_pair`."""
+        order = self.slot_order(kept)
+        return order if one_side else self.net_of[kept][:, order].T.flatten().tolist()
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         sel, nets = [self.slots[u] for u in self.slot_order(kept)], self.nets_for(kept)

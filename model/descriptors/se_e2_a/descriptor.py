@@ -13,7 +13,7 @@ from ...graph.graph import Graph
 from ...graph.layout import take
 from ...graph.prepare import Grouping, pair_table
 from ...nn.mlp import storage_dtype
-from ..base import EXCLUDED_PAIR_JUMPS, DescriptorConfig, Jump
+from ..base import EXCLUDED_PAIR_JUMPS, DescriptorConfig, Jump, check_axis_neuron
 from ..parts.type_embedding import TypeNet, TypeNetConfig, pair_inputs
 from ..parts.typed_slots import NetConfig, TypedSlots, TypedSlotsConfig
 
@@ -29,8 +29,7 @@ class EmbeddingConfig(NetConfig):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.axis_neuron > self.neuron[-1]:
-            raise ValueError(f"axis_neuron ({self.axis_neuron}) must not exceed the last neuron ({self.neuron[-1]})")
+        check_axis_neuron(self.axis_neuron, self.neuron)
         return self
 
 
@@ -100,13 +99,11 @@ class SeE2A(TypedSlots):
         return pair_inputs(Y[: self.n_types], Y, self.config.type_one_side)
 
     def of_pairs(self, x: Tensor, centers: slice = slice(None)) -> Tensor:
-        """g [T, U, K, M] for every pair of types, at the points x [T, K] of each type of centre among `centers`."""
-        nets = self.net_of[centers]
-        x = x[:, None, :, None].expand(*nets.shape, -1, 1)
-        if self.type_embedding:
-            y = self.type_inputs()[centers, :, None].expand(-1, -1, x.shape[2], -1)
-            return self.embedding(torch.cat([x, y], dim=-1))
-        return self.embedding.through(x.flatten(0, 1), nets.flatten()).unflatten(0, nets.shape)
+        if not self.type_embedding:
+            return super().of_pairs(x, centers)
+        x = x[:, None, :, None].expand(*self.net_of[centers].shape, -1, 1)
+        y = self.type_inputs()[centers, :, None].expand(-1, -1, x.shape[2], -1)
+        return self.embedding(torch.cat([x, y], dim=-1))
 
     def empty_slots(self) -> Tensor:
         """[T, U, M]: the first row of P, the term of one empty slot. Its other rows are zero."""
@@ -124,10 +121,7 @@ class SeE2A(TypedSlots):
         return self.type_embedding()[: self.n_types] if self.type_embedding else None
 
     def nets_for(self, kept: list[int]) -> list[int]:
-        if self.type_embedding:
-            return [0]
-        order = self.slot_order(kept)
-        return order if self.config.type_one_side else self.net_of[kept][:, order].T.flatten().tolist()
+        return [0] if self.type_embedding else self.pair_nets_for(kept, self.config.type_one_side)
 
     def select_types(self, kept: list[int]) -> tuple[DescriptorConfig, dict[str, Tensor]]:
         config, weights = super().select_types(kept)

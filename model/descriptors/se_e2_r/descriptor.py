@@ -60,12 +60,6 @@ class SeE2R(TypedSlots):
         D = self.scale * (of_edges + (vacant[:, :, None] * take(self.empty_slots(), graph.center_types)).sum(1))
         return D, D[:, :0, None]
 
-    def of_pairs(self, x: Tensor, centers: slice = slice(None)) -> Tensor:
-        """g [T, U, K, M] for every pair of types, at the points x [T, K] of each type of centre among `centers`."""
-        nets = self.net_of[centers]
-        x = x[:, None, :, None].expand(*nets.shape, -1, 1)
-        return self.embedding.through(x.flatten(0, 1), nets.flatten()).unflatten(0, nets.shape)
-
     def silenced_slots(self) -> Tensor:
         """[T, U, M]: the term of an excluded neighbour."""
         g = self.of_pairs(self.environment.mean.new_zeros(self.n_types, 1, dtype=self.dtype))[:, :, 0]
@@ -80,5 +74,4 @@ class SeE2R(TypedSlots):
         return [Grouping("embedding", self.net_of)]
 
     def nets_for(self, kept: list[int]) -> list[int]:
-        order = self.slot_order(kept)
-        return order if self.config.is_one_sided else self.net_of[kept][:, order].T.flatten().tolist()
+        return self.pair_nets_for(kept, self.config.is_one_sided)
