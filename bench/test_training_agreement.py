@@ -56,7 +56,8 @@ def test_loss_falls_as_in_deepmd(tmp_path, rounds, note, name):
     [
         ("spin", 200, "spin/data_2", ["Force atom RMSE", "Force spin RMSE"]),
         ("property", 300, "property/data_0", ["PROPERTY RMSE"]),
-        ("dos", 200, "dos/atomic_system", ["Atomic DOS RMSE"]),
+        # Half its batches have no label that counts, and in a short run their draw decides the error.
+        ("dos", 2000, "dos/atomic_system", ["Atomic DOS RMSE"]),
         ("hessian", 20, "hessian/H8C4N2O", ["Force  RMSE", "Hessian RMSE"]),
     ],
 )

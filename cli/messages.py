@@ -29,4 +29,8 @@ def describe(error: Exception) -> str:
         return "out of memory; use smaller batches, frames or layers, and check that the data are in Angstrom"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error) or "out of memory"
+    if str(error):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"{type(error).__name__}, with no message; DPAOT_DEBUG=1 shows where it arose"

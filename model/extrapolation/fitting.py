@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from ...runtime.backends.torch_settings import own_settings
 from ...runtime.frames import Floats
-from ...runtime.neighbors.edges import edges_of
+from ...runtime.neighbors.edges import Indices, edges_of
 from ..graph.graph import Graph
 from ..potential import Potential
 from .grade import UNKNOWN, Grade, weights_digest
-from .sample import Choice, Indices
+from .sample import Choice
 
 WIDEST = 64  # wider features are projected onto so many random directions, which keeps nearly all that matters
 RESOLUTION = 1e-5  # of the features' size. Directions in which they spread less count as if they spread so much

@@ -4,17 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...runtime.frames import Frame
+from ...runtime.neighbors.edges import Indices
 from ..data import System
 
 MOST_ATOMS = 200_000  # in the frames that are evaluated
 ENOUGH_ATOMS = 10_000  # of one element
 ATOMS_PER_FRAME = 128  # of one element, so that a large frame does not stand for many
 FEWEST_FRAMES = 4  # for each element, whatever they cost
-
-Indices = NDArray[np.int64]
 
 
 class Choice(NamedTuple):
