@@ -54,13 +54,17 @@ def test_active_learning(folder):
 @pytest.mark.full
 def test_job_that_is_requeued(folder):
     follow("A batch job that is requeued", folder)
-    job = (folder / "job.sh").read_text().replace("$((23 * 3600 - SECONDS))", "2").replace("1000000", "1500")
-    scheduler = 'scontrol() { echo "asked to $1"; }\n'
-    outputs = [succeeds("bash", "-c", scheduler + job, cwd=folder, SLURM_JOB_ID="1")]
-    while "asked to requeue" in outputs[-1] and len(outputs) < 20:
-        outputs.append(succeeds("bash", "-c", scheduler + job, cwd=folder, SLURM_JOB_ID="1"))
-    assert len(outputs) > 1
-    assert sum(map(int, re.findall(r"Loop time .* for (\d+) steps", "".join(outputs)))) == 1500
+    job = 'scontrol() { echo "asked to $1"; }\n' + (folder / "job.sh").read_text()
+
+    def turn(script):
+        """Returns the steps that it ran, and whether it wants another turn."""
+        output = succeeds("bash", "-c", script, cwd=folder, SLURM_JOB_ID="1")
+        return int(re.search(r"Loop time .* for (\d+) steps", output)[1]), "asked to requeue" in output
+
+    done, is_requeued = turn(job.replace("$((23 * 3600 - SECONDS))", "2"))
+    assert done > 0
+    assert is_requeued
+    assert turn(job.replace("1000000", str(done + 200))) == (200, False)
 
 
 def way_in(word):
