@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from ase.data import chemical_symbols
-from compact_support import compact_model
+from compact_support import ANGULAR, compact_model
 from composite_support import composite_model
 from support import assert_same, instruction_sets, parameters_for, random_frame
 
@@ -20,6 +20,7 @@ SINGLE = {"precision": "float32"}
 OPTIONS = {
     "widest": {"descriptor": {"channels": 128, "lmax": 3, "radial_modes": 4}},
     "float32": {"descriptor": SINGLE | {"channels": 32}, "fitting_net": SINGLE},
+    "angular widths": {"descriptor": ANGULAR},
     "exclusions": {"descriptor": {"exclude_types": [[0, 0]]}, "atom_exclude_types": [1]},
 }
 FURTHER_OPTIONS = {

@@ -78,6 +78,7 @@ def test_any_number_of_neighbours(name, tolerance, counts):
         "sum with DPA-4C",
         *map(full, ("dpa1_v2_strip", "se_e2_a_fparam_aparam", "one element", "vacuum", "widening", "core")),
         *map(full, ("srtab with exclusions", "sum with other types", "dpa4c of degree 4")),
+        full("dpa4c with angular widths"),
     ],
 )
 def test_options_and_pair_terms(name):

@@ -8,6 +8,7 @@ from dpaot.model.kept_frames import bare_frame
 from dpaot.runtime.neighbors.edges import edges_of
 
 COMPACT = DPA4C | {"rcut": 4.0}
+ANGULAR = {"channels": 16, "lmax": 4, "angular_channels": [16, 10, 5, 2], "angular_probes": [3, 4, 2, 2]}
 
 
 def graph_of(model, coords, types, box):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from compact_support import compact_model
+from compact_support import ANGULAR, compact_model
 from composite_support import TABULATED, composite_model
 from support import model_file, new_model
 
@@ -21,6 +21,7 @@ MODELS = {
     "table in a core": lambda: composite_model("srtab with exclusions").with_core(1.2),
     "dpa4c with a core": lambda: compact_model(zbl=1.6),
     "dpa4c of degree 4": lambda: compact_model({"lmax": 4, "channels": 32, "radial_modes": 2}, {"numb_aparam": 1}),
+    "dpa4c with angular widths": lambda: compact_model(ANGULAR),
     "dpa4": lambda: new_model(DPA4 | {"precision": "float64"}),
 }
 

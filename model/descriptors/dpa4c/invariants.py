@@ -66,7 +66,8 @@ class Invariants(nn.Module):
         super().__init__()
         widths, probes = config.widths, config.probes
         self.alignments = nn.ModuleList(Linear(widths[ell], widths[ell], make, bias=False) for ell in (1, 2))
-        self.projections = nn.ModuleList(_projection(widths[ell], probes[ell], make) for ell in (1, 2))
+        degrees = range(1, config.lmax + 1)
+        self.projections = nn.ModuleList(_projection(widths[ell], probes[ell], make) for ell in degrees)
         self.grams = nn.ModuleList(Gram(width, make.dtype) for width in widths[1:])
         self.cubics = nn.ModuleList(Cubic(each, probes, make.dtype) for each in TRIPLES if each[2] <= config.lmax)
         matrices = torch.tensor(quadrupole_matrices(), dtype=make.dtype)
@@ -76,10 +77,9 @@ class Invariants(nn.Module):
 
     def forward(self, moments: list[Tensor]) -> Tensor:
         X = dict(enumerate(moments, start=1))
-        Z = dict(X)
-        for ell, align, project in zip((1, 2), self.alignments, self.projections, strict=True):
+        for ell, align in enumerate(self.alignments, start=1):
             X[ell] = X[ell] + align(X[ell])
-            Z[ell] = project(X[ell])
+        Z = {ell: project(X[ell]) for ell, project in enumerate(self.projections, start=1)}
         grams = [gram(X[ell]) for ell, gram in enumerate(self.grams, start=1)]
         cubics = [cubic(Z) for cubic in self.cubics]
         Q = (Z[2].mT @ self.to_matrix).unflatten(2, (3, 3))  # [N, b, 3, 3]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 from ase.build import bulk
-from compact_support import COMPACT, compact_model, graph_of
+from compact_support import ANGULAR, COMPACT, compact_model, graph_of
 from data_support import NAMES, labelled, write_xyz
+from scipy.spatial.transform import Rotation
 from support import assert_close, model_file, random_frame
 
 from dpaot.model.data import Request, open_systems
@@ -63,6 +64,11 @@ def test_keys_beside_a_preset_win():
         ({"descriptor": COMPACT | {"n_blocks": 2}}, "'n_blocks' changes the result"),
         ({"descriptor": COMPACT | {"use_spin": [True, False]}}, "'use_spin' changes the result"),
         ({"descriptor": COMPACT | {"channels": 24}}, "descriptor.channels"),
+        ({"descriptor": COMPACT | {"angular_channels": [4, 4, 2]}}, "each degree from 1 to lmax, so 2 of them"),
+        ({"descriptor": COMPACT | {"angular_channels": [4, 6]}}, "must not rise with the degree"),
+        ({"descriptor": COMPACT | {"angular_channels": [9, 4]}}, "must start at 8 or less"),
+        ({"descriptor": COMPACT | {"channels": 32, "angular_channels": [17, 4]}}, "must start at 16 or less"),
+        ({"descriptor": COMPACT | {"angular_probes": [4, 5]}}, r"the channels of each degree, \[4, 4\]"),
         ({"descriptor": COMPACT | {"precision": "bfloat16"}}, "descriptor.precision"),
         ({"descriptor": {"type": "hybrid", "list": [COMPACT]}}, "the type 'dpa4c' is not implemented"),
         ({"fitting_net": {"type": "dipole"}}, "a dipole head on the dpa4c descriptor"),
@@ -81,6 +87,18 @@ def test_couplings_are_those_of_the_file():
     state = torch.load(model_file("dpa4c_modes"), weights_only=True)["model"]
     stored = state["model.Default.atomic_model.descriptor.readout.bispectrum_coupling"]
     assert_close(np.concatenate([coupling(triple).ravel() for triple in TRIPLES]), stored, atol=1e-14)
+
+
+def test_wider_angular_features_are_invariant_and_all_differ():
+    model = compact_model(ANGULAR)
+    graph = graph_of(model, *random_frame(0))
+    turn = -torch.from_numpy(Rotation.from_rotvec([0.3, -1.1, 0.7]).as_matrix())
+    with torch.no_grad():
+        features, _ = model.descriptor(graph)
+        turned, _ = model.descriptor(graph.with_vectors(graph.vec @ turn))
+    assert_close(turned, features, atol=1e-10)
+    of_geometry = features[:, :-16].T
+    assert torch.pdist(of_geometry).min() > 1e-6
 
 
 def test_statistics_give_every_feature_the_size_of_the_embedding():

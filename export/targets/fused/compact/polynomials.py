@@ -39,7 +39,7 @@ class Polynomials:
             if ell <= 2:
                 alignment = alignment + _matrix(invariants.alignments[ell - 1])
             X[ell] = Z[ell] = self._moments(ell, alignment)
-            if ell <= 2 and isinstance(projection := invariants.projections[ell - 1], Linear):
+            if isinstance(projection := invariants.projections[ell - 1], Linear):
                 Z[ell] = self._mixed(X[ell], _matrix(projection))
 
         features: list[Sum] = [[(1, c, masses + INVERSES[0])] for c in range(config.channels)]
