@@ -9,6 +9,7 @@ import runpy
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import ase.io
 import harness
@@ -89,11 +90,11 @@ def survived(atoms, elements, timestep, temperature, is_intact, folder):
     steps = round(PICOSECONDS / timestep)
     text = script(elements, student, temperature, timestep)
     text += f"dump 1 all custom {steps // 100} run.dump id type xu yu zu\ndump_modify 1 sort id\n"
-    harness.dynamics(OURS, text, folder, steps, warm_up=0)
+    with suppress(AssertionError):  # lost atoms end the run, and the dump tells when
+        harness.dynamics(OURS, text, folder, steps, warm_up=0)
     frames = ase.io.read(folder / "run.dump", ":", format="lammps-dump-text", specorder=elements)
-    assert len(frames) == 101
     faults = [k for k, frame in enumerate(frames) if not is_intact(frame)]
-    return PICOSECONDS * min(faults, default=100) / 100
+    return PICOSECONDS * min(faults, default=len(frames) - 1) / 100
 
 
 def report_survival(target, case, atoms, elements, timestep, is_intact, folder):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...export.distill.checking.findings import Findings
 from ...export.distill.history import Round
-from ...export.distill.job import SIZES, Job
+from ...export.distill.job import DEFAULT_SIZE, SIZES, Job
 from ...export.distill.pipeline import distill
 from ...model.data.as_atoms import structure_files
 from ..data_options import add_type_map_option, type_names
@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--pressures", type=_several(finite), nargs="+", metavar="P,P", help="in GPa (default: the cells are kept)")
     add("--minutes", type=positive, default=30.0, metavar="N", help="for everything (default: 30)")
     student = parser.add_mutually_exclusive_group().add_argument
-    student("--size", type=str.lower, choices=SIZES, help="of the student (default: mini)")
+    student("--size", type=str.lower, choices=SIZES, help=f"of the student (default: {DEFAULT_SIZE})")
     student("--input", metavar="STUDENT.json", help="a training input that describes another student")
     add("--head", "--model-branch", help=HEAD_HELP)
     add("--test", metavar="DATA", help=f"labelled frames to score student and teacher on: {DATA_HELP}")
@@ -106,7 +106,7 @@ def run(arguments: Namespace) -> int:
         temperatures=_joined(arguments.temperatures) or [300.0],
         pressures=_joined(arguments.pressures),
         minutes=arguments.minutes,
-        size=arguments.size or "mini",
+        size=arguments.size or DEFAULT_SIZE,
         student_input=arguments.input and Path(arguments.input),
         teacher_head=arguments.head,
         test=arguments.test,

@@ -9,7 +9,7 @@ from ...export.distill.checking.trials import Trial
 ERROR_COLUMNS = ["frames", "energy (meV/atom)", "force (meV/A)", "stress (GPa)", "size of forces (meV/A)"]
 REMEDY = (
     "Do not rely on this student there. To improve it, repeat the command with more --minutes; "
-    "or start anew with a larger --size, or with conditions that the teacher knows."
+    "or start anew with a larger student, or with conditions that the teacher knows."
 )
 
 

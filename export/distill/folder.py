@@ -91,8 +91,8 @@ def _with_value(key: str, stored: object) -> str:
     """A key of the record, with what the user had typed for it."""
     if isinstance(stored, list):
         return f"{key} ({', '.join(f'{each:g}' for each in stored) or 'none'})"
-    if key == "student" and isinstance(stored, dict):
-        return f"student ({stored.get('model', {}).get('preset', 'see run.json')}; --size or --input chooses it)"
+    if key == "student":
+        return "student (see run.json; --size or --input chooses it)"
     return key
 
 

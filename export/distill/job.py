@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-SIZES = ("nano", "mini", "neo", "air", "plus")
+DEFAULT_SIZE = "wide"
+SIZES = ("nano", "mini", DEFAULT_SIZE, "neo", "air", "plus")
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Job:
     temperatures: Sequence[float]  # K
     pressures: Sequence[float]  # GPa. With none, every structure keeps its cell
     minutes: float
-    size: str = "mini"
+    size: str = DEFAULT_SIZE
     student_input: Path | None = None  # it replaces `size`
     teacher_head: str | None = None
     test: str | None = None  # labelled data

@@ -159,7 +159,7 @@ class _Run:
             self.validation = list(chain(*folder.read_rounds(folder.validation, plan.elements, cutoff)))
         samples = list(chain(firsts, *later))
         # The first frames alone decide such things as `sel`, so that every process builds the same model.
-        self.student = Student(set_up_on(firsts, plan.recipe, plan.student_name))
+        self.student = Student(set_up_on(firsts, plan.recipe, plan.student_name), plan.teacher_reach)
         self.student.add(samples)
         if state:
             self.student.load_state_dict(state)
@@ -190,13 +190,21 @@ class _Run:
     def _store(self, number: int, samples: Sequence[Sample]) -> list[Sample]:
         """Returns those that are for training."""
         room = MOST_VALIDATION_FRAMES - len(self.validation)
-        spared = range(len(samples) - 1, len(self.plan.seeds), -VALIDATION_SPACING)[:room]
+        spaced = range(len(samples) - 1, len(self.plan.seeds), -VALIDATION_SPACING)
+        spared = [k for k in spaced if self._is_trusted(samples[k])][:room]
         validation = [samples[k] for k in spared]
         training = [sample for k, sample in enumerate(samples) if k not in spared]
         self.folder.write_round(self.folder.training, number, training, self.plan.record)
         self.folder.write_round(self.folder.validation, number, validation, self.plan.record)
         self.validation += validation
         return training
+
+    def _is_trusted(self, sample: Sample) -> bool:
+        """The other frames only keep the net tame. The core changes their results, and the grade should flag them."""
+        return self.explorer.teacher.reaches(sample.frame)
+
+    def _typical_samples(self, n_atoms: int) -> list[Sample]:
+        return standing_for(self.student.samples, n_atoms, self._is_trusted)
 
     def train(self) -> Reference:
         """Returns what the teacher has done for the report meanwhile."""
@@ -235,7 +243,7 @@ class _Run:
     def _snapshot(self) -> Snapshot:
         path = self.folder.scratch / "exploring.pt"
         checkpoint.save(path, self.student.averaged())
-        return Snapshot(path, standing_for(self.student.samples, GRADED_ATOMS // 2), self.validation)
+        return Snapshot(path, self._typical_samples(GRADED_ATOMS // 2), self.validation)
 
     def _quota(self, seconds: float) -> int:
         """The most labels for a round of this length."""
@@ -278,7 +286,7 @@ class _Run:
         folder, student, history = self.folder, self.student, self.history
         self.observer.note("exporting the student, and checking it in new MD")
         artefact = folder.scratch / "student.dpaot"
-        export_student(student.averaged(), standing_for(student.samples, GRADED_ATOMS), artefact)
+        export_student(student.averaged(), self._typical_samples(GRADED_ATOMS), artefact)
         history.rounds.append(Round(self._next_round(), self.timetable.elapsed, len(student.samples), student.steps))
         until = self.timetable.check_end
         findings = check_student(self.plan, history, artefact, reference, self.explorer, self.helper, until)

@@ -18,6 +18,7 @@ from support import ROOT
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from triton.backends.compiler import GPUTarget
 
+from dpaot.export.distill.student.recipe import WIDE
 from dpaot.export.programs import Builder
 from dpaot.export.targets.aoti import exported_for
 from dpaot.model import load
@@ -70,7 +71,7 @@ def main(capabilities):
     triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32)))
     water = load(ROOT / "bench" / "models" / "water_trained.pt")
     models = water, model_named("table in a core"), compact_model(MINI)
-    for precision, further in (("float32", [compact_model(PLUS)]), ("float64", [])):
+    for precision, further in (("float32", [compact_model(MINI | WIDE), compact_model(PLUS)]), ("float64", [])):
         for model in (*models, *further):
             builder = Builder(model.in_precision(precision), None, None)
             for tuning in set(map(tuning_for, capabilities)):

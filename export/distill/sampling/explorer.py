@@ -28,6 +28,7 @@ HEAT = 0.9, 1.25  # the range of the thermostat, in multiples of the temperature
 LEGS_IN_A_LIFE = 150  # on average. Then a walker starts again, in case it has melted or gone astray
 LEGS_AT_ONE_HEAT = 15
 FEWEST_STRIDES, MOST_STRIDES = 4, 100  # in a leg
+FAILING_STRIDES = 4  # the last ones of a run that went unstable. They lead into the hole, so all are labelled
 MD_PER_LABEL = 0.6  # the time of a leg, as a share of that of its label
 VARIED_SHARE = 0.2  # of the frames from MD
 COLD_SHARE = 0.25  # of the frames of a structure at rest
@@ -180,14 +181,21 @@ class Explorer:
                 frames.append(walker.frame)
             is_sound = True
         harvest.picoseconds += walker.picoseconds - before
-        harvest.failures += not is_sound
 
-        if frames:
-            is_sound &= self._label_strangest(frames, condition, harvest)
+        if is_sound:
+            is_sound = self._label_strangest(frames, condition, harvest)
         else:
-            self._label_copy(condition, HOT_RATTLE, harvest)
+            harvest.failures += 1
+            self._label_failure(frames, condition, harvest)
         if not is_sound or self.random.random() < 1 / LEGS_IN_A_LIFE:
             del self._walkers[k]
+
+    def _label_failure(self, frames: list[Frame], condition: Condition, harvest: Harvest) -> None:
+        last = list(filter(self.teacher.may_label, frames))[-FAILING_STRIDES:]
+        for frame in last:
+            self._label(frame, condition, f"MD of the student at {condition.name}, before it failed", harvest)
+        if not last:
+            self._label_copy(condition, HOT_RATTLE, harvest)
 
     def _strangeness(self, frame: Frame) -> float:
         """That of its strangest atom, since one is enough to wreck a run."""
@@ -198,7 +206,7 @@ class Explorer:
         """Returns whether the walker is still where the teacher makes sense, and the student roughly agrees."""
         later = frames[len(frames) // 3 :]  # the first are much like the last leg's
         candidates = later[:: -max(len(later) // 8, 1)]
-        frame = max(list(filter(self.teacher.reaches, candidates)) or candidates, key=self._strangeness)
+        frame = max(list(filter(self.teacher.may_label, candidates)) or candidates, key=self._strangeness)
         origin = f"MD of the student at {condition.name}"
         if self.random.random() < VARIED_SHARE:
             self._label(varied(frame, condition.seed, self.random), condition, f"{origin}, varied", harvest)

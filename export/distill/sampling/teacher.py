@@ -8,6 +8,7 @@ import numpy as np
 from ase import units
 
 from ....model.data import Sample
+from ....model.pair_terms.core import CLOSEST
 from ....runtime import Result, Runtime
 from ....runtime.frames import Floats, Frame
 from .. import clock
@@ -31,7 +32,7 @@ class Teacher:
     def __init__(
         self, artefact: Path, elements: Sequence[str], inputs: Inputs, threads: int, reach: Floats | None = None
     ) -> None:
-        """`reach` [T, T] has the distances below which it was not trained, if those are known."""
+        """`reach` [T, T] has the distances below which it is not trusted, if known. The student's core begins there."""
         self.reach = reach
         self.runtime = Runtime(artefact, threads=threads)
         self._types = np.array([self.runtime.type_map.index(name) for name in elements], dtype=np.int32)
@@ -57,6 +58,10 @@ class Teacher:
     def reaches(self, frame: Frame) -> bool:
         """Below its reach a model often lacks repulsion, in a way that no force or energy gives away."""
         return self.reach is None or not len(pairs_within(self.reach, frame).center)
+
+    def may_label(self, frame: Frame) -> bool:
+        """The student's net still acts a little way into its core, and with no labels there it would have holes."""
+        return self.reach is None or not len(pairs_within(CLOSEST * self.reach, frame).center)
 
     def seconds_for(self, seed: Seed) -> float:
         self.at_start(seed)
@@ -88,8 +93,8 @@ class Teacher:
         """From the teacher's `result` for a frame that was made for this condition."""
         self._check_sizes(result, condition)
         _check_repulsion(frame, result, condition.seed)
-        if not self.reaches(frame):
-            raise Nonsense("two atoms are closer than any in the teacher's training data")
+        if not self.may_label(frame):
+            raise Nonsense("two atoms are far closer than any in the teacher's training data")
         return _sample(frame, result, f"{origin}, from {condition.seed.where}")
 
     def _check_sizes(self, result: Result, condition: Condition) -> None:

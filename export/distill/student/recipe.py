@@ -9,9 +9,11 @@ from ....model.training.inputs.reading import read_input
 from ..job import Job
 
 PRESET = "dpa4c-{size}-v20260901"
-START_LR = 1e-2
+# Mini with more of the angles, which limit its accuracy far more than its channels or its net do.
+WIDE = {"rcut": 6.5, "lmax": 3, "angular_channels": [16, 10, 6], "angular_probes": [5, 4, 2]}
+START_LR = 7e-3
 BATCH = "auto:128"
-OPTIMIZER = {"type": "HybridMuon", "weight_decay": 0.01}
+OPTIMIZER = {"type": "HybridMuon", "weight_decay": 0.01, "magma_muon": False}
 # Absolute errors, so that a few wild frames cannot outweigh the others.
 LOSS = {
     "type": "ener",
@@ -28,7 +30,7 @@ LOSS = {
 
 def recipe_for(job: Job, elements: Sequence[str]) -> Keys:
     """An input of `dp train`, but for its data. Its number of steps and its schedule serve only there."""
-    given = read_input(job.student_input) if job.student_input else {"model": {"preset": PRESET.format(size=job.size)}}
+    given = read_input(job.student_input) if job.student_input else {"model": _of_size(job.size)}
     training = _section(given, "training", job.student_input)
     data = _section(training, "training_data", job.student_input)
     start_lr = _section(given, "learning_rate", job.student_input).get("start_lr", START_LR)
@@ -51,6 +53,12 @@ def with_data(recipe: Keys, training: str, validation: str | None = None) -> Key
     if validation:
         section["validation_data"] = {"systems": validation}
     return recipe | {"training": section}
+
+
+def _of_size(size: str) -> Keys:
+    if size == "wide":
+        return {"preset": PRESET.format(size="mini"), "descriptor": dict(WIDE)}
+    return {"preset": PRESET.format(size=size)}
 
 
 def _section(parent: Keys, key: str, path: Path | None) -> Keys:

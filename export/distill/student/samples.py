@@ -1,6 +1,6 @@
 """Labelled frames in memory, as training and export take them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,14 +23,15 @@ class InMemory(System):
         return self._samples[k]
 
 
-def standing_for(samples: Sequence[Sample], n_atoms: int) -> list[Sample]:
+def standing_for(samples: Sequence[Sample], n_atoms: int, is_allowed: Callable[[Sample], bool]) -> list[Sample]:
     """Random frames with about so many atoms, and further ones until each element is in a few."""
     chosen = []
     frames_with: dict[int, int] = {}  # by type
     for k in np.random.default_rng(0).permutation(len(samples)):
         types = samples[k].frame.types
         present = set(types.tolist())
-        if n_atoms > 0 or any(frames_with.get(t, 0) < FEWEST_STANDING for t in present):
+        is_needed = n_atoms > 0 or any(frames_with.get(t, 0) < FEWEST_STANDING for t in present)
+        if is_needed and is_allowed(samples[k]):
             chosen.append(samples[k])
             frames_with |= {t: frames_with.get(t, 0) + 1 for t in present}
             n_atoms -= len(types)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ....model import pair_distances
 from ....model.data import Sample
 from ....model.data.survey import shortest_distance
@@ -21,6 +23,7 @@ from ....model.training.step.learner import Learner, NotFinite
 from ....model.training.step.stepper import Stepper
 from ....model.training.task import State
 from ....model.training.trainer import TABLE_CHECK_STEPS
+from ....runtime.frames import Floats
 from ..folder import write_samples
 from .recipe import with_data
 from .samples import InMemory
@@ -50,10 +53,12 @@ def set_up_on(samples: Sequence[Sample], recipe: Keys, name: str) -> Setup:
 
 
 class Student:
-    """It is trained without its core, which begins below every distance in the data, and so changes no label."""
+    """It is trained without its core, which changes no label that the teacher can vouch for."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, reach: Floats | None = None) -> None:
+        """`reach` [T, T] is the teacher's."""
         self._setup = setup
+        self._reach = 0 if reach is None else reach
         (self._task,) = setup.tasks
         self._state: State = {}  # of the learner, between two rounds
         self._steps_before = 0  # those of earlier processes
@@ -80,7 +85,8 @@ class Student:
     def averaged(self) -> Potential:
         """A copy, without the core."""
         model = self.model.rebuilt(self.model.config, self._state.get("averaged")).cpu()
-        model.min_distance, model.pair_distances = self._shortest, self._distances.copy()
+        model.min_distance = self._shortest
+        model.pair_distances = np.maximum(self._distances, self._reach)
         return model
 
     def state_dict(self) -> State:

@@ -1,5 +1,6 @@
 """What `dp distill` decides: which labels are nonsense, when to stop, and whether the student will do."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from dpaot.export.distill.history import History, Round
 from dpaot.export.distill.job import Job
 from dpaot.export.distill.preparation import prepare
 from dpaot.export.distill.sampling.dynamics import Condition
+from dpaot.export.distill.sampling.explorer import Explorer, Harvest, Territory
 from dpaot.export.distill.sampling.teacher import Nonsense, Teacher
 from dpaot.export.distill.sampling.variations import rattled
 from dpaot.export.distill.student import training
@@ -46,7 +48,7 @@ def test_labels_that_are_nonsense_are_refused(hole, distance, message):
         assert teacher.label(*arguments).labels["force"][1, 0] > 0.1
 
 
-def test_pairs_that_the_teacher_never_saw_are_not_labelled():
+def test_pairs_that_the_teacher_never_saw_are_left_to_the_core():
     """Its types are Au, Cu and Ag. Its Cu and Ag were never near, and the structure's Ag is closer than its own."""
     model = morse_metal()
     model.pair_distances = np.array([[1.0, 1.0, 1.0], [1.0, 2.4, np.inf], [1.0, np.inf, 3.0]])
@@ -62,9 +64,32 @@ def test_pairs_that_the_teacher_never_saw_are_not_labelled():
         coords[1, 0] = distance
         return teacher.label(replace(plan.seeds[0].frame, coords=coords), plan.conditions[0], "a test")
 
-    assert label_with_copper_at(2.2).labels["force"][1, 0] > 0.1
+    trusted, in_core = label_with_copper_at(2.2), label_with_copper_at(2.0)
+    assert in_core.labels["force"][1, 0] > trusted.labels["force"][1, 0] > 0.1
+    assert (teacher.reaches(trusted.frame), teacher.reaches(in_core.frame)) == (True, False)
     with pytest.raises(Nonsense, match="closer than any in the teacher's training data"):
-        label_with_copper_at(2.1)
+        label_with_copper_at(1.9)
+
+    student = training.Student(training.set_up_on([trusted], plan.recipe, "a test"), plan.teacher_reach)
+    student.add([trusted, in_core])
+    assert student.averaged().with_core(True).config.zbl["Cu-Cu"] == pytest.approx(0.9 * 2.4, abs=2e-4)
+
+
+def test_last_frames_of_a_failed_run_are_labelled(tmp_path, monkeypatch):
+    seed = seed_of(alloy())
+    explorer = Explorer(Territory(morse_metal(), {}, [Condition(seed, 300, None)], tmp_path, 0), 1)
+    visited = []
+
+    def student_with_a_hole(frame):
+        visited.append(frame)
+        result = explorer.teacher(frame)
+        return result if len(visited) < 65 else replace(result, forces=np.nan * result.forces)
+
+    monkeypatch.setattr(explorer, "run_student", student_with_a_hole)
+    harvest = Harvest()
+    explorer._take_leg(0, math.inf, harvest)
+    assert harvest.failures == 1
+    assert [id(each.frame) for each in harvest.samples] == [id(frame) for frame in visited[30::10]]
 
 
 def test_a_frame_far_above_its_structure_in_energy_is_refused():
