@@ -26,8 +26,9 @@ def test_default_sampling(graded, tmp_path, rounds, report, copies, steps):
     def share_of_fixes(options):
         (tmp_path / "in.lammps").write_text(water_script(f"{graded} {options}", copies) + f"run {steps}\n")
         output = OURS.run("lmp", "-in", "in.lammps", "-log", "none", folder=tmp_path, timed=True)
-        assert ("That is normal" in output) == (options == "")
-        assert "WARNING" not in output
+        assert ("sampled atoms" in output) == (options == "")
+        # This model can pull two O together within some ps, and the grade rightly warns of that.
+        assert output.count("WARNING") == output.count("unlike the training data")
         whole, of_fixes = (float(re.search(rf"{start} (\S+)", output)[1]) for start in ("Loop time of", r"Modify +\|"))
         return of_fixes / (whole - of_fixes)
 
