@@ -93,6 +93,7 @@ def survived(atoms, elements, timestep, temperature, is_intact, folder):
     with suppress(AssertionError):  # lost atoms end the run, and the dump tells when
         harness.dynamics(OURS, text, folder, steps, warm_up=0)
     frames = ase.io.read(folder / "run.dump", ":", format="lammps-dump-text", specorder=elements)
+    assert len(frames) == 101 or "Lost atoms" in (folder / "output.log").read_text()
     faults = [k for k, frame in enumerate(frames) if not is_intact(frame)]
     return PICOSECONDS * min(faults, default=len(frames) - 1) / 100
 
