@@ -9,7 +9,7 @@ from ....model.training.inputs.reading import read_input
 from ..job import Job
 
 PRESET = "dpa4c-{size}-v20260901"
-# Mini with more of the angles, which limit its accuracy far more than its channels or its net do.
+# Mini with more of the angles. On water that gained more than further channels or layers did.
 WIDE = {"rcut": 6.5, "lmax": 3, "angular_channels": [16, 10, 6], "angular_probes": [5, 4, 2]}
 START_LR = 7e-3
 BATCH = "auto:128"
