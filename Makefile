@@ -15,7 +15,7 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test-fast test test-full test-install test-torch test-torchsim test-lammps test-cuda-mock lint docs bench agreement gpu gpu-wheels tools
+.PHONY: install demo test-fast test test-full test-install test-torch test-torchsim test-lammps test-cuda-mock lint docs bench bench-gpu-host agreement gpu gpu-wheels tools
 
 install: $(VENV)/installed
 
@@ -88,7 +88,6 @@ endef
 # The CUDA paths without a card: the kernels under Triton's interpreter, and all else on a stand-in for the driver.
 test-cuda-mock: $(CUDA_VENV)/installed
 	$(CUDA_VENV)/bin/pytest -q -n $(JOBS) --dist worksteal tests/cuda_mock tests/export/test_*kernels.py $(ARGS)
-	$(CUDA_VENV)/bin/pytest -q --benchmark-columns=min,median,rounds bench/test_gpu_host.py
 
 # Every GPU test and benchmark, with the packages that $(PYTHON) has and no network.
 # An environment that sees those packages, as MPI's wheel needs a prefix and DeePMD-kit must inherit no PYTHONPATH.
@@ -130,7 +129,12 @@ BENCH := DEEPMD_VENV=$(abspath $(DEEPMD_VENV)) DEEPMD_TF_VENV=$(abspath $(DEEPMD
     $(BIN)/pytest --benchmark-columns=min,median,rounds
 bench: install $(DEEPMD_VENV)/installed $(DEEPMD_TF_VENV)/installed
 	$(BENCH) $(TIMED) $(or $(ARGS),--new-table)
+	$(if $(ARGS),,$(MAKE) bench-gpu-host)
 	$(BIN)/python docs/generate_plot.py
+
+# The one row that needs torch's CUDA build, on the stand-in for the card.
+bench-gpu-host: $(CUDA_VENV)/installed
+	$(CUDA_VENV)/bin/pytest --benchmark-columns=min,median,rounds bench/test_gpu_host.py
 
 # The other comparisons with DeePMD-kit itself: outputs, statistics, deviations and learning.
 agreement: install $(DEEPMD_VENV)/installed $(DEEPMD_TF_VENV)/installed

@@ -1,5 +1,8 @@
 """DPA-4C Mini: its training, and its fused program."""
 
+import shutil
+from functools import cache
+
 import floor
 import harness
 import numpy as np
@@ -18,11 +21,13 @@ CASE = "DPA-4C Mini"
 STEPS = 2000
 
 
+@cache
 def trained_by(side):
-    """The checkpoint of the example input after STEPS. It is kept."""
+    """The checkpoint of the example input after STEPS. DeePMD-kit's is kept from run to run."""
     folder = CACHE / f"dpa4c-{STEPS}-{side.name}"
-    if not (folder / "finished").exists():
-        folder.mkdir(parents=True, exist_ok=True)
+    if side == OURS or not (folder / "finished").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
         example_input("dpa4c", folder, numb_steps=STEPS)
         side.run("dp", "--pt-expt", "train", "input.json", folder=folder, timed=True)
         (folder / "finished").touch()

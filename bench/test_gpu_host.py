@@ -1,4 +1,4 @@
-"""The host's share of a step on a GPU, measured on the stand-in for the card. `make test-cuda-mock` runs it."""
+"""The host's share of a step on a GPU, measured on the stand-in for the card. `make bench-gpu-host` runs it."""
 
 import re
 

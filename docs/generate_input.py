@@ -72,6 +72,8 @@ def _table(path: str, title: str, section: type[Section], base: type[Section] = 
         ("Refused unless at their default", section.UNSUPPORTED),
     ):
         lines += ["", f"{label}: {_quoted(keys)}."] * (bool(keys) and base is Section)
+    if "preset" in section.UNSUPPORTED and base is Section:
+        lines[-1] += " The exception is a [preset of DPA-4C](dpa4c.md)."
     return [*lines, "", *nested]
 
 

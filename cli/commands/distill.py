@@ -39,7 +39,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--head", "--model-branch", help=HEAD_HELP)
     add("--test", metavar="DATA", help=f"labelled frames to score student and teacher on: {DATA_HELP}")
     add_type_map_option(parser)
-    parser.epilog = f"The same command goes on after a kill. The exit status is {HAS_PROBLEMS} for a poor student."
+    parser.epilog = (
+        f"The same command goes on after a kill. The exit status is {HAS_PROBLEMS} if the report names a problem."
+    )
     parser.set_defaults(run=run, files=_files, adds_to_log=True)
 
 

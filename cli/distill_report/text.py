@@ -74,7 +74,8 @@ def _on_test(findings: Findings) -> Table:
 
 
 def _stability(findings: Findings) -> Table:
-    columns = ["", "ran (ps)", "outcome", "grade above 1", "the teacher's", "pressure (GPa)", "volume (A^3/atom)"]
+    grades = ["own grade > 1", "teacher's grade > 1"]
+    columns = ["", "ran (ps)", "outcome", *grades, "pressure (GPa)", "volume (A^3/atom)"]
     return Table("The student's MD", columns, [[findings.title_of(each), *_state(each)] for each in findings.trials])
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field, replace
+from statistics import fmean, median
 
 from ...model.plain_data import Keys
 
@@ -24,10 +25,15 @@ class Round:
     # The mean square force error of each validation frame, for the student that this round began with.
     errors: list[float] = field(default_factory=list)
 
-    def force_error(self, n_frames: int | None = None) -> float | None:
-        """eV/A, on the first so many frames."""
-        errors = self.errors[:n_frames]
-        return math.sqrt(sum(errors) / len(errors)) if errors else None
+    def force_error(self) -> float | None:
+        """eV/A."""
+        return math.sqrt(fmean(self.errors)) if self.errors else None
+
+    def improves_on(self, earlier: "Round") -> bool:
+        """On the validation frames that both had. One hard frame can rule the mean, so the median counts too."""
+        errors = self.errors[: len(earlier.errors)]
+        allowed = (1 - LEAST_GAIN) ** 2
+        return any(average(errors) <= allowed * average(earlier.errors) for average in (fmean, median))
 
 
 @dataclass
@@ -47,16 +53,13 @@ class History:
         return replace(cls(**plain), rounds=[Round(**each) for each in plain["rounds"]])
 
     def has_stalled(self) -> bool:
-        """The validation frames grow in number, so two rounds are compared on those that both had."""
         scored = [each for each in self.rounds if len(each.errors) >= FEWEST_FRAMES]
         if len(scored) < FEWEST_ROUNDS or any(each.failures for each in scored[-CALM_ROUNDS:]):
             return False
         earlier = [each for each in scored if 2 * each.steps <= scored[-1].steps]
         if not earlier:
             return False
-        n_frames = len(earlier[-1].errors)
-        before = earlier[-1].force_error(n_frames) or 0
-        return all((each.force_error(n_frames) or 0) > (1 - LEAST_GAIN) * before for each in scored[-2:])
+        return not any(each.improves_on(earlier[-1]) for each in scored[-2:])
 
     def refused_lately(self) -> tuple[int, int]:
         """In the later half of the rounds: the frames on which the teacher gave nonsense, and the others."""

@@ -57,11 +57,14 @@ class Teacher:
 
     def reaches(self, frame: Frame) -> bool:
         """Below its reach a model often lacks repulsion, in a way that no force or energy gives away."""
-        return self.reach is None or not len(pairs_within(self.reach, frame).center)
+        return self._keeps_apart(frame, 1)
 
     def may_label(self, frame: Frame) -> bool:
         """The student's net still acts a little way into its core, and with no labels there it would have holes."""
-        return self.reach is None or not len(pairs_within(CLOSEST * self.reach, frame).center)
+        return self._keeps_apart(frame, CLOSEST)
+
+    def _keeps_apart(self, frame: Frame, share_of_reach: float) -> bool:
+        return self.reach is None or not len(pairs_within(share_of_reach * self.reach, frame).center)
 
     def seconds_for(self, seed: Seed) -> float:
         self.at_start(seed)

@@ -57,7 +57,10 @@ class DPA4CConfig(ChargeSpinKeys):
                 raise ValueError(f"'{key}' needs a number for each degree from 1 to lmax, so {self.lmax} of them")
         most = min(self.channels, MOST_ANGULAR_CHANNELS)
         if any(lower < higher for lower, higher in pairwise([most, *self.widths[1:]])):
-            raise ValueError(f"'angular_channels' must start at {most} or less, and must not rise with the degree")
+            raise ValueError(
+                f"'angular_channels' must start at {most} or less, the smaller of 'channels' and "
+                f"{MOST_ANGULAR_CHANNELS}, and must not rise with the degree"
+            )
         if any(probes > width for probes, width in zip(self.probes, self.widths, strict=True)):
             raise ValueError(f"'angular_probes' must not exceed the channels of each degree, {self.widths[1:]}")
         return self

@@ -117,6 +117,13 @@ def test_error_has_stopped_falling_only_if_it_has_on_the_same_frames():
     assert not history_of([9, 5, 4, 4, 4, 4, 4, 4], failures=1).has_stalled()
 
 
+def test_one_hard_frame_does_not_hide_that_the_others_improve():
+    history = history_of([9, 8, 7, 6, 5, 4, 3, 2])
+    for each in history.rounds:
+        each.errors[0] = 1000**2
+    assert not history.has_stalled()
+
+
 @pytest.mark.parametrize("stalled_after", [None, 400])
 def test_rate_falls_to_zero_in_time_for_the_check(monkeypatch, stalled_after):
     timetable, factors = Timetable(1000, 1800, export_seconds=20, stalled_after=stalled_after), []
