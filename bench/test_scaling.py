@@ -6,7 +6,7 @@ import time
 import floor
 import numpy as np
 import pytest
-from harness import OURS, ROOT, WATER_MODEL, data, dynamics, exported, peak_megabytes, per_atom, water, water_script
+from harness import OURS, WATER_MODEL, dynamics, exported, peak_megabytes, per_atom, water, water_script
 
 from dpaot.runtime import Runtime
 
@@ -72,12 +72,12 @@ def test_up_to_a_million_atoms(fused_water, tmp_path, rounds, report):
 @pytest.mark.parametrize("driver", ["LAMMPS", "Python"])
 def test_aoti_on_100000_atoms(tmp_path, rounds, report, driver):
     model, copies = exported(WATER_MODEL, "water", "aoti", tmp_path), (9, 9, 7)
-    data("water")
-    script = f"import harness, dpaot.runtime; dpaot.runtime.Runtime('{model}').evaluate(*harness.water({copies}))"
+    np.savez(tmp_path / "frame.npz", *water(copies))
+    script = f"import numpy, dpaot.runtime as r; r.Runtime('{model}').evaluate(*numpy.load('frame.npz').values())"
     (tmp_path / "in.lammps").write_text(f"{water_script(model, copies)}\nrun 0\n")
     words = {
         "LAMMPS": ["lmp", "-in", "in.lammps"],
-        "Python": ["env", f"PYTHONPATH={ROOT / 'bench'}", sys.executable, "-c", script],
+        "Python": [sys.executable, "-c", script],
     }
 
     def run():

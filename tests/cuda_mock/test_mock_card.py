@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from data_support import curve, system_frames, train, training_input, write_xyz
 from filelock import FileLock
-from lammps_support import lammps, setup_lines, single_point
+from lammps_support import lammps_succeeds, setup_lines, single_point
 from mock_card import SOURCES, TOOLKIT, events_between_marks, export_unchecked, needs_mock_card, variables
 from support import ROOT, assert_close, model_file, quietly, random_frame, spawn, succeeds
 
@@ -41,10 +41,9 @@ def step_in_lammps(folder, model, frame=FRAME, ranks=1, **further):
     """The events of one step, on all ranks together, and the output."""
     lines = [*setup_lines(*frame, 2)[0], f"pair_style deepmd {model}", "pair_coeff * *", "fix 1 all nve", "run 1"]
     lines += ["print mark append log", "run 4 pre no post no", "print mark append log"]
-    done = lammps(folder, lines, ranks, **on_card(**further))
-    assert done.returncode == 0, done.stdout
+    output = lammps_succeeds(folder, lines, ranks, **on_card(**further))
     (events,) = events_between_marks(folder / "log")
-    return {name: amount / 4 for name, amount in events.items()}, done.stdout
+    return {name: amount / 4 for name, amount in events.items()}, output
 
 
 @pytest.mark.parametrize(("case", "kind"), PROGRAMS)

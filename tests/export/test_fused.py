@@ -5,12 +5,11 @@ import sys
 import numpy as np
 import pytest
 from ase.data import chemical_symbols
-from support import assert_close, assert_same, model_file, new_model, random_frame, spawn
+from support import assert_close, assert_same, instruction_sets, model_file, new_model, random_frame, spawn
 
 from dpaot.export import export
 from dpaot.model import load
 from dpaot.runtime import Runtime
-from dpaot.runtime.host.machine import cpu_flags
 
 SMOOTH = ["gelu", "softplus", "sigmoid", "silu", "linear"]
 DPA1 = {"attn_layer": 0, "sel": 40}
@@ -62,7 +61,7 @@ def test_model_options(name, tmp_path):
 @pytest.mark.parametrize("isa", ["portable", "avx2", "avx512"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-6), ("float32", 1e-4)])
 def test_every_instruction_set(artefact, runtime, monkeypatch, isa, precision, tolerance):
-    if isa != "portable" and {"avx2": "avx2", "avx512": "avx512dq"}[isa] not in cpu_flags():
+    if isa not in instruction_sets():
         pytest.skip(f"this processor has no {isa}")
     monkeypatch.setenv("DPAOT_ISA", isa)
     fused = Runtime(artefact("se_e2_a", "fused", precision))

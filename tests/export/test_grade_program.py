@@ -1,6 +1,5 @@
 """The grade in an artefact: how it gets there, and how Python, ASE and C are served."""
 
-import os
 import pickle
 import shutil
 import sys
@@ -15,9 +14,9 @@ from composite_support import SECTIONS, composite_model
 from data_support import system_frames, write_xyz
 from grade_support import grades_of, squeezed, usual_frame, with_grade
 from support import (
-    ROOT,
     assert_close,
     command,
+    compile_c,
     model_file,
     new_model,
     quietly,
@@ -32,7 +31,6 @@ from dpaot.runtime import Committee, Runtime
 from dpaot.runtime.artefact import Artefact
 from dpaot.runtime.ase import Calculator
 from dpaot.runtime.backends.engine_backend import GradeBackend
-from dpaot.runtime.library import HEADERS, LIBRARY
 
 TRAINING = [usual_frame(seed) for seed in range(20)]
 FRAME = usual_frame(100)
@@ -115,8 +113,7 @@ def test_ase_and_committees(model, path, committee, tmp_path):
 
 @pytest.mark.slow
 def test_c(model, path, committee, here):
-    flags = ["-std=c99", "-Wall", "-Werror", f"-I{HEADERS}", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
-    succeeds(os.environ.get("CC", "cc"), ROOT / "tests" / "runtime" / "engine" / "graded.c", *flags, "-o", "graded")
+    compile_c("graded")
     outputs, numbers = succeeds("./graded", path, DPAOT_PYTHON="false").splitlines()
     assert outputs.split()[-2:] == ["atom_virial", "extrapolation"]
     expected = Runtime(path).evaluate([[0, 0, 0], [1.5, 0, 0], [0, 1.7, 0]], [0, 1, 1], extrapolation=True)

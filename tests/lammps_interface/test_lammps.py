@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 from cases import rows
-from lammps_support import lammps, measure_lines, needs_wheel, read_results, setup_lines, single_point
+from lammps_support import (
+    lammps,
+    lammps_succeeds,
+    measure_lines,
+    needs_wheel,
+    on_ranks,
+    read_results,
+    setup_lines,
+    single_point,
+)
 from support import (
     CLOSE_FRAMES,
     FRAMES,
@@ -18,7 +27,6 @@ from support import (
 pytestmark = pytest.mark.slow
 FRAME = random_frame(0, n=30, side=8)
 FRAME_INPUTS = ("fparam", "charge_spin")
-on_ranks = pytest.mark.parametrize("ranks", [1, 2])
 
 
 @pytest.fixture
@@ -46,10 +54,9 @@ def test_matches_deepmd(artefact, runtime, tmp_path, case, backend, ranks):
         style = f"pair_style deepmd {artefact(case.name, backend)} {' '.join(given)}"
         pair = [style, f"pair_coeff * * {' '.join(elements)}"]
         script += ["clear", *lines, *pair, *measure_lines(frame)]
-    done = lammps(tmp_path, script, ranks)
-    assert done.returncode == 0, done.stdout
-    assert f"runs as {backend}" in done.stdout
-    for output_of_one_style in done.stdout.split(" runs as "):
+    output = lammps_succeeds(tmp_path, script, ranks)
+    assert f"runs as {backend}" in output
+    for output_of_one_style in output.split(" runs as "):
         caps = caps_named_in(output_of_one_style)
         assert len(caps) == len(set(caps))  # DPA-3 has two caps, and each warns once
         assert not (caps and case.smooth)
@@ -105,9 +112,8 @@ def test_message_passing_through_a_run(artefact, runtime, tmp_path, ranks):
         f"pair_style hybrid/overlay deepmd {artefact('dpa3', 'aoti')} zero 3",
     ]
     lines += ["pair_coeff * * deepmd O H NULL", "pair_coeff * * zero", "fix m all move linear 500 0 0", "run 10"]
-    done = lammps(tmp_path, [*lines, "unfix m", *measure_lines("end")], ranks)
-    assert done.returncode == 0, done.stdout
-    assert "Nlocal:             15 ave          30 max           0 min" not in done.stdout
+    output = lammps_succeeds(tmp_path, [*lines, "unfix m", *measure_lines("end")], ranks)
+    assert "Nlocal:             15 ave          30 max           0 min" not in output
     wanted = quietly(runtime("dpa3", "eager").evaluate, coords, np.array([0, 1, -1])[types], box)
     found = read_results(tmp_path, "end", np.eye(3))
     assert_close(found["forces"], wanted.forces, atol=1e-10)
@@ -199,8 +205,7 @@ def test_newton_off_changes_nothing(artefact, committee, tmp_path, ranks, case, 
         script += ["clear", units, f"newton {words}", *lines, style, "pair_coeff * * deepmd O H"]
         script += ["pair_coeff * * soft 4", "velocity all create 300 1 loop geom", "fix 1 all nve", "run 5"]
         script += measure_lines(name)
-    done = lammps(tmp_path, script, ranks)
-    assert done.returncode == 0, done.stdout
+    lammps_succeeds(tmp_path, script, ranks)
     wanted = read_results(tmp_path, "on", np.eye(3))
     for name in ("off", "mixed"):
         for quantity, found in read_results(tmp_path, name, np.eye(3)).items():

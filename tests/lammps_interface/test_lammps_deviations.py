@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lammps_support import PROGRAM, lammps, setup_lines
+from lammps_support import PROGRAM, lammps_succeeds, on_ranks, setup_lines
 from support import assert_close, deviations_of, environment, new_model, quietly, random_frame
 
 from dpaot.export import export
 from dpaot.runtime import Runtime
 
 pytestmark = pytest.mark.slow
-on_ranks = pytest.mark.parametrize("ranks", [1, 2])
 FRAME = random_frame(0, n=30, side=8)[0] % 8, np.arange(30) % 2, 8.5 * np.eye(3)
 SETUP = ["atom_modify map yes", *setup_lines(*FRAME, 2)[0], "velocity all create 300 1 loop geom", "timestep 0.001"]
 NVE = "fix 1 all nve"
@@ -54,9 +53,7 @@ def dump(name):
 
 
 def run(lines, ranks):
-    done = lammps(Path(), lines, ranks)
-    assert done.returncode == 0, done.stdout
-    return done.stdout
+    return lammps_succeeds(Path(), lines, ranks)
 
 
 def assert_rows_match_frames(name, steps, runtimes, **parameters):

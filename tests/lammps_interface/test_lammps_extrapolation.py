@@ -8,14 +8,13 @@ import pytest
 from composite_support import DPA3
 from filelock import FileLock
 from grade_support import grades_of, usual_frame, with_grade
-from lammps_support import lammps, setup_lines
+from lammps_support import lammps, lammps_succeeds, on_ranks, setup_lines
 from support import assert_close, new_model, random_frame
 
 from dpaot.export import export
 from dpaot.runtime import Runtime
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("here")]
-on_ranks = pytest.mark.parametrize("ranks", [1, 2])
 FRAME = random_frame(100, n=24, side=7.5, closest=1.6)[0] % 7.5, np.arange(24) % 2, 7.5 * np.eye(3)
 USUAL = usual_frame(100)
 NVE = ["velocity all create 300 1 loop geom", "timestep 0.0005", "fix 1 all nve"]
@@ -46,9 +45,7 @@ def start(path, frame=FRAME, options="", units="metal"):
 
 
 def run(lines, ranks=1):
-    done = lammps(Path(), lines, ranks)
-    assert done.returncode == 0, done.stdout
-    return done.stdout
+    return lammps_succeeds(Path(), lines, ranks)
 
 
 def dump(name, every=2):

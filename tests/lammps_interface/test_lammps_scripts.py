@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from lammps_support import NKTV2P, PROGRAM, lammps, measure_lines, read_results, setup_lines
+from lammps_support import NKTV2P, PROGRAM, lammps, lammps_succeeds, measure_lines, on_ranks, read_results, setup_lines
 from support import assert_close, deviations_of, model_file, new_model, quietly, random_frame
 
 from dpaot.export import export
@@ -12,7 +12,6 @@ from dpaot.model import load
 from dpaot.runtime import Runtime
 
 pytestmark = pytest.mark.slow
-on_ranks = pytest.mark.parametrize("ranks", [1, 2])
 FRAME = COORDS, TYPES, BOX = random_frame(0, n=30, side=8)[0] % 8, np.arange(30) % 2, 8.5 * np.eye(3)
 SETUP = setup_lines(*FRAME, 2)[0]
 MOVING = ["velocity all create 300 1 loop geom", "timestep 0.0002"]
@@ -32,9 +31,7 @@ def pair(fused):
 @pytest.fixture
 def run(here, ranks):
     def script(*lines, **keywords):
-        done = lammps(here, list(lines), ranks, **keywords)
-        assert done.returncode == 0, done.stdout
-        return done.stdout
+        return lammps_succeeds(here, list(lines), ranks, **keywords)
 
     return script
 

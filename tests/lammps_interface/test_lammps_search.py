@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from lammps_support import lammps, setup_lines
+from lammps_support import lammps_succeeds, setup_lines
 from support import assert_close, random_frame
 
 pytestmark = pytest.mark.slow
@@ -11,9 +11,7 @@ OWN = ["pair_style deepmd MODEL", "pair_coeff * * O H"]
 
 
 def run(folder, model, lines, ranks=1):
-    done = lammps(folder, [line.replace("MODEL", str(model)) for line in lines], ranks)
-    assert done.returncode == 0, done.stdout
-    return done.stdout
+    return lammps_succeeds(folder, [line.replace("MODEL", str(model)) for line in lines], ranks)
 
 
 def has_list(output):

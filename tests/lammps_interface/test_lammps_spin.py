@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cases import SPIN_CASES, rows
-from lammps_support import NKTV2P, lammps, measure_lines, read_results, setup_lines
+from lammps_support import NKTV2P, lammps, lammps_succeeds, measure_lines, read_results, setup_lines
 from spin_support import spin_frame, spin_model
 from support import FRAMES, assert_close, deviations_of, reference_frame
 
@@ -38,9 +38,8 @@ def check_frames(folder, path, runtime, frames, ranks, tolerance, before=(), wor
         rotations.append(rotation)
         pair = [f"pair_style deepspin {path} {words}", f"pair_coeff * * {' '.join(names)}"]
         script += ["clear", *before, *lines, "neighbor 0 bin", *pair, *precession_lines(k), *measure_lines(k)]
-    done = lammps(folder, script, ranks)
-    assert done.returncode == 0, done.stdout
-    assert "WARNING: pair_style" not in done.stdout
+    output = lammps_succeeds(folder, script, ranks)
+    assert "WARNING: pair_style" not in output
 
     for k, (frame, rotation) in enumerate(zip(frames, rotations, strict=True)):
         expected, found = runtime.evaluate(**frame, atomic=True), read_results(folder, k, rotation)
@@ -80,8 +79,7 @@ def test_deviations(tmp_path):
     frame["box"] = np.diag(np.diag(frame["box"])) + np.eye(3)  # so that LAMMPS's axes are the frame's
     paths = [export(model, tmp_path / f"{k}.dpaot", programs=["native"]) for k, model in enumerate(models)]
     pair = [f"pair_style deepspin {paths[0]} {paths[1]} out_freq 1 atomic", "pair_coeff * * O H", "run 0"]
-    done = lammps(tmp_path, spin_lines(frame, 2)[0] + pair, 2)
-    assert done.returncode == 0, done.stdout
+    lammps_succeeds(tmp_path, spin_lines(frame, 2)[0] + pair, 2)
 
     results = [Runtime(model).evaluate(**frame) for model in models]
     usual = deviations_of(results)
@@ -97,10 +95,9 @@ def test_spins_relax_and_nve_spin_is_warned_of(artefact, tmp_path):
     lines, _ = spin_lines(reference_frame("spin_se_e2_a", "cubic")[0], 2)
     lines += [f"pair_style deepspin {artefact('spin_se_e2_a', 'fused')}", "pair_coeff * * Ni O", "run 0"]
     lines += ["variable start equal $(pe)", "min_style spin", "minimize 0 0 20 100", 'print "gain $(v_start-pe)"']
-    done = lammps(tmp_path, [*lines, "fix 1 all nve/spin lattice moving", "run 1"])
-    assert done.returncode == 0, done.stdout
-    assert float(done.stdout.partition("\ngain ")[2].split()[0]) > 0
-    assert "never turns their spins" in done.stdout
+    output = lammps_succeeds(tmp_path, [*lines, "fix 1 all nve/spin lattice moving", "run 1"])
+    assert float(output.partition("\ngain ")[2].split()[0]) > 0
+    assert "never turns their spins" in output
 
 
 def test_moments_that_were_never_set_are_warned_of(artefact, tmp_path):

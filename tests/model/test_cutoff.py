@@ -1,11 +1,9 @@
 """A pair exactly at a cutoff. test_physics.py holds every backend to the same rule."""
 
-from importlib.util import find_spec
-
 import numpy as np
 import pytest
 import torch
-from lammps_support import single_point
+from lammps_support import needs_lammps, single_point
 from support import DEVICE, assert_close, command, model_file, quietly
 
 from dpaot.model import load
@@ -102,7 +100,7 @@ def test_model_that_jumps_there(artefact, inside, path):
         assert_close(quietly(driver.evaluate, *lattice(5.0, seed)).energy, inside, atol=1e-5)
 
 
-@pytest.mark.skipif(not find_spec("lammps"), reason="needs the lammps extra")
+@needs_lammps
 @pytest.mark.compiles
 @pytest.mark.parametrize(
     ("kind", "device"),

@@ -1,12 +1,10 @@
 """Fine-tuning that adds elements, and fine-tuning by low-rank corrections."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
 from data_support import labelled, system_frames, train, training_input, tree_of, weights, with_changes, write_tree
-from support import assert_close, model_file, new_model, quietly, random_frame, shared
+from support import assert_close, example_input, model_file, new_model, quietly, random_frame
 
 from dpaot.model import load
 from dpaot.model.added_elements import donors_for, with_added
@@ -162,7 +160,7 @@ def test_lora_starts_from_the_same_function():
 @pytest.mark.full
 @pytest.mark.parametrize("flags", [[], ["--finetune", "base.pt"]])
 def test_the_example_input_with_lora(here, flags):
-    document = json.loads(shared("data/inputs/dpa4_lora.json").read_text().replace("../", f"{shared('data')}/"))
+    document = example_input("dpa4_lora")
     document["training"]["numb_steps"] = 2
     section = document["model"]
     save("base.pt", new_model(section["descriptor"] | {"type": "dpa4"}, section["fitting_net"], type="dpa4"))

@@ -1,16 +1,14 @@
 """A potential that is defined in the tests trains, exports and runs, with no change to the source."""
 
-import os
 import re
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 import torch
 from ase import Atoms
 from data_support import NAMES, curve, train, training_input, tree_of, weights, with_changes, write_tree
-from lammps_support import single_point
-from support import DEVICE, ROOT, assert_close, command, random_frame, succeeds
+from lammps_support import needs_lammps, single_point
+from support import DEVICE, assert_close, command, compile_c, random_frame, succeeds
 from toy_potential import BOND, Toy, ToyLoss
 
 from dpaot.export import export
@@ -23,7 +21,6 @@ from dpaot.runtime.artefact import Artefact
 from dpaot.runtime.ase import Calculator
 from dpaot.runtime.declarations import NeighborList, Output
 from dpaot.runtime.frames import Frame
-from dpaot.runtime.library import HEADERS, LIBRARY
 
 FRAME = COORDS, TYPES, BOX = random_frame(0, n=14, side=5.5, closest=1.1)
 MOMENTS = np.cos(3 * COORDS)
@@ -137,9 +134,7 @@ def test_exports_and_runs(here, monkeypatch, kind):
 def test_runs_from_c(here):
     model = teacher(has_moments=True)
     path = export(model, "toy.dpaot", programs=["torchscript"], device="cpu")
-    source = ROOT / "tests" / "runtime" / "engine" / "named.c"
-    flags = ["-std=c99", "-Wall", "-Werror", f"-I{HEADERS}", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
-    succeeds(os.environ.get("CC", "cc"), source, *flags, "-o", "named")
+    compile_c("named")
     coords = np.array([[0, 0, 0], [1.1, 0, 0], [0, 1.3, 0]])
     expected = Runtime(model).evaluate(coords, [0, 1, 1], voltage=0.7, moment=coords + 1)
     for device in ("cpu", "cpu:0"):
@@ -149,7 +144,7 @@ def test_runs_from_c(here):
         assert_close(np.array(numbers.split(), float), [*expected.atom_charge, *expected.torque.ravel()], atol=1e-12)
 
 
-@pytest.mark.skipif(not find_spec("lammps"), reason="needs the lammps extra")
+@needs_lammps
 @pytest.mark.compiles
 def test_runs_in_lammps(here):
     path = export(teacher(), "toy.dpaot", programs=["torchscript"], device="cpu")

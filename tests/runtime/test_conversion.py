@@ -12,7 +12,7 @@ import pytest
 from ase import Atoms
 from cases import CASES
 from graph_support import as_version_0_12
-from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
+from lammps_support import lammps, lammps_succeeds, measure_lines, read_results, setup_lines, single_point
 from support import FRAMES, assert_close, environment, model_file, new_model, quietly, reference_frame, shared
 
 from dpaot.lammps_interface.plugin import build_plugin
@@ -180,9 +180,8 @@ def test_files_as_they_are_in_lammps(runtime, here, case, backend):
             lines += [*extra, f"pair_style deepmd {model} {words}", "pair_coeff * *", *measure_lines(frame)]
         script += ["clear", *lines]
     for ranks in (1, 2):
-        done = lammps(here, script, ranks)
-        assert done.returncode == 0, done.stdout
-        assert f"runs as {backend}" in done.stdout
+        output = lammps_succeeds(here, script, ranks)
+        assert f"runs as {backend}" in output
         for frame in FRAMES:
             inputs, wanted = reference_frame(case.name, frame)
             if case.splits_virials_otherwise:
@@ -216,9 +215,8 @@ def test_molybdenum_conserves_energy_from_a_cold_cache(cold, here):
     ]
     lines += ["mass 1 95.95", "pair_style deepmd model.pb", "pair_coeff * *", "velocity all create 600 1"]
     lines += ["fix 1 all nve", 'fix 2 all print 100 "$(pe:%.12g) $(etotal:%.12g)" file energies screen no', "run 10000"]
-    done = lammps(here, lines, 2)
-    assert done.returncode == 0, done.stdout
-    assert "model.pb runs as fused" in done.stdout
+    output = lammps_succeeds(here, lines, 2)
+    assert "model.pb runs as fused" in output
     potential, total = np.loadtxt("energies").T / 128
     assert np.ptp(potential) > 0.02
     assert np.ptp(total) < 1e-4  # eV per atom

@@ -10,12 +10,12 @@ import pytest
 import torch
 from cases import CASES
 from data_support import curve, system_frames, train, training_input, write_xyz
-from lammps_support import lammps, measure_lines, read_results, setup_lines, single_point
+from lammps_support import lammps, lammps_succeeds, measure_lines, needs_lammps, read_results, setup_lines, single_point
 from support import (
     DEVICE,
     FRAMES,
-    ROOT,
     assert_close,
+    compile_c,
     model_file,
     needs_gpu,
     new_model,
@@ -36,13 +36,11 @@ from dpaot.model.data.graphs import vesin_pairs
 from dpaot.model.potentials import build
 from dpaot.runtime import Committee, Runtime, forces
 from dpaot.runtime.frames import Frame
-from dpaot.runtime.library import HEADERS, LIBRARY
 from dpaot.runtime.neighbors.tensor_search import TensorSearch
 from dpaot.runtime.triton.gather import SUSPECT
 from dpaot.runtime.triton.totals import FLAGGED, N_TOTALS
 
 pytestmark = pytest.mark.gpu
-needs_lammps = pytest.mark.skipif(not find_spec("lammps"), reason="needs the lammps extra")
 FRAME = COORDS, TYPES, BOX = random_frame(0, n=30, side=8)
 QUANTITIES = ("energy", "forces", "virial", "atom_energy", "atom_virial")
 
@@ -206,9 +204,10 @@ def test_lammps_keeps_its_list_on_the_device(artefact, runtime, here, case, rank
         "dump_modify d sort id format float %.17g delay 1",
     ]
     lines += ["timestep 0.002", "run 23", measure_lines("end")[-1]]
-    done = lammps(here, [*lines, "write_dump all custom atoms id type x y z modify sort id format float %.17g"], ranks)
-    assert done.returncode == 0, done.stdout
-    assert f"on {DEVICE}" in done.stdout
+    output = lammps_succeeds(
+        here, [*lines, "write_dump all custom atoms id type x y z modify sort id format float %.17g"], ranks
+    )
+    assert f"on {DEVICE}" in output
     table = np.loadtxt("atoms", skiprows=9)
     frame = table[:, 2:], np.array([0, 0, 1, -1])[table[:, 1].astype(int)], 8 * np.eye(3)
     expected = quietly(runtime(case, "eager").evaluate, *frame, atomic=True, **parameters)
@@ -296,8 +295,7 @@ def test_lammps_runs_a_package_that_takes_the_list(here):
 
 def through_c(path, frames):
     """What ran, and the energy, virial and forces of each frame, from a process that has no Python."""
-    source = ROOT / "tests" / "runtime" / "engine" / "frames.c"
-    succeeds("cc", source, f"-I{HEADERS}", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}", "-o", "program")
+    compile_c("frames", "program")
     np.concatenate([np.ravel(each) for coords, types, box in frames for each in (box, types, coords)]).tofile("frames")
     output = succeeds("./program", path, DEVICE, len(frames[0][0]), DPAOT_PYTHON=sys.executable)
     rows = np.fromfile("results").reshape(len(frames), -1)

@@ -1,7 +1,6 @@
 """Pair tables, and narrow models that are put together from parts."""
 
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -72,6 +71,21 @@ def write_table(path, n_types, **keywords):
     return str(path)
 
 
+def fill_table(table, rows, names, cutoff):
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(f"{folder}/table.txt", rows)
+        table.fill(read_splines(f"{folder}/table.txt", names, cutoff))
+
+
+def pair_potential(rows, names, cutoff):
+    """A model that is this table alone."""
+    table = {"type": "pairtab", "tab_file": "table.txt", "rcut": cutoff}
+    model = build(parse_model({"type": "linear_ener", "type_map": names, "weights": "sum", "models": [table]}, "test"))
+    (part,) = [each for each in model.modules() if isinstance(each, PairTable)]
+    fill_table(part, rows, names, cutoff)
+    return model
+
+
 def composite_model(name, capped=False):
     """With statistics, offsets and tables that are not trivial."""
     model = build(parse_model({"type_map": NAMES} | SECTIONS[name], "test"), capped)
@@ -84,6 +98,5 @@ def composite_model(name, capped=False):
             module.mean[:, 0].uniform_(0.02, 0.05, generator=random)
             module.std[:] = 0.1 + 0.02 * torch.arange(len(module.std))[:, None]
         if isinstance(module, PairTable):
-            with tempfile.TemporaryDirectory() as folder:
-                module.fill(read_splines(write_table(Path(folder) / "table", 3), NAMES, model.cutoff))
+            fill_table(module, table_rows(3), NAMES, model.cutoff)
     return model

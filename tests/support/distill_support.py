@@ -1,7 +1,6 @@
 """A teacher that is a pair potential, and a clock that counts work, so that no run depends on the machine."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import ase.io
@@ -9,15 +8,13 @@ import numpy as np
 from ase import Atoms, units
 from ase.build import bulk
 from ase.optimize import BFGS
+from composite_support import pair_potential
 from scipy.optimize import brentq
 
 from dpaot.export.distill import clock, pipeline
 from dpaot.export.distill.sampling import explorer
 from dpaot.export.distill.sampling.seeds import read_seeds
 from dpaot.export.distill.sampling.teacher import Teacher
-from dpaot.model.pair_terms.table import PairTable
-from dpaot.model.pair_terms.table_file import read_splines
-from dpaot.model.potentials import build, parse_model
 from dpaot.model.training.step.learner import Learner
 from dpaot.runtime.ase import Calculator
 from dpaot.runtime.info import ModelInfo
@@ -36,13 +33,7 @@ def morse_metal(hole=False):
     energies = 0.35 * (decay**2 - 2 * decay) * fading**3 * (10 - 15 * fading + 6 * fading**2)
     if hole:
         energies /= 1 + np.exp((1.8 - r) / 0.1)
-    table = {"type": "pairtab", "tab_file": "table.txt", "rcut": CUTOFF}
-    model = build(parse_model({"type": "linear_ener", "type_map": METALS, "weights": "sum", "models": [table]}, "test"))
-    with tempfile.TemporaryDirectory() as folder:
-        np.savetxt(Path(folder, "table.txt"), np.hstack([r, energies]))
-        (part,) = [each for each in model.modules() if isinstance(each, PairTable)]
-        part.fill(read_splines(f"{folder}/table.txt", METALS, CUTOFF))
-    return model
+    return pair_potential(np.hstack([r, energies]), METALS, CUTOFF)
 
 
 def alloy():

@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from support import spawn
 NKTV2P = {"metal": 1.6021765e6, "real": 68568.415}
 OWN_BUILD = os.environ.get("DPAOT_TEST_LAMMPS")  # the `lmp` that `make test-lammps` has built from source
 PROGRAM = [OWN_BUILD] if OWN_BUILD else ["dp", "lmp"]
+on_ranks = pytest.mark.parametrize("ranks", [1, 2])
+needs_lammps = pytest.mark.skipif(not find_spec("lammps"), reason="needs the lammps extra")
 needs_wheel = pytest.mark.skipif(bool(OWN_BUILD), reason="it is about the wheel of LAMMPS")
 
 
@@ -68,8 +71,14 @@ def lammps(folder, lines, ranks=1, program=PROGRAM, **variables):
     return done
 
 
+def lammps_succeeds(folder, lines, ranks=1, **keywords):
+    """Returns the output."""
+    done = lammps(folder, lines, ranks, **keywords)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
 def single_point(folder, frame, pair_lines, n_types=2, ranks=1, units="metal", **keywords):
     lines, rotation = setup_lines(*frame, n_types, units)
-    done = lammps(folder, lines + pair_lines + measure_lines("frame"), ranks, **keywords)
-    assert done.returncode == 0, done.stdout
-    return read_results(folder, "frame", rotation, units) | {"output": done.stdout}
+    output = lammps_succeeds(folder, lines + pair_lines + measure_lines("frame"), ranks, **keywords)
+    return read_results(folder, "frame", rotation, units) | {"output": output}

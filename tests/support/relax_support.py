@@ -2,31 +2,23 @@
 
 import numpy as np
 from ase.build import bulk
-from composite_support import PAIRTAB
+from composite_support import pair_potential
 from filelock import FileLock
 
 from dpaot.export import export
-from dpaot.model.pair_terms.table import PairTable
-from dpaot.model.pair_terms.table_file import read_splines
-from dpaot.model.potentials import build, parse_model
 
 CUTOFF = 5.0
 
 
 def morse_model(common):
     """The path of its artefact, which is made once in that folder."""
-    path, names = common / "morse.dpaot", ["Cu", "Ag"]
+    path = common / "morse.dpaot"
     with FileLock(f"{path}.lock"):
         if not path.exists():
             r = np.arange(0.1, CUTOFF + 0.01, 0.02)[:, None]
             decay = np.exp(-1.4 * (r - np.array([2.6, 2.75, 2.9])))
-            np.savetxt(
-                common / "morse.txt", np.hstack([r, 0.4 * (decay**2 - 2 * decay) * (1 - (r / CUTOFF) ** 8) ** 3])
-            )
-            section = {"type": "linear_ener", "type_map": names, "weights": "sum"}
-            model = build(parse_model(section | {"models": [PAIRTAB | {"rcut": CUTOFF}]}, "test"))
-            (table,) = (module for module in model.modules() if isinstance(module, PairTable))
-            table.fill(read_splines(str(common / "morse.txt"), names, CUTOFF))
+            energies = 0.4 * (decay**2 - 2 * decay) * (1 - (r / CUTOFF) ** 8) ** 3
+            model = pair_potential(np.hstack([r, energies]), ["Cu", "Ag"], CUTOFF)
             export(model, path, programs=["native"], device="cpu")
     return path
 

@@ -17,6 +17,7 @@ from dpaot.cli import main
 from dpaot.model.descriptors.parts.environment import Environment
 from dpaot.model.potentials import build, parse_model
 from dpaot.runtime.host.machine import cpu_flags
+from dpaot.runtime.library import HEADERS, LIBRARY
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -48,6 +49,12 @@ def shared(relative):
             pytest.fail(f"{path} is missing, and CI may not skip")
         pytest.skip(f"needs {path}")
     return path
+
+
+def example_input(name):
+    """One of DeePMD-kit's examples, unchanged but for its paths."""
+    source = shared(f"data/inputs/{name}.json")
+    return json.loads(source.read_text().replace('"../', f'"{source.parents[1]}/'))
 
 
 def case_folder(case):
@@ -195,6 +202,13 @@ def succeeds(*words, **keywords):
     done = spawn(*words, **keywords)
     assert done.returncode == 0, done.stdout
     return done.stdout
+
+
+def compile_c(name, program=None):
+    """A program of tests/runtime/engine, into the current folder."""
+    source = ROOT / "tests" / "runtime" / "engine" / f"{name}.c"
+    flags = ["-std=c99", "-Wall", "-Werror", f"-I{HEADERS}", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
+    succeeds(os.environ.get("CC", "cc"), source, *flags, "-o", program or name)
 
 
 def caps_named_in(text):

@@ -10,9 +10,9 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
-from data_support import NAMES, curve, labelled, train, training_input, weights, write_xyz
+from data_support import NAMES, curve, labelled, train, training_input, weights, with_changes, write_xyz
 from lmdb_support import packed_array, record_of, write_lmdb, write_records
-from support import assert_close, command, model_file, shared
+from support import assert_close, command, example_input, model_file
 
 from dpaot.model import load
 from dpaot.model.data import Request, open_systems
@@ -284,7 +284,5 @@ def test_two_ranks_equal_one_with_twice_the_batch():
 @pytest.mark.slow
 @pytest.mark.full
 def test_example_of_deepmd_kit():
-    text = shared("data/inputs/lmdb.json").read_text().replace('"../', f'"{shared("data")}/')
-    Path("input.json").write_text(text.replace('"numb_steps": 100', '"numb_steps": 20'))
-    assert command("dp", "train", "input.json") == 0
+    assert train(with_changes(example_input("lmdb"), {"training.numb_steps": 20})) == 0
     assert curve()["rmse_f_val"][-1] < 0.95 * curve()["rmse_f_val"][0]

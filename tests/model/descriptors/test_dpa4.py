@@ -137,7 +137,7 @@ def test_muon_treats_weights_by_their_names_in_deepmd():
 @pytest.mark.full
 @pytest.mark.compiles
 def test_compiled_training_on_crystals_and_clusters(here, capsys, monkeypatch):
-    """A narrow version of the job in bench/test_training.py."""
+    """A narrow version of the job in bench/test_training_agreement.py."""
     compile_package, packages = compiled.compile_package, []
     monkeypatch.setattr(compiled, "compile_package", lambda program: packages.append(1) or compile_package(program))
     narrow = {"channels": 4, "lmax": 1, "n_blocks": 1, "so2_layers": 2, "ffn_neurons": 4}

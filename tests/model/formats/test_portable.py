@@ -72,7 +72,7 @@ def test_pt_expt_runs_dpa1_without_slots():
 )
 def test_what_cannot_be_reproduced_is_refused(tmp_path, part, changes, message):
     tree = inline_tree(DP)
-    (tree["model"][part] if part else tree["model"]).update(changes)
+    tree["model"][part].update(changes)
     (tmp_path / "model.pt2").write_bytes(zipped({"extra/model.json": json.dumps(tree)}))
     with pytest.raises(ValueError, match=message):
         load(tmp_path / "model.pt2")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_support import system_frames, train, training_input, write_xyz
-from lammps_support import lammps, single_point
+from lammps_support import lammps_succeeds, single_point
 from support import assert_close, command, model_file, new_model, quietly, random_frame
 
 from dpaot.export import export
@@ -194,9 +194,8 @@ run 4000
 
 @pytest.mark.full
 def test_a_cascade_in_the_demo_conserves_energy(demo_with_core, tmp_path):
-    done = lammps(tmp_path, CASCADE.format(model=demo_with_core).splitlines())
-    assert done.returncode == 0, done.stdout
-    rows = re.findall(r"(?m)^ *\d+ +(\S+) +(-?\d\S*) +(\d\S*) +(-?\d\S*) *$", done.stdout)
+    output = lammps_succeeds(tmp_path, CASCADE.format(model=demo_with_core).splitlines())
+    rows = re.findall(r"(?m)^ *\d+ +(\S+) +(-?\d\S*) +(\d\S*) +(-?\d\S*) *$", output)
     time, potential, kinetic, total = np.array(rows, dtype=float).T
     print(f"{time[-1]:.2f} ps; the energy spans {np.ptp(total):.2f} eV of {kinetic[0]:.0f}")
     assert kinetic[0] > 5000

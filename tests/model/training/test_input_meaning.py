@@ -4,10 +4,12 @@ import json
 import warnings
 from pathlib import Path
 
+import multitask_support
 import numpy as np
 import pytest
 import torch
 from data_support import system_frames, train, training_input, tree_of, weights, with_changes, write_tree
+from multitask_support import evaluated
 from support import assert_close, model_file, new_model, quietly, random_frame
 
 from dpaot.export import export
@@ -52,15 +54,8 @@ def input_for(descriptor, changes=()):
 
 def prepared(document, *start, **options):
     """The model at step 0, and everything that the user was told."""
-    Path("input.json").write_text(json.dumps(document))
-    told = []
-    with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
-        setup = set_up("input.json", Start(*start, **options), World(), False, told.append)
-    return setup.tasks[0].model, "\n".join([*told, *(str(each.message) for each in caught)])
-
-
-def on_frame(model, frame=FRAMES[0]):
-    return quietly(Runtime(model).evaluate, frame["coord"], frame["types"], frame["box"])
+    setup, told = multitask_support.prepared(document, *start, **options)
+    return setup.tasks[0].model, told
 
 
 def saved_with_cap(descriptor, sel):
@@ -80,7 +75,7 @@ def test_a_small_sel_gives_the_model_of_auto(descriptor, sel):
     found, told = prepared(input_for(with_changes(descriptor, sel)))
     for key in sel:
         assert f"descriptor.{key} is raised" in told
-    assert np.array_equal(on_frame(found).forces, on_frame(expected).forces)
+    assert np.array_equal(evaluated(found).forces, evaluated(expected).forces)
 
 
 def test_a_sel_that_suffices_stays():
@@ -121,9 +116,9 @@ def test_a_larger_sel_lifts_a_cap(descriptor, sel, mode):
         lifted, told = prepared(input_for(section), mode, "capped.pt")
         assert "cap is lifted" in told
         assert sel_of(lifted.config.descriptor) == sel
-        assert np.abs(on_frame(lifted).forces - on_frame(capped).forces).max() > 1e-9
+        assert np.abs(evaluated(lifted).forces - evaluated(capped).forces).max() > 1e-9
         dimer = {"coord": [[0, 0, 0], [1.5, 0, 0]], "types": [0, 1], "box": None}
-        assert_close(on_frame(lifted, dimer).forces, on_frame(capped, dimer).forces, atol=1e-14)
+        assert_close(evaluated(lifted, dimer).forces, evaluated(capped, dimer).forces, atol=1e-14)
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
             Runtime(lifted).evaluate(FRAMES[0]["coord"], FRAMES[0]["types"], FRAMES[0]["box"])
 
@@ -171,7 +166,7 @@ def test_any_sel_suits_a_model_without_a_cap():
     checkpoint.save("own.pt", source)
     model, told = prepared(input_for(SE_E2_A | {"sel": [99, 99]}), "init", "own.pt")
     assert "descriptor.sel stays" in told
-    assert on_frame(model).energy == on_frame(source).energy
+    assert evaluated(model).energy == evaluated(source).energy
 
 
 def lone_atoms(model, **parameters):

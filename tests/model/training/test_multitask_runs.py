@@ -10,7 +10,7 @@ import pytest
 import torch
 from data_support import curve, train, training_input, weights, with_changes
 from multitask_support import HARD, NET, SE_E2_A, SOFT, all_weights, differing, evaluated, heads_in, two_heads
-from support import assert_close, command, quietly, shared, spawn
+from support import assert_close, command, example_input, quietly, spawn
 
 from dpaot.cli.commands.plot import learning_curve
 from dpaot.model import load
@@ -219,9 +219,7 @@ def test_two_ranks_give_the_weights_of_one_process():
     ],
 )
 def test_examples_of_deepmd(name, length):
-    source = shared(f"data/inputs/{name}.json")
-    document = json.loads(source.read_text().replace('"../', f'"{source.parents[1]}/'))
-    assert train(with_changes(document, length)) == 0
+    assert train(with_changes(example_input(name), length)) == 0
     assert os.readlink("model.ckpt.pt") == "model.ckpt-2.pt"
     assert {"rmse_f_val_water_1", "rmse_f_trn_water_2"} <= curve().keys()
     assert all(np.isfinite(column).all() for column in curve().values())

@@ -1,6 +1,5 @@
 """`dp train` from end to end, in this process."""
 
-import json
 import os
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from data_support import (
     write_tree,
     write_xyz,
 )
-from support import FIXTURES, assert_close, command, model_file, quietly, shared
+from support import FIXTURES, assert_close, command, example_input, model_file, quietly, shared
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dpaot.model import load
@@ -348,11 +347,8 @@ def test_one_compilation_serves_1_to_100_atoms(here, monkeypatch, capsys):
     assert torch._inductor.config.get_config_copy() == settings
 
 
-def example_input(name, steps):
-    """One of DeePMD-kit's examples, unchanged but for its paths and its length."""
-    source = shared(f"data/inputs/{name}.json")
-    document = json.loads(source.read_text().replace('"../', f'"{source.parents[1]}/'))
-    return with_changes(document, {"training.numb_steps": steps})
+def train_example(name, steps):
+    return train(with_changes(example_input(name), {"training.numb_steps": steps}))
 
 
 @pytest.mark.parametrize(
@@ -368,14 +364,14 @@ def example_input(name, steps):
 )
 @pytest.mark.slow
 def test_energy_examples(here, name):
-    assert train(example_input(name, 100 if name == "molecules" else 3)) == 0
+    assert train_example(name, 100 if name == "molecules" else 3) == 0
     assert all(np.isfinite(column).all() for key, column in curve().items() if "_v_" not in key)  # water has no virial
 
 
 @pytest.mark.parametrize("name", ["dipole", pytest.param("polar", marks=pytest.mark.full)])
 @pytest.mark.slow
 def test_tensor_examples_have_finite_falling_errors(here, name):
-    assert train(example_input(name, 200)) == 0
+    assert train_example(name, 200) == 0
     assert all(np.isfinite(column).all() for column in curve().values())
     for kind in ("local", "global"):
         errors = curve()[f"rmse_{kind}_{name}_val"]
