@@ -75,7 +75,7 @@ def read(page=PAGE):
 
 def write(tables, page=PAGE):
     paragraphs = [page.read_text(encoding="utf-8").partition(HEADING)[0] + HEADING.strip()]
-    for machine, rows in tables.items():
+    for machine, rows in sorted(tables.items(), key=lambda table: -len(table[1])):
         if rows:
             lines = [HEADER.line(), "|" + "---|" * len(HEADER), *(row.line() for row in rows)]
             paragraphs += [machine, "\n".join(lines)]
