@@ -63,7 +63,9 @@ Settings::Settings(LAMMPS_NS::LAMMPS* lmp, const std::string& style, int narg, c
         end = next_keyword(word);
         const auto [least, most] = keywords.at(keyword);
         if (least < 0)
-            fail("the keyword " + keyword + " is for TensorFlow's spin model, which is not implemented in dpaot");
+            fail("the keyword " + keyword +
+                 " is for TensorFlow's spin model, which is not implemented in dpaot; "
+                 "with a spin model from PyTorch, remove it");
         if (end - word < least) fail(keyword + (least > 1 ? " needs two values" : " needs a value"));
         if (end - word > most)
             fail(fmt::format("'{}' after {} is no keyword; model files come first", word[most], keyword));

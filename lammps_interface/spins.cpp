@@ -22,6 +22,7 @@ double Spins::begin_run() {
         models_.warn("fix nve/spin reads only the pair styles spin/*, so the model moves the atoms but never turns "
                      "their spins; min_style spin does feel it");
 
+    give_zero_moments_a_direction();
     reach_per_moment_ = 0;
     for (int k = 0; k < models_.count(); ++k)
         reach_per_moment_ = std::max(reach_per_moment_, models_.info(k).reach_per_moment);
@@ -30,6 +31,16 @@ double Spins::begin_run() {
     if (longest_ == 0 && atom->natoms > 0)
         models_.warn("all magnetic moments are zero; give some with `set spin/atom`");
     return reach_per_moment_ * longest_;
+}
+
+// read_data normalises the spin `0 0 0 0` to NaN, which would reach the model and LAMMPS's own minimisers.
+void Spins::give_zero_moments_a_direction() {
+    for (int i = 0; i < atom->nlocal; ++i) {
+        double* s = atom->sp[i];
+        if (s[3] != 0 || !std::isnan(s[0])) continue;
+        s[0] = s[1] = 0;
+        s[2] = 1;
+    }
 }
 
 double Spins::longest_own() const {

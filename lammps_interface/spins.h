@@ -19,6 +19,7 @@ public:
     void add_precession(const double* force_mag, size_t n_rows, double scale) const;
 
 private:
+    void give_zero_moments_a_direction();
     double longest_own() const;
 
     Models& models_;

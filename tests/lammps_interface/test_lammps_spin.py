@@ -1,5 +1,7 @@
 """`pair_style deepspin` in real LAMMPS."""
 
+import re
+
 import numpy as np
 import pytest
 from cases import SPIN_CASES, rows
@@ -98,6 +100,24 @@ def test_spins_relax_and_nve_spin_is_warned_of(artefact, tmp_path):
     output = lammps_succeeds(tmp_path, [*lines, "fix 1 all nve/spin lattice moving", "run 1"])
     assert float(output.partition("\ngain ")[2].split()[0]) > 0
     assert "never turns their spins" in output
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("case", ["spin_se_e2_a", "spin_dpa4_native"])
+def test_zero_moment_without_a_direction(artefact, runtime, tmp_path, case, ranks):
+    coords, types = np.array([[3.5, 1, 1], [5.5, 1, 1], [4.5, 2.5, 1]]), [0, 0, 1]
+    atoms = ["1 1 3.5 1 1 0 0 0 0", "2 1 5.5 1 1 0 1 0 1.2", "3 2 4.5 2.5 1 0 0 0 0"]
+    header = ["", "3 atoms", "2 atom types", *(f"0 9 {axis}lo {axis}hi" for axis in "xyz")]
+    (tmp_path / "data").write_text("\n".join([*header, "", "Atoms", "", *atoms, ""]))
+    lines = ["units metal", "atom_style spin", "atom_modify map array", "read_data data", "mass * 1"]
+    lines += [f"pair_style deepspin {artefact(case, 'native')}", "pair_coeff * *"]
+    lammps_succeeds(tmp_path, [*lines, *measure_lines(0)], ranks)
+
+    spin = [[0, 0, 0], [0, 1.2, 0], [0, 0, 0]]
+    expected = runtime(case, "eager").evaluate(coords, types, 9 * np.eye(3), spin=spin)
+    assert_close(read_results(tmp_path, 0, np.eye(3))["forces"], expected.forces, atol=1e-9)
+    relaxed = lammps_succeeds(tmp_path, [*lines, "min_style spin", "minimize 0 0 3 3"], ranks)
+    assert not re.search(r"\bnan\b", relaxed)
 
 
 def test_moments_that_were_never_set_are_warned_of(artefact, tmp_path):
