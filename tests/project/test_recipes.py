@@ -1,5 +1,6 @@
 """The manual's recipes, and the README's ways in, as they are printed."""
 
+import json
 import re
 import shutil
 
@@ -57,14 +58,29 @@ def test_job_that_is_requeued(folder):
     job = 'scontrol() { echo "asked to $1"; }\n' + (folder / "job.sh").read_text()
 
     def turn(script):
-        """Returns the steps that it ran, and whether it wants another turn."""
+        """Returns the steps of dynamics that it ran, and whether it wants another turn."""
         output = succeeds("bash", "-c", script, cwd=folder, SLURM_JOB_ID="1")
-        return int(re.search(r"Loop time .* for (\d+) steps", output)[1]), "asked to requeue" in output
+        return sum(map(int, re.findall(r"Loop time .* for (\d+) steps", output))), "asked to requeue" in output
 
-    done, is_requeued = turn(job.replace("$((23 * 3600 - SECONDS))", "2"))
+    def train_further(steps):
+        document = json.loads((folder / "input.json").read_text())
+        document["training"]["numb_steps"] += steps
+        (folder / "input.json").write_text(json.dumps(document))
+        (folder / "finished").unlink()
+
+    done, is_requeued = turn(job.replace("seconds $left", "seconds 2"))
     assert done > 0
     assert is_requeued
+    exported = (folder / "long.dpaot").stat().st_mtime_ns
     assert turn(job.replace("1000000", str(done + 200))) == (200, False)
+    assert (folder / "long.dpaot").stat().st_mtime_ns == exported
+
+    train_further(10)
+    assert turn(job.replace("1000000", str(done + 300))) == (100, False)
+    assert (folder / "long.dpaot").stat().st_mtime_ns > exported
+
+    train_further(10_000_000)
+    assert turn(job.replace("$((23 * 3600))", "15")) == (0, True)
 
 
 def way_in(word):
