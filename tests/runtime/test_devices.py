@@ -295,9 +295,9 @@ def test_lammps_runs_a_package_that_takes_the_list(here):
 
 def through_c(path, frames):
     """What ran, and the energy, virial and forces of each frame, from a process that has no Python."""
-    compile_c("frames", "program")
-    np.concatenate([np.ravel(each) for coords, types, box in frames for each in (box, types, coords)]).tofile("frames")
-    output = succeeds("./program", path, DEVICE, len(frames[0][0]), DPAOT_PYTHON=sys.executable)
+    compile_c("frames")
+    np.concatenate([np.ravel(each) for coords, types, box in frames for each in (box, types, coords)]).tofile("given")
+    output = succeeds("./frames", path, DEVICE, len(frames[0][0]), DPAOT_PYTHON=sys.executable)
     rows = np.fromfile("results").reshape(len(frames), -1)
     return output.splitlines()[-1], [(row[0], row[1:10].reshape(3, 3), row[10:].reshape(-1, 3)) for row in rows]
 

@@ -204,11 +204,11 @@ def succeeds(*words, **keywords):
     return done.stdout
 
 
-def compile_c(name, program=None):
+def compile_c(name):
     """A program of tests/runtime/engine, into the current folder."""
     source = ROOT / "tests" / "runtime" / "engine" / f"{name}.c"
     flags = ["-std=c99", "-Wall", "-Werror", f"-I{HEADERS}", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
-    succeeds(os.environ.get("CC", "cc"), source, *flags, "-o", program or name)
+    succeeds(os.environ.get("CC", "cc"), source, *flags, "-o", name)
 
 
 def caps_named_in(text):

@@ -27,12 +27,18 @@ void fail(const char* condition, int line) {
 
 using Model = std::unique_ptr<dpaot_model, void (*)(dpaot_model*)>;
 
-Model open(const std::string& path, int threads, dpaot_status* status = nullptr) {
-    const dpaot_options options{nullptr, threads, nullptr, "cpu", 0};
+Model try_to_open(const std::string& path, int threads, const char* device, dpaot_status& status) {
+    const dpaot_options options{nullptr, threads, nullptr, device, 0};
     dpaot_model* model = nullptr;
-    const dpaot_status found = dpaot_open(path.c_str(), &options, &model);
-    status ? void(*status = found) : CHECK(found == DPAOT_OK);
+    status = dpaot_open(path.c_str(), &options, &model);
     return {model, dpaot_close};
+}
+
+Model open(const std::string& path, int threads, const char* device = "cpu") {
+    dpaot_status status;
+    Model model = try_to_open(path, threads, device, status);
+    CHECK(status == DPAOT_OK);
+    return model;
 }
 
 // Random atoms, some of them hidden and some closer than any table reaches.
@@ -133,7 +139,10 @@ void test_bad_input_is_refused(const std::string& path) {
     for (int fault = 0; fault < 13; ++fault) {
         Case system(*dpaot_model_info(model.get()), 40, 8, 0);
         FullList full(40);
-        (fault < 8 ? void(system.atoms.cell = system.cell) : void(system.atoms.list = &full.list));
+        if (fault < 8)
+            system.atoms.cell = system.cell;
+        else
+            system.atoms.list = &full.list;
         switch (fault) {
             case 0:
                 system.x[4] = nan;
@@ -209,13 +218,6 @@ void test_limit_on_neighbours(const std::string& path) {
     }
 }
 
-Model open_on(const std::string& path, const char* device) {
-    const dpaot_options options{nullptr, 1, nullptr, device, 0};
-    dpaot_model* model = nullptr;
-    CHECK(dpaot_open(path.c_str(), &options, &model) == DPAOT_OK);
-    return {model, dpaot_close};
-}
-
 // One of the things that a caller does between two calls.
 void change_at_random(Case& system, int32_t* periodic, std::mt19937& random) {
     const auto noise = [&](double size) { return std::uniform_real_distribution<double>(-size, size)(random); };
@@ -248,7 +250,7 @@ void change_at_random(Case& system, int32_t* periodic, std::mt19937& random) {
 
 void test_calls_leave_no_trace(const std::string& short_path, const std::string& long_path, const char* device) {
     const std::string paths[] = {short_path, long_path};
-    const Model used[] = {open_on(short_path, device), open_on(long_path, device)};
+    const Model used[] = {open(short_path, 1, device), open(long_path, 1, device)};
     const dpaot_info& info = *dpaot_model_info(used[0].get());
     CHECK(info.cutoff < dpaot_model_info(used[1].get())->cutoff);
     Case system(info, 10, 7, 0), second(info, 10, 7, 0);
@@ -268,7 +270,7 @@ void test_calls_leave_no_trace(const std::string& short_path, const std::string&
         CHECK(dpaot_compute_committee(models, int32_t(count), &system.atoms, results) == DPAOT_OK);
         const std::vector<double> found[] = {system.forces, second.forces};
         for (size_t k = 0; k < count; ++k) {
-            CHECK(system.run(open_on(paths[(first + k) % 2], device)) == DPAOT_OK);
+            CHECK(system.run(open(paths[(first + k) % 2], 1, device)) == DPAOT_OK);
             CHECK(close({found[k].begin(), found[k].begin() + 3 * system.atoms.count}, system.forces));
             CHECK(close({results[k].energy}, {system.results.energy}));
         }
@@ -277,7 +279,7 @@ void test_calls_leave_no_trace(const std::string& short_path, const std::string&
 
 dpaot_status try_file(const std::string& path) {
     dpaot_status status;
-    const Model model = open(path, 1, &status);
+    const Model model = try_to_open(path, 1, "cpu", status);
     if (status != DPAOT_OK) return status;
     Case system(*dpaot_model_info(model.get()), 12, 3, 1);
     status = system.run(model);

@@ -1,4 +1,4 @@
-/* frames MODEL DEVICE COUNT: reads periodic frames of COUNT atoms from `frames`, and writes `results`, all as doubles.
+/* frames MODEL DEVICE COUNT: reads periodic frames of COUNT atoms from `given`, and writes `results`, all as doubles.
  * A frame is its cell, types and positions. A result is the energy, virial and forces. */
 #include <dpaot.h>
 #include <stdio.h>
@@ -14,7 +14,7 @@ int main(int argc, char** argv) {
     double* given = malloc(n_given * sizeof(double));
     double* found = malloc(n_found * sizeof(double));
     int32_t* types = malloc(count * sizeof(int32_t));
-    FILE* frames = fopen("frames", "rb");
+    FILE* frames = fopen("given", "rb");
     FILE* out = fopen("results", "wb");
     while (fread(given, sizeof(double), n_given, frames) == n_given) {
         for (size_t k = 0; k < count; ++k)
