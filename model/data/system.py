@@ -179,6 +179,7 @@ def _input(declared: Input, given: Floats | None, n_atoms: int, where: str) -> F
     if declared.default is None:
         owner = "atom" if declared.per_atom else "frame"
         raise ValueError(
-            f"{where}: {declared.name} is missing, and the model needs it ({declared.width} number(s) for each {owner})"
+            f"{where}: {declared.name} is missing, and the model needs it "
+            f"({declared.width} number(s) for each {owner}); add it to the data under that name"
         )
     return np.array(declared.default, dtype=np.float64)
